@@ -1,0 +1,119 @@
+#include "tensorprobe/base/files.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+
+#include "tensorprobe/base/error.h"
+
+namespace tensorprobe {
+namespace {
+
+constexpr size_t kBufferBytes = size_t{1} << 16;
+constexpr mode_t kFileMode = 0640;
+
+[[noreturn]] void fail_with_errno(std::string_view action, const Path& path) {
+  const std::string cause = std::generic_category().message(errno);
+  fail("{}: cannot {}: {}", path.string(), action, cause);
+}
+
+// Short, since the final name may already be as long as the file system allows.
+Path temporary_beside(const Path& path) {
+  static std::atomic<uint64_t> count = 0;
+  return path.parent_path() / fmt::format(".partial-{}-{}", getpid(), count++);
+}
+
+}  // namespace
+
+Descriptor::~Descriptor() {
+  if (number_ >= 0) close(number_);
+}
+
+MappedFile::MappedFile(const Path& path) {
+  // Without O_NONBLOCK, opening a named pipe would hang before it could be refused.
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat status {};
+  if (!file || fstat(file.get(), &status) != 0) fail_with_errno("read", path);
+  if (!S_ISREG(status.st_mode)) fail("{}: not a regular file", path.string());
+  if (status.st_size == 0) return;
+  const auto size = static_cast<size_t>(status.st_size);
+  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
+  if (address == MAP_FAILED) fail_with_errno("read", path);
+  address_ = address;
+  size_ = size;
+}
+
+MappedFile::~MappedFile() {
+  if (address_ != nullptr) munmap(address_, size_);
+}
+
+OutputFile::OutputFile(Path path)
+    : path_(std::move(path)),
+      descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, kFileMode)) {
+  if (!descriptor_) fail_with_errno("create", path_);
+}
+
+void OutputFile::write(std::string_view bytes) {
+  if (buffer_.size() + bytes.size() > kBufferBytes) flush();
+  if (bytes.size() < kBufferBytes) {
+    buffer_ += bytes;
+    return;
+  }
+  write_at(flushed_, bytes);
+  flushed_ += bytes.size();
+}
+
+void OutputFile::flush() {
+  write_at(flushed_, buffer_);
+  flushed_ += buffer_.size();
+  buffer_.clear();
+}
+
+void OutputFile::overwrite(uint64_t position, std::string_view bytes) {
+  if (position >= flushed_) {
+    buffer_.replace(position - flushed_, bytes.size(), bytes);
+    return;
+  }
+  if (position + bytes.size() > flushed_) flush();
+  write_at(position, bytes);
+}
+
+void OutputFile::write_at(uint64_t position, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written =
+        pwrite(descriptor_.get(), bytes.data(), bytes.size(), static_cast<off_t>(position));
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) fail_with_errno("write", path_);
+    bytes.remove_prefix(static_cast<size_t>(written));
+    position += static_cast<uint64_t>(written);
+  }
+}
+
+AtomicFile::AtomicFile(const Path& path) : OutputFile(temporary_beside(path)), final_path_(path) {}
+
+AtomicFile::~AtomicFile() {
+  if (!committed_) unlink(path().c_str());
+}
+
+void AtomicFile::commit() {
+  flush();
+  if (rename(path().c_str(), final_path_.c_str()) != 0) fail_with_errno("write", final_path_);
+  committed_ = true;
+}
+
+void make_folders(const Path& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (error) fail("{}: cannot create the folder: {}", path.string(), error.message());
+}
+
+bool path_exists(const Path& path) {
+  std::error_code error;
+  return std::filesystem::exists(path, error);
+}
+
+}  // namespace tensorprobe

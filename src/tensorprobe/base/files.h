@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace tensorprobe {
+
+using Path = std::filesystem::path;
+
+// An owned file descriptor, or none.
+class Descriptor {
+ public:
+  Descriptor() = default;
+  explicit Descriptor(int number) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor();
+
+  int get() const { return number_; }
+  explicit operator bool() const { return number_ >= 0; }
+
+ private:
+  int number_ = -1;
+};
+
+// A regular file, mapped read-only.
+class MappedFile {
+ public:
+  explicit MappedFile(const Path& path);
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+  ~MappedFile();
+
+  std::string_view bytes() const { return {static_cast<const char*>(address_), size_}; }
+
+ private:
+  void* address_ = nullptr;
+  size_t size_ = 0;
+};
+
+// A buffered new file. Destruction drops what was not flushed, so a forked child can let go of its
+// parent's file without writing to it.
+class OutputFile {
+ public:
+  explicit OutputFile(Path path);
+
+  void write(std::string_view bytes);
+  void flush();
+  void overwrite(uint64_t position, std::string_view bytes);
+  uint64_t size() const { return flushed_ + buffer_.size(); }
+  const Path& path() const { return path_; }
+
+ private:
+  void write_at(uint64_t position, std::string_view bytes);
+
+  Path path_;
+  Descriptor descriptor_;
+  std::string buffer_;
+  uint64_t flushed_ = 0;
+};
+
+// A file that appears under its name, whole, at commit(), or not at all.
+class AtomicFile : public OutputFile {
+ public:
+  explicit AtomicFile(const Path& path);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  void commit();
+
+ private:
+  Path final_path_;
+  bool committed_ = false;
+};
+
+// Creates the folder and its parents.
+void make_folders(const Path& path);
+
+// False also where the path cannot be examined.
+bool path_exists(const Path& path);
+
+}  // namespace tensorprobe

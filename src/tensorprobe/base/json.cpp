@@ -1,0 +1,131 @@
+#include "tensorprobe/base/json.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+namespace tensorprobe {
+namespace {
+
+// The length of the UTF-8 sequence at the start of `text`, or 0 where it is malformed.
+size_t sequence_length(std::string_view text) {
+  const auto byte = [&](size_t at) -> unsigned {
+    return at < text.size() ? static_cast<uint8_t>(text[at]) : 0;
+  };
+  const unsigned lead = byte(0);
+  if (lead < 0xC2 || lead > 0xF4) return 0;
+  const size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+  const unsigned lowest = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+  const unsigned highest = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+  if (byte(1) < lowest || byte(1) > highest) return 0;
+  for (size_t at = 2; at < length; ++at) {
+    if ((byte(at) & 0xC0) != 0x80) return 0;
+  }
+  return length;
+}
+
+// A negative depth means no line breaks.
+void append_value(std::string& out, const Json& value, int depth) {
+  const int inner = depth < 0 ? depth : depth + 1;
+  const auto break_line = [&](int level) {
+    if (level >= 0) out.append("\n").append(2 * static_cast<size_t>(level), ' ');
+  };
+  const auto append_all = [&](std::string_view brackets, const auto& entries, auto append_entry) {
+    out += brackets[0];
+    for (const auto& entry : entries) {
+      if (&entry != entries.data()) out += ',';
+      break_line(inner);
+      append_entry(entry);
+    }
+    if (!entries.empty()) break_line(depth);
+    out += brackets[1];
+  };
+  if (const auto* array = value.array()) {
+    append_all("[]", *array, [&](const Json& item) { append_value(out, item, inner); });
+  } else if (const auto* object = value.object()) {
+    append_all("{}", *object, [&](const auto& member) {
+      append_json_string(out, member.first);
+      out += depth < 0 ? ":" : ": ";
+      append_value(out, member.second, inner);
+    });
+  } else if (const auto* text = value.string()) {
+    append_json_string(out, *text);
+  } else if (const auto* number = value.number()) {
+    append_json_number(out, *number);
+  } else {
+    out += value.is_null() ? "null" : value.is_true() ? "true" : "false";
+  }
+}
+
+template <typename T>
+const T& or_empty(const T* value) {
+  static const T empty{};
+  return value != nullptr ? *value : empty;
+}
+
+}  // namespace
+
+const Json& Json::operator[](std::string_view key) const {
+  for (const auto& [name, value] : members()) {
+    if (name == key) return value;
+  }
+  return or_empty<Json>(nullptr);
+}
+
+const Json::Array& Json::items() const { return or_empty(array()); }
+const Json::Object& Json::members() const { return or_empty(object()); }
+const std::string& Json::text() const { return or_empty(string()); }
+bool Json::operator==(const Json& other) const { return value_ == other.value_; }
+
+void append_json_string(std::string& out, std::string_view text) {
+  const auto is_plain = [](char letter) {
+    const auto code = static_cast<uint8_t>(letter);
+    return code >= 0x20 && code < 0x80 && letter != '"' && letter != '\\';
+  };
+  out += '"';
+  while (!text.empty()) {
+    size_t length = 0;
+    while (length < text.size() && is_plain(text[length])) ++length;
+    if (length == 0) length = sequence_length(text);
+    if (length > 0) {
+      out += text.substr(0, length);
+      text.remove_prefix(length);
+      continue;
+    }
+    const auto code = static_cast<uint8_t>(text.front());
+    if (code == '"' || code == '\\') {
+      out.append("\\") += text.front();
+    } else if (code == '\n') {
+      out += "\\n";
+    } else {
+      out += fmt::format("\\u{:04x}", code < 0x20 ? code : 0xFFFD);
+    }
+    text.remove_prefix(1);
+  }
+  out += '"';
+}
+
+void append_json_number(std::string& out, const Number& number) {
+  const double value = to_double(number);
+  if (std::isfinite(value)) {
+    append_number(out, number);
+  } else {
+    out += std::isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity";
+  }
+}
+
+void append_json(std::string& out, const Json& value) { append_value(out, value, -1); }
+
+std::string compact_json(const Json& value) {
+  std::string out;
+  append_json(out, value);
+  return out;
+}
+
+std::string indented_json(const Json& value) {
+  std::string out;
+  append_value(out, value, 0);
+  return out + '\n';
+}
+
+}  // namespace tensorprobe

@@ -1,0 +1,66 @@
+#include "tensorprobe/kernels/sketch.h"
+
+#include <bit>
+#include <cmath>
+
+namespace tensorprobe {
+namespace {
+
+// Output number `key` of SplitMix64 with seed 54. Under this seed a constant tile's partial sums
+// have the tile's own norm, so the table that all tiles share does not bias constant errors.
+constexpr uint64_t hash(uint64_t key) {
+  uint64_t bits = 54 + (key + 1) * 0x9E3779B97F4A7C15;
+  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
+  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB;
+  return bits ^ (bits >> 31);
+}
+
+constexpr auto kRowScrambles = [] {
+  std::array<Scramble, kTileRows> rows{};
+  for (size_t row = 0; row < kTileRows; ++row) {
+    rows[row].negated = static_cast<uint32_t>(hash(row));
+    const size_t first = row - row % kBuckets;
+    for (size_t other = first; other < first + kBuckets; ++other) {
+      if (hash(other) < hash(row)) ++rows[row].mask;
+    }
+  }
+  return rows;
+}();
+
+}  // namespace
+
+const std::array<Scramble, kTileRows>& row_scrambles() { return kRowScrambles; }
+
+Scramble tile_scramble(uint64_t tile) {
+  const uint64_t bits = hash(kTileRows + tile);
+  return {static_cast<uint32_t>(bits), static_cast<uint32_t>(bits >> 59)};
+}
+
+void add_tile(Sketch& sketch, uint64_t tile, const Sketch& partial_sums) {
+  const Scramble scramble = tile_scramble(tile);
+  for (size_t entry = 0; entry < kBuckets; ++entry) {
+    // A branch on a random bit would cost as much as a tenth of the whole tile.
+    const uint64_t sign = uint64_t{scramble.negated >> entry} << 63;
+    sketch[entry ^ scramble.mask] +=
+        std::bit_cast<double>(std::bit_cast<uint64_t>(partial_sums[entry]) ^ sign);
+  }
+}
+
+MaskLimits mask_limits(DType dtype) {
+  constexpr double kHuge = 0x1p99;
+  // float16's minimum is -65504, and a score is often added to it.
+  return {traits(dtype).component == DType::kFloat16 ? -64512.0 : -kHuge, kHuge};
+}
+
+double sketch_distance(std::span<const double> a, std::span<const double> b) {
+  long double squares = 0;
+  for (size_t bucket = 0; bucket < kBuckets; ++bucket) {
+    const long double difference = a[bucket] - b[bucket];
+    squares += difference * difference;
+  }
+  return static_cast<double>(std::sqrt(squares));
+}
+
+double sketch_norm(std::span<const double> sketch) { return sketch_distance(sketch, Sketch{}); }
+
+}  // namespace tensorprobe

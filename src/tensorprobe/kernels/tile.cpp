@@ -1,0 +1,280 @@
+#include "tensorprobe/kernels/tile.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tensorprobe/kernels/tile.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#ifndef TENSORPROBE_TILE_PLAN
+#define TENSORPROBE_TILE_PLAN
+namespace tensorprobe {
+namespace {
+
+// A row is four octets. XOR with a mask's two high bits picks one of four accumulators, and XOR
+// with its three low bits permutes lanes within an octet. Visiting the rows in order of the low
+// bits leaves one permutation for every 16 rows.
+constexpr size_t kOctet = 8;
+constexpr size_t kOctetsPerRow = kBuckets / kOctet;
+constexpr size_t kRowsPerMask = kTileRows / kBuckets;
+
+template <typename T>
+struct TilePlan {
+  alignas(64) std::array<T, kTileSize> signs;  // In the order of the visit.
+  std::array<uint16_t, kTileRows> row_starts;
+  alignas(64) std::array<std::array<hwy::MakeSigned<T>, kOctet>, kOctet> lane_permutations;
+
+  TilePlan() {
+    for (size_t row = 0; row < kTileRows; ++row) {
+      const Scramble scramble = row_scrambles()[row];
+      const size_t low = scramble.mask % kOctet;
+      const size_t high = scramble.mask / kOctet;
+      const size_t visit = (low * kRowsPerMask + row / kBuckets) * kOctetsPerRow + high;
+      row_starts[visit] = static_cast<uint16_t>(row * kBuckets);
+      for (size_t lane = 0; lane < kBuckets; ++lane) {
+        signs[visit * kBuckets + lane] = static_cast<T>(scramble.sign(lane));
+      }
+    }
+    for (size_t mask = 0; mask < kOctet; ++mask) {
+      for (size_t lane = 0; lane < kOctet; ++lane) {
+        lane_permutations[mask][lane] = static_cast<hwy::MakeSigned<T>>(lane ^ mask);
+      }
+    }
+  }
+};
+
+template <typename T>
+const TilePlan<T>& tile_plan() {
+  static const TilePlan<T> plan;
+  return plan;
+}
+
+}  // namespace
+}  // namespace tensorprobe
+#endif
+
+HWY_BEFORE_NAMESPACE();
+namespace tensorprobe::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <typename D, typename Stored>
+HWY_INLINE hn::Vec<D> load(D d, const Stored* from) {
+  if constexpr (hwy::IsSame<Stored, uint16_t>()) {
+    const hn::RebindToUnsigned<D> wide;
+    const auto bits = hn::PromoteTo(wide, hn::LoadU(hn::Rebind<uint16_t, D>(), from));
+    return hn::BitCast(d, hn::ShiftLeft<16>(bits));
+  } else {
+    return hn::LoadU(d, from);
+  }
+}
+
+// The rows are visited out of order, which defeats the processor's own prefetching. So each visit
+// asks for a row's worth of the next tile, taking its memory pages in turn: several streams at once
+// arrive a third faster than one.
+template <typename Stored>
+HWY_INLINE void prefetch_share(const Stored* tile, size_t visit) {
+  constexpr size_t kPage = 4096 / sizeof(Stored);
+  constexpr size_t kPages = kTileSize / kPage;
+  const Stored* row = tile + visit % kPages * kPage + visit / kPages * kBuckets;
+  for (size_t at = 0; at < kBuckets; at += 64 / sizeof(Stored)) __builtin_prefetch(row + at, 0, 2);
+}
+
+// Eight lanes of each running result, whatever the vector width.
+template <typename T>
+struct Octets {
+  alignas(64) std::array<T, kBuckets> partial_sums{};
+  alignas(64) std::array<T, kOctet> sum{};
+  alignas(64) std::array<T, kOctet> squares{};
+  alignas(64) std::array<T, kOctet> max;
+  alignas(64) std::array<T, kOctet> min;
+};
+
+template <typename D>
+HWY_INLINE void add_to(D d, hn::TFromD<D>* total, hn::Vec<D> value) {
+  hn::Store(hn::Add(hn::Load(d, total), value), d, total);
+}
+
+// Takes in one vector's worth of lanes, starting at `lane`, of every octet of the tile.
+template <typename D, typename Stored, typename T = hn::TFromD<D>>
+HWY_INLINE void sum_lanes(D d, const Stored* tile, const Stored* upcoming, size_t lane,
+                          Octets<T>& out) {
+  using V = hn::Vec<D>;
+  const TilePlan<T>& plan = tile_plan<T>();
+  const size_t width = hn::Lanes(d);
+  V max = load(d, tile + lane);
+  V min = max;
+  for (size_t low = 0; low < kOctet; ++low) {
+    V sum = hn::Zero(d);
+    V even_squares = sum;
+    V odd_squares = sum;
+    const auto add_row = [&](size_t visit, V& first, V& second, V& third, V& fourth) HWY_ATTR {
+      prefetch_share(upcoming, visit);
+      const Stored* row = tile + plan.row_starts[visit] + lane;
+      const T* signs = plan.signs.data() + visit * kBuckets + lane;
+      const auto add_pair = [&](size_t at, V& even, V& odd) HWY_ATTR {
+        const V a = load(d, row + at);
+        const V b = load(d, row + at + kOctet);
+        even = hn::MulAdd(a, hn::Load(d, signs + at), even);
+        odd = hn::MulAdd(b, hn::Load(d, signs + at + kOctet), odd);
+        even_squares = hn::MulAdd(a, a, even_squares);
+        odd_squares = hn::MulAdd(b, b, odd_squares);
+        sum = hn::Add(sum, hn::Add(a, b));
+        max = hn::Max(max, hn::Max(a, b));
+        min = hn::Min(min, hn::Min(a, b));
+      };
+      add_pair(0, first, second);
+      add_pair(2 * kOctet, third, fourth);
+    };
+    V s0 = hn::Zero(d);
+    V s1 = s0;
+    V s2 = s0;
+    V s3 = s0;
+#pragma GCC unroll 1
+    for (size_t repeat = 0; repeat < kRowsPerMask; ++repeat) {
+      const size_t visit = (low * kRowsPerMask + repeat) * kOctetsPerRow;
+      add_row(visit, s0, s1, s2, s3);
+      add_row(visit + 1, s1, s0, s3, s2);
+      add_row(visit + 2, s2, s3, s0, s1);
+      add_row(visit + 3, s3, s2, s1, s0);
+    }
+    const auto order = hn::SetTableIndices(d, plan.lane_permutations[low % width].data());
+    T* partial_sums = out.partial_sums.data() + (lane ^ (low - low % width));
+    add_to(d, partial_sums, hn::TableLookupLanes(s0, order));
+    add_to(d, partial_sums + kOctet, hn::TableLookupLanes(s1, order));
+    add_to(d, partial_sums + 2 * kOctet, hn::TableLookupLanes(s2, order));
+    add_to(d, partial_sums + 3 * kOctet, hn::TableLookupLanes(s3, order));
+    add_to(d, out.sum.data() + lane, sum);
+    add_to(d, out.squares.data() + lane, hn::Add(even_squares, odd_squares));
+  }
+  hn::Store(max, d, out.max.data() + lane);
+  hn::Store(min, d, out.min.data() + lane);
+}
+
+template <typename T, typename Stored>
+HWY_NOINLINE void sum_tile_of(const void* tile, const void* upcoming, TileSums& sums) {
+  const hn::CappedTag<T, kOctet> d;
+  Octets<T> octets;
+  for (size_t lane = 0; lane < kOctet; lane += hn::Lanes(d)) {
+    sum_lanes(d, static_cast<const Stored*>(tile), static_cast<const Stored*>(upcoming), lane,
+              octets);
+  }
+  sums.max = octets.max[0];
+  sums.min = octets.min[0];
+  sums.sum = sums.squares = 0;
+  for (size_t lane = 0; lane < kOctet; ++lane) {
+    sums.max = std::max<double>(sums.max, octets.max[lane]);
+    sums.min = std::min<double>(sums.min, octets.min[lane]);
+    sums.sum += octets.sum[lane];
+    sums.squares += octets.squares[lane];
+  }
+  std::copy(octets.partial_sums.begin(), octets.partial_sums.end(), sums.partial_sums.begin());
+}
+
+void sum_any_tile(DType dtype, const void* tile, const void* upcoming, TileSums& sums) {
+  if (dtype == DType::kFloat64) return sum_tile_of<double, double>(tile, upcoming, sums);
+  if (dtype == DType::kFloat32) return sum_tile_of<float, float>(tile, upcoming, sums);
+  sum_tile_of<float, uint16_t>(tile, upcoming, sums);
+}
+
+// Calls loop(tag, begin, end) for the whole vectors in a range, and again for what remains.
+template <typename T, typename Loop>
+HWY_INLINE void with_remainder(size_t count, Loop loop) {
+  const hn::ScalableTag<T> wide;
+  const size_t whole = count - count % hn::Lanes(wide);
+  loop(wide, size_t{0}, whole);
+  loop(hn::CappedTag<T, 1>(), whole, count);
+}
+
+template <typename T>
+Extremes find_extremes_of(const T* values, size_t count) {
+  Extremes found{values[0], values[0], false};
+  with_remainder<T>(count, [&](auto d, size_t begin, size_t end) HWY_ATTR {
+    auto max = hn::Set(d, values[0]);
+    auto min = max;
+    auto is_nan = hn::IsNaN(max);
+    for (size_t at = begin; at < end; at += hn::Lanes(d)) {
+      const auto value = hn::LoadU(d, values + at);
+      max = hn::Max(max, value);
+      min = hn::Min(min, value);
+      is_nan = hn::Or(is_nan, hn::IsNaN(value));
+    }
+    found.max = std::max<double>(found.max, hn::GetLane(hn::MaxOfLanes(d, max)));
+    found.min = std::min<double>(found.min, hn::GetLane(hn::MinOfLanes(d, min)));
+    found.has_nan = found.has_nan || !hn::AllFalse(d, is_nan);
+  });
+  return found;
+}
+
+template <typename T>
+LeftOutCounts split_of(const Split<T>& split, size_t count, MaskLimits limits) {
+  LeftOutCounts counts;
+  with_remainder<T>(count, [&](auto d, size_t begin, size_t end) HWY_ATTR {
+    const auto constant = [&](double value) HWY_ATTR { return hn::Set(d, static_cast<T>(value)); };
+    for (size_t at = begin; at < end; at += hn::Lanes(d)) {
+      const auto value = hn::LoadU(d, split.values + at);
+      const auto is_nan = hn::IsNaN(value);
+      const auto is_inf = hn::IsInf(value);
+      const auto is_low = hn::Le(value, constant(limits.low));
+      const auto is_beyond = hn::Or(is_low, hn::Ge(value, constant(limits.high)));
+      const auto is_masked = hn::AndNot(is_inf, is_beyond);
+      const auto side = hn::IfThenElse(is_low, constant(-1), constant(1));
+      hn::StoreU(hn::IfThenZeroElse(hn::Or(is_nan, is_beyond), value), d, split.values + at);
+      hn::StoreU(hn::IfThenElse(is_nan, constant(kNaNCode), hn::IfThenElseZero(is_beyond, side)), d,
+                 split.codes + at);
+      hn::StoreU(hn::IfThenElseZero(is_masked, hn::Mul(value, hn::Set(d, split.scale))), d,
+                 split.masked + at);
+      counts.nan += static_cast<int64_t>(hn::CountTrue(d, is_nan));
+      counts.inf += static_cast<int64_t>(hn::CountTrue(d, is_inf));
+      counts.masked += static_cast<int64_t>(hn::CountTrue(d, is_masked));
+    }
+  });
+  return counts;
+}
+
+Extremes float_extremes(const float* values, size_t count) {
+  return find_extremes_of(values, count);
+}
+Extremes double_extremes(const double* values, size_t count) {
+  return find_extremes_of(values, count);
+}
+LeftOutCounts split_floats(const Split<float>& split, size_t count, MaskLimits limits) {
+  return split_of(split, count, limits);
+}
+LeftOutCounts split_doubles(const Split<double>& split, size_t count, MaskLimits limits) {
+  return split_of(split, count, limits);
+}
+
+}  // namespace tensorprobe::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tensorprobe {
+
+HWY_EXPORT(sum_any_tile);
+HWY_EXPORT(float_extremes);
+HWY_EXPORT(double_extremes);
+HWY_EXPORT(split_floats);
+HWY_EXPORT(split_doubles);
+
+void sum_tile(DType dtype, const void* tile, const void* upcoming, TileSums& sums) {
+  HWY_DYNAMIC_DISPATCH(sum_any_tile)(dtype, tile, upcoming, sums);
+}
+Extremes find_extremes(const float* values, size_t count) {
+  return HWY_DYNAMIC_DISPATCH(float_extremes)(values, count);
+}
+Extremes find_extremes(const double* values, size_t count) {
+  return HWY_DYNAMIC_DISPATCH(double_extremes)(values, count);
+}
+LeftOutCounts split_left_out(const Split<float>& split, size_t count, MaskLimits limits) {
+  return HWY_DYNAMIC_DISPATCH(split_floats)(split, count, limits);
+}
+LeftOutCounts split_left_out(const Split<double>& split, size_t count, MaskLimits limits) {
+  return HWY_DYNAMIC_DISPATCH(split_doubles)(split, count, limits);
+}
+
+}  // namespace tensorprobe
+#endif

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "tensorprobe/tensor/view.h"
+
+namespace tensorprobe {
+
+// How many elements to read at a time: enough rows for a transposed tensor to use whole cache
+// lines, and few enough to stay in cache.
+inline constexpr int64_t kChunkElements = int64_t{1} << 18;
+
+// Hands out a view's elements in logical row-major order. Everything that reads a tensor goes
+// through it, which is why no result depends on the layout.
+class ElementReader {
+ public:
+  explicit ElementReader(const View& view);
+
+  // `count` elements from logical index `first`, packed and aligned. They are the view's own memory
+  // where that is possible, and otherwise a copy that lasts until the next call.
+  const std::byte* read(int64_t first, int64_t count);
+
+  // One dimension of the view, in elements, after neighbours that act as one have been merged.
+  struct Axis {
+    int64_t extent;
+    int64_t stride;
+    int64_t packed_stride;
+  };
+
+ private:
+  const std::byte* data_;
+  int64_t item_size_;
+  std::vector<Axis> axes_;
+  bool in_place_;
+  std::unique_ptr<std::byte[]> buffer_;
+  int64_t capacity_ = 0;
+};
+
+}  // namespace tensorprobe
