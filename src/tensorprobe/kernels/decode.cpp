@@ -104,11 +104,6 @@ namespace tensorprobe {
 HWY_EXPORT(decode_floats);
 HWY_EXPORT(decode_doubles);
 
-bool decodes_to_float(DType dtype) {
-  const DTypeTraits& type = traits(traits(dtype).component);
-  return type.size <= (type.is_exact() ? 1 : sizeof(float));
-}
-
 void decode(DType dtype, const std::byte* packed, size_t count, float* out) {
   HWY_DYNAMIC_DISPATCH(decode_floats)(dtype, packed, count, out);
 }

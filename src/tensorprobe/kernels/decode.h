@@ -8,9 +8,6 @@
 
 namespace tensorprobe {
 
-// Whether float holds each value of this dtype, and each sum over a tile of an integer one, exactly.
-bool decodes_to_float(DType dtype);
-
 void decode(DType dtype, const std::byte* packed, size_t count, float* out);
 void decode(DType dtype, const std::byte* packed, size_t count, double* out);
 

@@ -182,7 +182,7 @@ class Comparer {
 
  private:
   static bool is_narrow_float(DType dtype) {
-    return !traits(dtype).is_exact() && decodes_to_float(dtype);
+    return !traits(dtype).is_exact() && sketches_in_float(dtype);
   }
 
   void add_batch(const std::byte* target, const std::byte* golden, size_t count) {

@@ -46,6 +46,11 @@ void add_tile(Sketch& sketch, uint64_t tile, const Sketch& partial_sums) {
   }
 }
 
+bool sketches_in_float(DType dtype) {
+  const DTypeTraits& type = traits(traits(dtype).component);
+  return type.size <= (type.is_exact() ? 1 : sizeof(float));
+}
+
 MaskLimits mask_limits(DType dtype) {
   constexpr double kHuge = 0x1p99;
   // float16's minimum is -65504, and a score is often added to it.

@@ -36,6 +36,10 @@ Scramble tile_scramble(uint64_t tile);
 // Adds a tile's partial sums to the sketch.
 void add_tile(Sketch& sketch, uint64_t tile, const Sketch& partial_sums);
 
+// Whether tiles are summed, and the sketch is stored, in float32. That holds each value of such a
+// dtype exactly, and each sum over a tile of an integer one. The others use float64.
+bool sketches_in_float(DType dtype);
+
 // Values at or beyond these limits would drown the rest, and are left out of the sketch, as NaN is.
 struct MaskLimits {
   double low;

@@ -185,7 +185,7 @@ Summary conclude(const Block& whole, DType dtype, int64_t count) {
 Summary summarize(const View& view, const SummaryOptions& options) {
   const int64_t count = element_count(view.shape);
   const IndexMap indices(view.shape, count > 0 ? options.placement : std::nullopt);
-  const auto run = decodes_to_float(view.dtype) ? summarize_block<float> : summarize_block<double>;
+  const auto run = sketches_in_float(view.dtype) ? summarize_block<float> : summarize_block<double>;
   const auto run_block = [&](size_t index) {
     const int64_t begin = static_cast<int64_t>(index) * kBlockElements;
     return run(view, indices, begin, std::min(count, begin + kBlockElements), options.checksum);

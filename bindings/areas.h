@@ -1,0 +1,11 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace tensorprobe::bindings {
+
+void bind_capture(nanobind::module_& module);
+void bind_cli(nanobind::module_& module);
+void bind_kernels(nanobind::module_& module);
+
+}  // namespace tensorprobe::bindings

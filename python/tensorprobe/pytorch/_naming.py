@@ -1,0 +1,135 @@
+"""Names whatever function the mode is handed, and tells which ones handle no values."""
+
+from __future__ import annotations
+
+import dis
+import functools
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import Tensor
+
+from tensorprobe.pytorch import _internals
+
+
+class Operator(NamedTuple):
+    subject: str  # As in record names: "Torch.norm".
+    qualified: str  # "torch.linalg.norm".
+    writes_first: bool = False  # By its name, it changes its first argument.
+    is_collective: bool = False
+    as_syntax: Operator | None = None  # What it is called when spelt `a + b`.
+
+
+# Methods that ask about a tensor, or manage it, without reading or making values.
+_BOOKKEEPING = frozenset(
+    """
+    __array__ __deepcopy__ __dir__ __dlpack__ __dlpack_device__ __format__ __hash__ __len__
+    __reduce_ex__ __repr__ __setstate__ _is_view backward const_data_ptr data_ptr dense_dim dim
+    dim_order element_size get_device grad has_names is_coalesced is_complex is_conj is_contiguous
+    is_floating_point is_inference is_neg is_pinned is_same_size is_set_to is_shared is_signed
+    ndimension nelement numel record_stream register_hook register_post_accumulate_grad_hook
+    requires_grad_ result_type retain_grad size sparse_dim storage storage_offset storage_type
+    stride untyped_storage
+    """.split()
+)
+_COMPUTED_PROPERTIES = frozenset({"T", "H", "mT", "mH", "real", "imag"})
+
+# PyTorch hands over `a + b` as Tensor.add. Records keep the name that the user wrote.
+_SYNTAX = {
+    **{name: f"__{name}__" for name in ("add", "sub", "mul", "matmul", "lt", "le", "gt", "ge", "ne")},
+    **{f"{name}_": f"__i{name}__" for name in ("add", "sub", "mul")},
+    "eq": "__eq__",
+    "neg": "__neg__",
+    "div": "__truediv__",
+    "div_": "__itruediv__",
+    "remainder": "__mod__",
+    "remainder_": "__imod__",
+}
+_SYNTAX_OPCODES = frozenset(
+    code
+    for name, code in dis.opmap.items()
+    if name.startswith(("BINARY_", "INPLACE_", "UNARY_", "COMPARE_"))
+)
+_IN_PLACE_SYNTAX = frozenset(
+    f"__i{name}__"
+    for name in "add sub mul div truediv floordiv mod pow and or xor lshift rshift".split()
+) | {"__setitem__"}
+
+_known: dict[Any, Operator | None] = {}
+
+
+def operator_of(func: Any, caller: FrameType | None) -> Operator | None:
+    """None for a function that is not to be recorded."""
+    try:
+        found = _known[func]
+    except KeyError:
+        found = _known[func] = _resolve(func)
+    except TypeError:
+        found = _unlisted(func)
+    if found is None or found.as_syntax is None or caller is None:
+        return found
+    return found.as_syntax if caller.f_code.co_code[caller.f_lasti] in _SYNTAX_OPCODES else found
+
+
+def _operator(prefix: str, namespace: str, name: str) -> Operator:
+    writes_first = name in _IN_PLACE_SYNTAX or (name.endswith("_") and not name.endswith("__"))
+    syntax = _SYNTAX.get(name) if prefix == "Tensor" else None
+    as_syntax = _operator(prefix, namespace, syntax) if syntax else None
+    is_collective = prefix == "Distributed"
+    return Operator(f"{prefix}.{name}", f"{namespace}.{name}", writes_first, is_collective, as_syntax)
+
+
+@functools.cache
+def _public_names() -> dict[int, tuple[object, str, str, str]]:
+    """Where each function is found, by its id. Earlier namespaces and a function's own name win."""
+    namespaces: list[tuple[str, str, Any]] = [
+        ("Functional", "torch.nn.functional", F),
+        ("Torch", "torch", torch),
+        ("Tensor", "torch.Tensor", Tensor),
+        *(("Torch", f"torch.{name}", getattr(torch, name)) for name in ("linalg", "fft", "special")),
+        ("Torch", "torch.nn.init", torch.nn.init),
+        ("Distributed", "torch.distributed", dist),
+        ("VF", "torch._VF", _internals.BUILTIN_OPERATORS),
+    ]
+    places: dict[int, tuple[object, str, str, str]] = {}
+    for prefix, namespace, owner in namespaces:
+        names = dir(owner) if owner in (Tensor, _internals.BUILTIN_OPERATORS) else list(vars(owner))
+        for name in names:
+            func = getattr(owner, name, None)
+            earlier = places.get(id(func))
+            if callable(func) and (
+                earlier is None
+                or (earlier[2] == namespace and name == getattr(func, "__name__", None))
+            ):
+                places[id(func)] = (func, prefix, namespace, name)
+    return places
+
+
+def _resolve(func: Any) -> Operator | None:
+    name = getattr(func, "__name__", "")
+    if name in ("__get__", "__set__", "__delete__"):
+        attribute = getattr(func.__self__, "__name__", "")
+        is_computed = name == "__get__" and attribute in _COMPUTED_PROPERTIES
+        return _operator("Tensor", "torch.Tensor", attribute) if is_computed else None
+    if isinstance(func, _internals.OPERATOR_TYPES):
+        namespace, name, *_ = str(func).split(".")
+        named = _operator("Aten" if namespace == "aten" else namespace, namespace, name)
+        return named._replace(qualified=f"torch.ops.{func}")
+    if name in _BOOKKEEPING:
+        return None
+    if place := _public_names().get(id(func)):
+        return _operator(*place[1:])
+    return _unlisted(func)
+
+
+def _unlisted(func: Any) -> Operator:
+    name = getattr(func, "__name__", type(func).__name__)
+    module = getattr(func, "__module__", None) or "torch"
+    if hasattr(func, "__objclass__") or module == "torch._tensor":
+        return _operator("Tensor", "torch.Tensor", name)
+    if module.startswith("torch.nn.functional"):
+        return _operator("Functional", module, name)
+    return _operator("Torch" if module.partition(".")[0] == "torch" else "Custom", module, name)

@@ -1,0 +1,40 @@
+#pragma once
+
+// The grammar of record names, and the names of a recording's files.
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "tensorprobe/recording/record.h"
+
+namespace tensorprobe {
+
+inline constexpr int64_t kFormatVersion = 1;
+inline constexpr std::string_view kDumpFile = "dump.json";
+inline constexpr std::string_view kStackFile = "stack.json";
+inline constexpr std::string_view kConstructFile = "construct.json";
+inline constexpr std::string_view kJournalFile = "journal.txt";
+inline constexpr std::string_view kErrorLogFile = "dump_error_info.log";
+inline constexpr std::string_view kTensorFolder = "dump_tensor_data";
+
+// All that we add to msprobe's format is under this key: at the top, in a record, in a tensor.
+inline constexpr std::string_view kOwnKey = "tensorprobe";
+
+// A name without its counter and direction: "Functional.gelu", "Module.blocks.2.mlp.MLP".
+// `subject` is the operator, class or parameter, and `path` a module's.
+std::string name_stem(RecordKind kind, std::string_view subject, std::string_view path = {});
+
+std::string record_name(RecordKind kind, std::string_view stem, int64_t index, bool is_gradient);
+
+struct ParsedName {
+  RecordKind kind = RecordKind::kCall;
+  bool is_gradient = false;
+  std::string_view subject;
+  std::string_view path;
+};
+
+// A name that follows no rule is a call of itself. The result points into `name`.
+ParsedName parse_name(std::string_view name);
+
+}  // namespace tensorprobe

@@ -1,0 +1,159 @@
+#include <array>
+#include <cstring>
+
+#include "tensorprobe/base/base64.h"
+#include "tensorprobe/base/error.h"
+#include "tensorprobe/kernels/sketch.h"
+#include "tensorprobe/recording/names.h"
+#include "tensorprobe/recording/record_json.h"
+
+namespace tensorprobe {
+namespace {
+
+template <typename T>
+std::vector<double> unpack(const std::optional<std::string>& bytes) {
+  std::array<T, kBuckets> buckets{};
+  if (!bytes || bytes->size() != sizeof buckets) fail("a sketch is damaged");
+  std::memcpy(buckets.data(), bytes->data(), sizeof buckets);
+  return {buckets.begin(), buckets.end()};
+}
+
+std::vector<double> decode_sketch(const Json& stored) {
+  if (stored.is_null()) return {};
+  const std::string_view text = stored.text();
+  if (text.starts_with("f32:")) return unpack<float>(decode_base64(text.substr(4)));
+  if (text.starts_with("f64:")) return unpack<double>(decode_base64(text.substr(4)));
+  fail("a sketch is damaged");
+}
+
+Shape decode_shape(const Json& stored) {
+  Shape shape;
+  for (const Json& extent : stored.items()) {
+    if (extent.integer() == nullptr) fail("{} is not a shape", compact_json(stored));
+    shape.push_back(*extent.integer());
+  }
+  return shape;
+}
+
+std::optional<Number> decode_statistic(const Json& stored) {
+  if (stored.boolean() != nullptr) return int64_t{stored.is_true() ? 1 : 0};
+  if (stored.number() != nullptr) return *stored.number();
+  return std::nullopt;
+}
+
+int64_t decode_count(const Json& stored) {
+  return stored.integer() != nullptr ? *stored.integer() : 0;
+}
+
+Value::Tensor decode_tensor(const Json& stored) {
+  auto tensor = std::make_shared<TensorInfo>();
+  tensor->type = stored["type"].text();
+  tensor->dtype = stored["dtype"].text();
+  tensor->shape = decode_shape(stored["shape"]);
+  element_count(tensor->shape);  // Refuses an impossible shape.
+  tensor->max = decode_statistic(stored["Max"]);
+  tensor->min = decode_statistic(stored["Min"]);
+  tensor->mean = decode_statistic(stored["Mean"]);
+  tensor->norm = decode_statistic(stored["Norm"]);
+  if (const bool* flag = stored["requires_grad"].boolean()) tensor->requires_grad = *flag;
+  const Json& checksum = stored["md5"];
+  tensor->checksum = checksum.number() != nullptr ? compact_json(checksum) : checksum.text();
+  tensor->data_name = stored["data_name"].text();
+
+  const Json& own = stored[kOwnKey];
+  tensor->device = own["device"].text();
+  tensor->strides = decode_shape(own["strides"]);
+  if (!own["global_shape"].is_null()) {
+    tensor->placement = {decode_shape(own["global_shape"]), decode_shape(own["offset"])};
+  }
+  tensor->producer = own["producer"].text();
+  tensor->parameter = own["parameter"].text();
+  tensor->unread = own["unread"].text();
+  tensor->nan_count = decode_count(own["nan"]);
+  tensor->inf_count = decode_count(own["inf"]);
+  tensor->masked_count = decode_count(own["masked"]);
+  tensor->sketch = decode_sketch(own["sketch"]);
+  tensor->positions = decode_sketch(own["positions"]);
+  tensor->kept_norm = to_double(decode_statistic(own["kept_norm"]).value_or(0.0));
+  return tensor;
+}
+
+Value decode_value(const Json& stored);
+
+Value::List decode_list(const Json& stored) {
+  Value::List list;
+  list.reserve(stored.items().size());
+  for (const Json& item : stored.items()) list.push_back(decode_value(item));
+  return list;
+}
+
+Value::Dict decode_dict(const Json& stored) {
+  Value::Dict dict;
+  for (const auto& [key, value] : stored.members()) dict.emplace_back(key, decode_value(value));
+  return dict;
+}
+
+Value decode_value(const Json& stored) {
+  if (stored.array() != nullptr) return {decode_list(stored)};
+  const bool is_typed = stored["type"].string() != nullptr;
+  if (is_typed && stored["shape"].array() != nullptr) return {decode_tensor(stored)};
+  if (stored.object() == nullptr || is_typed || stored["class_type"].string() != nullptr) {
+    return {stored};
+  }
+  return {decode_dict(stored)};
+}
+
+Phase decode_phase(const Json& stored, const Record& record) {
+  for (const Phase phase : {Phase::kInput, Phase::kForward, Phase::kBackward, Phase::kOptimizer}) {
+    if (stored.text() == phase_name(phase)) return phase;
+  }
+  const bool is_backward =
+      record.is_gradient || record.is_recompute || record.kind == RecordKind::kParameterGradients;
+  return is_backward ? Phase::kBackward : Phase::kForward;
+}
+
+}  // namespace
+
+Record decode_record(std::string_view name, const Json& stored) {
+  if (stored.object() == nullptr) fail("not a JSON object");
+  const ParsedName parsed = parse_name(name);
+  Record record;
+  record.name = name;
+  record.kind = parsed.kind;
+  record.is_gradient = parsed.is_gradient;
+  record.op = parsed.subject;
+  record.module = parsed.path;
+  if (record.kind == RecordKind::kParameterGradients) {
+    record.phase = Phase::kBackward;
+    record.parameters = decode_dict(stored);
+    return record;
+  }
+
+  record.args = decode_list(stored[record.is_gradient ? "input" : "input_args"]);
+  record.kwargs = decode_dict(stored["input_kwargs"]);
+  record.outputs = decode_list(stored["output"]);
+  record.parameters = decode_dict(stored["parameters"]);
+  record.is_recompute = stored["is_recompute"].is_true();
+  const Json& own = stored[kOwnKey];
+  record.phase = decode_phase(own["phase"], record);
+  if (own.is_null()) {
+    if (record.is_gradient) {
+      record.forward = record.name;
+      record.forward.replace(record.name.rfind("backward"), 4, "for");
+    }
+    return record;
+  }
+  record.op = own["operator"].text();
+  record.module = own["module"].text();
+  record.forward = own["forward"].text();
+  record.autocast = own["autocast"].text();
+  record.grad_enabled = own["grad_enabled"].is_true();
+  record.raised = own["raised"].text();
+  record.written = static_cast<size_t>(decode_count(own["written"]));
+  record.tuples = own["tuples"].items();
+  record.opaque = own["opaque"].items();
+  record.update = decode_sketch(own["update"]);
+  return record;
+}
+
+}  // namespace tensorprobe

@@ -1,0 +1,49 @@
+#include "tensorprobe/recording/source_line.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+namespace tensorprobe {
+namespace {
+
+bool is_framework(std::string_view frame) {
+  constexpr std::array<std::string_view, 7> kFolders{
+      "-packages/torch/",    "-packages/torch_npu/", "-packages/mindspore/", "-packages/msprobe/",
+      "/torch/nn/modules/", "/torch/autograd/",     "/torch/optim/"};
+  const std::string_view place = frame.substr(0, frame.find('\n'));
+  return std::ranges::any_of(
+      kFolders, [&](std::string_view folder) { return place.find(folder) != std::string::npos; });
+}
+
+SourceLine parse_frame(std::string_view frame) {
+  constexpr std::string_view kFile = "File ";
+  constexpr std::string_view kLine = ", line ";
+  constexpr std::string_view kIn = ", in ";
+  constexpr std::string_view kCode = ", \n ";
+  const size_t code = std::min(frame.find(kCode), frame.size());
+  const size_t in = frame.substr(0, code).rfind(kIn);
+  const size_t line = frame.substr(0, in).rfind(kLine);
+  if (!frame.starts_with(kFile) || in == std::string::npos || line == std::string::npos) return {};
+  const auto between = [&](size_t begin, size_t end) {
+    return std::string(begin < end ? frame.substr(begin, end - begin) : "");
+  };
+  return {between(kFile.size(), line), parse_index(between(line + kLine.size(), in)).value_or(0),
+          between(in + kIn.size(), code), between(code + kCode.size(), frame.size())};
+}
+
+}  // namespace
+
+std::string frame_text(const SourceLine& source) {
+  return fmt::format("File {}, line {}, in {}, \n {}", source.file, source.line, source.function,
+                     source.code);
+}
+
+SourceLine source_line(const Frames& frames) {
+  if (frames.empty()) return {};
+  const auto own = std::ranges::find_if_not(frames, is_framework);
+  return parse_frame(own == frames.end() ? frames.front() : *own);
+}
+
+}  // namespace tensorprobe

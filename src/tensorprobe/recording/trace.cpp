@@ -1,0 +1,149 @@
+#include "tensorprobe/recording/trace.h"
+
+#include <unordered_map>
+
+#include "tensorprobe/base/error.h"
+#include "tensorprobe/recording/journal.h"
+#include "tensorprobe/recording/names.h"
+#include "tensorprobe/recording/record_json.h"
+
+namespace tensorprobe {
+namespace {
+
+class TraceBuilder {
+ public:
+  explicit TraceBuilder(const Path& folder) { trace_.folder = folder; }
+
+  void read_dump(std::string_view text, const std::string& origin) {
+    std::string damage;  // Held back, since a newer format would explain it.
+    const Json top = parse_json(text, origin, "data", [&](std::string_view name, const Json& stored) {
+      try {
+        trace_.records.push_back(decode_record(name, stored));
+      } catch (const Error& error) {
+        if (damage.empty()) damage = fmt::format("{}: record {}: {}", origin, name, error.what());
+      }
+    });
+    if (top["data"].object() == nullptr) fail("{}: not a dump: it has no \"data\"", origin);
+    read_header(top, origin);
+    if (!damage.empty()) throw Error(damage);
+    for (Record& record : trace_.records) by_name_[record.name] = &record;
+  }
+
+  void read_stacks(const Json& stored) {
+    for (const auto& [key, entry] : stored.members()) {
+      // Since version 8 an entry is [names, frames]. Before, the key was the one name.
+      const bool is_shared = entry.items().size() == 2 && entry.items()[0].array() != nullptr;
+      const auto index = static_cast<int>(trace_.stacks.size());
+      Frames& frames = trace_.stacks.emplace_back();
+      for (const Json& frame : (is_shared ? entry.items()[1] : entry).items()) {
+        frames.push_back(frame.text());
+      }
+      for (const Json& name : is_shared ? entry.items()[0].items() : Json::Array{key}) {
+        if (Record* record = find(name.text())) record->stack = index;
+      }
+    }
+  }
+
+  void read_construct(const Json& stored) {
+    for (const auto& [name, parent] : stored.members()) {
+      Record* record = find(name);
+      if (record == nullptr) continue;
+      record->parent = (parent.items().empty() ? parent : parent.items()[0]).text();
+      if (!trace_.is_ours && record->kind == RecordKind::kCall) {
+        record->module = parse_name(record->parent).path;
+        if (record->parent == "optimizer") record->phase = Phase::kOptimizer;
+      }
+    }
+  }
+
+  // The records can be compared without these files, but not explained.
+  void read_side_file(std::string_view name, void (TraceBuilder::*read)(const Json&)) {
+    const Path path = trace_.folder / name;
+    if (!trace_.is_ours && !path_exists(path)) return;
+    try {
+      (this->*read)(parse_json(MappedFile(path).bytes(), path.string()));
+    } catch (const Error& error) {
+      trace_.problems.emplace_back(error.what());
+    }
+  }
+
+  Trace finish() {
+    std::unordered_map<std::string_view, int> module_stacks;
+    for (Record& record : trace_.records) {
+      if (const Record* forward = find(record.forward)) record.stack = forward->stack;
+      if (record.kind == RecordKind::kModule) module_stacks[record.module] = record.stack;
+      if (record.kind == RecordKind::kParameterGradients && module_stacks.contains(record.module)) {
+        record.stack = module_stacks[record.module];
+      }
+    }
+    return std::move(trace_);
+  }
+
+ private:
+  void read_header(const Json& top, const std::string& origin) {
+    trace_.task = top["task"].text();
+    trace_.level = top["level"].text();
+    const Json& own = top[kOwnKey];
+    trace_.is_ours = !own.is_null();
+    if (!trace_.is_ours) return;
+    const int64_t* version = own["format"].integer();
+    if (version == nullptr || *version > kFormatVersion) {
+      fail("{}: format {} is newer than this tensorprobe reads ({}); upgrade tensorprobe", origin,
+           compact_json(own["format"]), kFormatVersion);
+    }
+    trace_.settings = own["settings"];
+    if (!own["finished"].is_true()) {
+      trace_.problems.push_back(origin + ": the step did not finish");
+    }
+    for (const Json& gap : own["gaps"].items()) {
+      trace_.problems.push_back(fmt::format("{}: the recording has a gap: {}", origin, gap.text()));
+    }
+  }
+
+  Record* find(std::string_view name) {
+    const auto found = by_name_.find(name);
+    return found == by_name_.end() ? nullptr : found->second;
+  }
+
+  Trace trace_;
+  std::unordered_map<std::string_view, Record*> by_name_;
+};
+
+void read_journal(const Journal& journal, const std::string& origin, TraceBuilder& builder) {
+  std::string text;
+  const Journal::Sink sink = [&](std::string_view piece) { text += piece; };
+  journal.write_dump(sink, false);
+  builder.read_dump(std::exchange(text, {}), origin);
+  journal.write_stacks(sink);
+  builder.read_stacks(parse_json(std::exchange(text, {}), origin));
+  journal.write_construct(sink);
+  builder.read_construct(parse_json(text, origin));
+}
+
+}  // namespace
+
+Path Trace::tensor_path(const TensorInfo& tensor) const {
+  if (tensor.data_name.find('/') != std::string::npos) {
+    fail("{}: data_name \"{}\" is not a plain file name", folder.string(), tensor.data_name);
+  }
+  return folder / kTensorFolder / tensor.data_name;
+}
+
+Trace read_trace(const Location& location) {
+  const Path folder = location.dump_file.parent_path();
+  TraceBuilder builder(folder);
+  const Path journal_path = folder / kJournalFile;
+  if (location.dump_file.filename() == kDumpFile && path_exists(journal_path)) {
+    const Journal journal(journal_path);
+    if (!journal.is_published()) {
+      read_journal(journal, journal_path.string(), builder);
+      return builder.finish();
+    }
+  }
+  builder.read_dump(MappedFile(location.dump_file).bytes(), location.dump_file.string());
+  builder.read_side_file(kStackFile, &TraceBuilder::read_stacks);
+  builder.read_side_file(kConstructFile, &TraceBuilder::read_construct);
+  return builder.finish();
+}
+
+}  // namespace tensorprobe

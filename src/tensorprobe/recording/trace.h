@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tensorprobe/recording/layout.h"
+#include "tensorprobe/recording/record.h"
+
+namespace tensorprobe {
+
+// Innermost first. Each is "File <path>, line <n>, in <function>, \n <source line>".
+using Frames = std::vector<std::string>;
+
+// What one process recorded in one step, in the order of execution.
+struct Trace {
+  Path folder;
+  std::string task;
+  std::string level;
+  bool is_ours = false;  // Else msprobe's.
+  Json settings;         // Framework switches that affect numerics.
+  std::vector<Record> records;
+  std::vector<Frames> stacks;  // A gradient record shares the stack of its forward record.
+
+  // What is missing from it, each naming its file: an unfinished step, a broken side file.
+  std::vector<std::string> problems;
+
+  // Throws if the name would lead out of the tensor folder.
+  Path tensor_path(const TensorInfo& tensor) const;
+};
+
+// Reads the journal instead of the JSON files where it is newer.
+Trace read_trace(const Location& location);
+
+}  // namespace tensorprobe
