@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(tensorprobe VERSION 0.1.0 LANGUAGES CXX)
 
-option(TENSORPROBE_PYTHON "Build the Python extension" ${SKBUILD})
+option(TENSORPROBE_PYTHON "Build the Python extension" OFF)
 option(TENSORPROBE_TESTS "Build the C++ tests" OFF)
 option(TENSORPROBE_WERROR "Treat warnings as errors" OFF)
 

@@ -32,7 +32,7 @@ nb::object dataclass_fields(nb::handle object) {
       fields[name] = stored.attr("get")(name);
     }
   }
-  return std::move(fields);
+  return fields;
 }
 
 }  // namespace

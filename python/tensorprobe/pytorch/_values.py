@@ -18,7 +18,7 @@ from tensorprobe.pytorch import _internals
 tensor_type = Tensor
 plain_types = (Tensor, torch.nn.Parameter)
 strided = torch.strided
-own_folder = str(Path(__file__).parent.parent) + os.sep
+own_folder = str(Path(__file__).parent) + os.sep
 
 
 class Unwrapped(NamedTuple):

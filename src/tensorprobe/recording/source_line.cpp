@@ -40,6 +40,11 @@ std::string frame_text(const SourceLine& source) {
                      source.code);
 }
 
+std::string short_location(const SourceLine& source) {
+  if (source.file.empty()) return {};
+  return fmt::format("{}:{}", source.file.substr(source.file.find_last_of("/\\") + 1), source.line);
+}
+
 SourceLine source_line(const Frames& frames) {
   if (frames.empty()) return {};
   const auto own = std::ranges::find_if_not(frames, is_framework);

@@ -1,0 +1,27 @@
+"""The `tensorprobe` command. Only `demo` imports a framework."""
+
+import importlib.util
+import os
+import signal
+import sys
+from pathlib import Path
+
+from tensorprobe import _core
+
+
+def _record_demo(dump: Path, is_target: bool) -> str:
+    if importlib.util.find_spec("torch") is None:
+        raise ValueError("the demo needs PyTorch; install it with: pip install torch numpy")
+    from tensorprobe._demo.run import record
+
+    return record(dump, is_target)
+
+
+def main() -> int:
+    # Python's handler would wait for the C++ code to return.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    return _core.run_cli([os.fsencode(argument) for argument in sys.argv[1:]], _record_demo)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "tensorprobe/base/files.h"
+
+namespace tensorprobe {
+
+// As diff's.
+enum ExitStatus : int { kNothingFound = 0, kSomethingFound = 1, kCouldNotJudge = 2 };
+
+// What the commands need a framework for.
+struct Framework {
+  // Records the demo's model, and returns the path of the module that has the planted bug.
+  std::function<std::string(const Path& dump, bool is_target)> record_demo;
+};
+
+// `arguments` are without the program's name. Errors are printed, never thrown.
+int run_cli(const std::vector<std::string>& arguments, const Framework& framework);
+
+}  // namespace tensorprobe

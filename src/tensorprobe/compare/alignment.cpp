@@ -1,0 +1,118 @@
+#include "tensorprobe/compare/alignment.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <tuple>
+
+#include "tensorprobe/compare/sequence_diff.h"
+
+namespace tensorprobe {
+namespace {
+
+using Indices = std::span<const size_t>;
+
+// What must agree, besides the operator. Each round fills the gaps that the one before has left.
+struct Round {
+  bool shapes;
+  bool code;
+};
+constexpr std::array<Round, 3> kRounds{{{true, true}, {true, false}, {false, true}}};
+
+uint64_t key_of(const Node& node, Round round) {
+  const RecordKind kind = node.record->kind;
+  auto key = static_cast<uint64_t>(kind);
+  const auto mix = [&](uint64_t value) { key = (key ^ value) * 0x9E3779B97F4A7C15 + (key >> 29); };
+  const std::hash<std::string_view> hash;
+  // A module is the one at its path, whatever its class.
+  if (kind == RecordKind::kCall || kind == RecordKind::kUpdate) mix(hash(node.subject));
+  if (kind != RecordKind::kCall) return key;
+  if (round.code) mix(hash(node.source->code));
+  for (const Leaf& leaf : node.leaves) {
+    // Gradient outputs are left out, since msprobe lists them differently.
+    if (!round.shapes || leaf.tensor == nullptr || (leaf.is_output && node.record->is_gradient)) {
+      continue;
+    }
+    mix(leaf.tensor->shape.size());
+    for (const int64_t extent : leaf.tensor->shape) mix(static_cast<uint64_t>(extent));
+  }
+  return key;
+}
+
+class Aligner {
+ public:
+  Aligner(const Graph& target, const Graph& golden)
+      : target_(target),
+        golden_(golden),
+        result_{std::vector(target.size(), kNone), std::vector(golden.size(), kNone),
+                std::vector(target.size(), false)} {}
+
+  void align_group(Indices targets, Indices goldens) {
+    match(targets, goldens, 0);
+    const auto is_matched = [&](size_t index) { return result_.golden_of[index] != kNone; };
+    const bool is_whole = targets.size() == goldens.size() && std::ranges::all_of(targets, is_matched);
+    for (const size_t index : targets) {
+      if (!is_matched(index)) continue;
+      const std::string& code = target_[index].source->code;
+      result_.is_certain[index] =
+          is_whole || target_[index].record->kind != RecordKind::kCall ||
+          (!code.empty() && code == golden_[result_.golden_of[index]].source->code);
+    }
+  }
+
+  Alignment take() { return std::move(result_); }
+
+ private:
+  void match(Indices targets, Indices goldens, size_t round) {
+    if (targets.empty() || goldens.empty() || round == kRounds.size()) return;
+    const auto keys = [&](const Graph& graph, Indices indices) {
+      std::vector<uint64_t> list;
+      for (const size_t index : indices) list.push_back(key_of(graph[index], kRounds[round]));
+      return list;
+    };
+    size_t t_next = 0;
+    size_t g_next = 0;
+    for (const auto& [t, g] : common_subsequence(keys(target_, targets), keys(golden_, goldens))) {
+      match(targets.subspan(t_next, t - t_next), goldens.subspan(g_next, g - g_next), round + 1);
+      result_.golden_of[targets[t]] = goldens[g];
+      result_.target_of[goldens[g]] = targets[t];
+      t_next = t + 1;
+      g_next = g + 1;
+    }
+    match(targets.subspan(t_next), goldens.subspan(g_next), round + 1);
+  }
+
+  const Graph& target_;
+  const Graph& golden_;
+  Alignment result_;
+};
+
+// Records that can be each other's counterparts.
+auto group_of(const Node& node) {
+  const Record& record = *node.record;
+  const bool is_in_sequence = record.kind == RecordKind::kCall || record.kind == RecordKind::kModule;
+  return std::tuple(std::string_view(record.module), record.phase, record.is_gradient,
+                    record.is_recompute, is_in_sequence ? RecordKind::kCall : record.kind,
+                    record.kind == RecordKind::kUpdate ? node.subject : std::string_view());
+}
+
+}  // namespace
+
+Alignment align(const Graph& target, const Graph& golden) {
+  struct Members {
+    std::vector<size_t> targets;
+    std::vector<size_t> goldens;
+  };
+  std::map<decltype(group_of(target[0])), Members> groups;
+  for (size_t index = 0; index < target.size(); ++index) {
+    groups[group_of(target[index])].targets.push_back(index);
+  }
+  for (size_t index = 0; index < golden.size(); ++index) {
+    groups[group_of(golden[index])].goldens.push_back(index);
+  }
+  Aligner aligner(target, golden);
+  for (const auto& [group, members] : groups) aligner.align_group(members.targets, members.goldens);
+  return aligner.take();
+}
+
+}  // namespace tensorprobe

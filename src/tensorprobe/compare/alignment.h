@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "tensorprobe/compare/graph.h"
+
+namespace tensorprobe {
+
+struct Alignment {
+  std::vector<size_t> golden_of;  // For each target node, or kNone.
+  std::vector<size_t> target_of;  // For each golden node, or kNone.
+
+  // For each target node: whether its pair is beyond doubt. Where a module's insides differ, two
+  // calls of one operator need not be the same step of the computation.
+  std::vector<bool> is_certain;
+};
+
+// Aligns each module's own records like a text diff. Call counters play no part.
+Alignment align(const Graph& target, const Graph& golden);
+
+}  // namespace tensorprobe

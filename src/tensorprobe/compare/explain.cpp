@@ -1,0 +1,283 @@
+#include "tensorprobe/compare/explain.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+
+namespace tensorprobe {
+namespace {
+
+using enum FindingKind;
+
+Finding finding_at(const StepPair& pair, const Graph& graph, size_t index, FindingKind kind,
+                   std::string message) {
+  const Record& record = *graph[index].record;
+  Finding finding{kind,      record.name, record.op, record.module, record.phase,
+                  pair.step, pair.rank,   *graph[index].source,     std::move(message)};
+  finding.position = static_cast<double>(index) / static_cast<double>(graph.size());
+  return finding;
+}
+
+double largest_input_error(const StepPair& pair, size_t node) {
+  double error = 0;
+  for (Port port{node, 0}; port.leaf < pair.cells[node].size(); ++port.leaf) {
+    if (!pair.leaf(port).is_output) error = std::max(error, pair.cell(port).measurement.error());
+  }
+  return error;
+}
+
+// "input.2 is 1e-05, not 1e-06", for each argument that differs. Devices are meant to.
+std::string differing_arguments(const Node& target, const Node& golden) {
+  std::map<std::string_view, std::array<std::string, 2>> texts;
+  for (size_t side = 0; side < 2; ++side) {
+    for (const Leaf& leaf : (side == 0 ? target : golden).leaves) {
+      if (leaf.is_output) continue;
+      if (leaf.tensor == nullptr && (*leaf.argument)["type"].text() == "torch.device") continue;
+      texts[leaf.slot][side] = leaf.tensor != nullptr ? "a tensor" : argument_text(*leaf.argument);
+    }
+  }
+  std::vector<std::string> clauses;
+  for (const auto& [slot, sides] : texts) {
+    if (sides[0] == sides[1] || slot.starts_with("kwargs.state.") || clauses.size() == 3) continue;
+    const auto shown = [](const std::string& text) { return text.empty() ? "not given" : text; };
+    const std::string_view name = slot.starts_with("kwargs.") ? slot.substr(7) : slot;
+    clauses.push_back(fmt::format("{} is {} in the target and {} in the golden run", name,
+                                  shown(sides[0]), shown(sides[1])));
+  }
+  return fmt::format("{}", fmt::join(clauses, "; "));
+}
+
+std::string special_values(const TensorInfo& tensor) {
+  if (tensor.sketch.empty()) return "a maximum of " + number_text(tensor.max.value_or(0.0));
+  if (tensor.nan_count + tensor.inf_count == 0) return "no NaN or Inf";
+  return fmt::format("{} NaN and {} Inf", tensor.nan_count, tensor.inf_count);
+}
+
+// How the tensor at `port` differs, to follow "<it> ".
+std::string how_it_differs(const StepPair& pair, Port port) {
+  const TensorInfo& target = *pair.leaf(port).tensor;
+  const TensorInfo& golden = *pair.golden_leaf(port)->tensor;
+  const Measurement& measured = pair.cell(port).measurement;
+  switch (measured.mismatch) {
+    case Mismatch::kShape:
+      return fmt::format("has shape {} in the target and {} in the golden run",
+                         shape_text(target.shape), shape_text(golden.shape));
+    case Mismatch::kNonFinite:
+      return fmt::format("has {} in the target and {} in the golden run", special_values(target),
+                         special_values(golden));
+    case Mismatch::kMask:
+      return "has its infinite or masked values in other places";
+    default:
+      return rounding_of(target) == 0 ? "holds other values"
+                                      : "differs by " + error_text(measured.error());
+  }
+}
+
+Finding with_errors(Finding finding, const Cell& cell, double error_in) {
+  finding.error_in = error_in;
+  finding.error_out = cell.measurement.error();
+  finding.allowed = cell.allowed;
+  return finding;
+}
+
+// The calls without a counterpart that lead to a tensor, last first, within the last one's module.
+std::vector<size_t> own_calls(const Graph& graph, const std::vector<size_t>& counterparts, Port from) {
+  std::set<size_t, std::greater<>> found;
+  if (from && counterparts[from.node] == kNone) found.insert(from.node);
+  for (const size_t index : found) {  // What is inserted is smaller, and so is still to come.
+    for (const Port producer : graph[index].producers) {
+      if (producer && counterparts[producer.node] == kNone &&
+          graph[producer.node].record->module == graph[from.node].record->module) {
+        found.insert(producer.node);
+      }
+    }
+  }
+  return {found.begin(), found.end()};
+}
+
+std::string call_list(const Graph& graph, const std::vector<size_t>& calls) {
+  constexpr size_t kShown = 4;
+  std::vector<std::string_view> names;
+  for (auto call = calls.rbegin(); call != calls.rend(); ++call) {
+    const std::string_view op = graph[*call].record->op;
+    const std::string_view name = op.substr(op.rfind('.') + 1) == "apply" ? graph[*call].subject : op.substr(op.rfind('.') + 1);
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+  const bool is_cut = names.size() > kShown;
+  if (is_cut) names.resize(kShown);
+  return fmt::format("{}{}", fmt::join(names, ", "), is_cut ? ", ..." : "");
+}
+
+std::optional<Finding> explain_different_calls(const StepPair& pair, Port port) {
+  const Port target_from = pair.target[port.node].producers[port.leaf];
+  const Port golden_from = pair.golden_node(port.node)->producers[pair.cell(port).golden_leaf];
+  const auto targets = own_calls(pair.target, pair.alignment.golden_of, target_from);
+  const auto goldens = own_calls(pair.golden, pair.alignment.target_of, golden_from);
+  const std::string how = how_it_differs(pair, port);
+  const std::string target_calls = call_list(pair.target, targets);
+  const std::string golden_calls = call_list(pair.golden, goldens);
+  if (!targets.empty()) {
+    const std::string contrast = goldens.empty() ? ", which the golden run does not"
+                                                 : " where the golden run calls " + golden_calls;
+    return finding_at(pair, pair.target, targets.front(), kDifferentCalls,
+                      fmt::format("The target calls {}{}, and the result {}.", target_calls, contrast, how));
+  }
+  if (!goldens.empty()) {
+    return finding_at(pair, pair.golden, goldens.front(), kDifferentCalls,
+                      fmt::format("The golden run calls {}, which the target does not, and the result {}.",
+                                  golden_calls, how));
+  }
+  if (!target_from || !golden_from) return std::nullopt;
+  return finding_at(pair, pair.target, port.node, kDifferentCalls,
+                    fmt::format("Its {} comes from {} in the target and from {} in the golden run, and {}.",
+                                pair.leaf(port).slot, pair.target[target_from.node].record->name,
+                                pair.golden[golden_from.node].record->name, how));
+}
+
+std::set<std::string> parameters_of(const Graph& graph, bool with_gradient) {
+  std::set<std::string> names;
+  for (const Node& node : graph.nodes()) {
+    const RecordKind kind = node.record->kind;
+    for (const Leaf& leaf : node.leaves) {
+      const bool is_gradient = kind == RecordKind::kParameterGradients ||
+                               (kind == RecordKind::kUpdate && leaf.slot == "input.1");
+      if (is_gradient || !with_gradient) names.insert(parameter_name(node, leaf));
+    }
+  }
+  names.erase("");
+  return names;
+}
+
+}  // namespace
+
+std::string error_text(double error) {
+  if (error == 0 || !std::isfinite(error)) return fmt::format("{}", error);
+  if (error < 1e-4) return fmt::format("{:.1e}", error);
+  return error < 0.1 ? fmt::format("{:.2g}%", error * 100) : fmt::format("{:.0f}%", error * 100);
+}
+
+Finding explain_result(const StepPair& pair, Port result) {
+  const Node& node = pair.target[result.node];
+  const Node& other = *pair.golden_node(result.node);
+  const Cell& cell = pair.cell(result);
+  const bool is_gradient = node.record->is_gradient;
+  const bool has_forwards = node.forward != kNone && other.forward != kNone;
+  const std::string arguments =
+      is_gradient && has_forwards
+          ? differing_arguments(pair.target[node.forward], pair.golden[other.forward])
+          : differing_arguments(node, other);
+  const double error_in = largest_input_error(pair, result.node);
+  std::string message = fmt::format("Its inputs agree, but {} {}",
+                                    is_gradient ? "the gradient that it passes on" : "its result",
+                                    how_it_differs(pair, result));
+  FindingKind kind = kOperator;
+  if (cell.measurement.mismatch == Mismatch::kNonFinite) {
+    kind = kNanOrInf;
+  } else if (!arguments.empty()) {
+    kind = kArgument;
+  } else if (cell.measurement.mismatch == Mismatch::kShape) {
+    kind = kShape;
+  } else if (node.family == Family::kCollective) {
+    kind = kCollective;
+  } else if (node.family == Family::kRandom && !is_gradient) {
+    kind = kRandom;
+    message += ". It draws random numbers; seed_all(rm_dropout=True) rules those out";
+  } else if (node.family == Family::kPeriodic && error_in > 0) {
+    kind = kPrecision;
+    message += ". Its input is too large for the precision that it was computed in";
+  }
+  if (node.record->op != other.record->op && node.record->kind == RecordKind::kModule) {
+    message += fmt::format(". It is a {} in the target and a {} in the golden run", node.subject, other.subject);
+  }
+  message += arguments.empty() ? "." : ": " + arguments + ".";
+  return with_errors(finding_at(pair, pair.target, result.node, kind, message), cell, error_in);
+}
+
+Finding explain_arrival(const StepPair& pair, Port tensor, double error_in) {
+  const Cell& cell = pair.cell(tensor);
+  if (auto finding = explain_different_calls(pair, tensor)) {
+    if (cell.measurement.mismatch == Mismatch::kNonFinite) finding->kind = kNanOrInf;
+    return with_errors(std::move(*finding), cell, error_in);
+  }
+  const Node& node = pair.target[tensor.node];
+  const Record& record = *node.record;
+  const Leaf& leaf = pair.leaf(tensor);
+  const std::string how = how_it_differs(pair, tensor);
+  const std::string parameter = parameter_name(node, leaf);
+  const bool is_of_gradient = record.kind == RecordKind::kParameterGradients ||
+                              (record.kind == RecordKind::kUpdate && leaf.slot == "input.1");
+  const bool is_outside_model = record.phase == Phase::kForward && record.kind == RecordKind::kCall &&
+                                record.parent.empty() && record.module.empty();
+  Finding finding = finding_at(pair, pair.target, tensor.node, kUnrecorded, "");
+  if (is_of_gradient) {
+    finding.phase = Phase::kBackward;
+    finding.message = fmt::format("The gradient of {} {}, and no recorded call explains it.", parameter, how);
+  } else if (!parameter.empty()) {
+    finding.kind = kWeights;
+    finding.module = parameter.substr(0, std::min(parameter.rfind('.'), parameter.size()));
+    if (finding.module == parameter) finding.module.clear();
+    finding.message = fmt::format("{} {} before it is used.", parameter, how);
+  } else if (record.kind == RecordKind::kInputs || is_outside_model) {
+    finding.kind = kInput;
+    finding.phase = Phase::kInput;
+    finding.message = fmt::format("The runs are given different data: {} {}.", leaf.slot, how);
+  } else {
+    finding.message = fmt::format(
+        "Its {} {}, and no recorded call made it: it comes from {}.", leaf.slot, how,
+        pair.target.trace().level == "L0"
+            ? "a call between modules, which level mix would record"
+            : record.is_gradient ? "a sum of gradients, of which one may be missing, or a hook"
+                                 : "a constant, a cache, or code that the recorder does not see");
+  }
+  return with_errors(std::move(finding), cell, leaf.is_output ? error_in : cell.measurement.error());
+}
+
+Finding explain_update(const StepPair& pair, size_t node, const UpdateCheck& check) {
+  const Node& target = pair.target[node];
+  const Node& golden = *pair.golden_node(node);
+  std::string reason = differing_arguments(target, golden);
+  if (target.record->op != golden.record->op) reason = "the golden run uses " + golden.record->op;
+  Finding finding = finding_at(
+      pair, pair.target, node, kOptimizer,
+      fmt::format("The gradient of {} agrees, but its update differs by {} (length {:.3g} in the "
+                  "target, {:.3g} in the golden run){}{}.",
+                  target.subject, error_text(check.error), check.target_size, check.golden_size,
+                  reason.empty() ? "" : ": ", reason));
+  finding.error_in = largest_input_error(pair, node);
+  finding.error_out = check.error;
+  finding.allowed = check.allowed;
+  return finding;
+}
+
+std::optional<Finding> find_missing_gradient(const StepPair& pair) {
+  for (const bool in_golden : {true, false}) {
+    const Graph& has = in_golden ? pair.golden : pair.target;
+    const Graph& lacks = in_golden ? pair.target : pair.golden;
+    const std::set<std::string> present = parameters_of(lacks, true);
+    // Without any gradients the other run is inference, or was recorded without its backward pass.
+    if (present.empty() || !lacks.trace().problems.empty()) continue;
+    const std::set<std::string> known = parameters_of(lacks, false);
+    const std::set<std::string> expected = parameters_of(has, true);
+    for (size_t index = 0; index < has.size(); ++index) {
+      const Node& node = has[index];
+      if (node.record->phase == Phase::kForward || node.record->kind == RecordKind::kCall) continue;
+      for (const Leaf& leaf : node.leaves) {
+        const std::string name = parameter_name(node, leaf);
+        if (!expected.contains(name) || present.contains(name) || !known.contains(name)) continue;
+        Finding finding = finding_at(
+            pair, has, index, kMissingGradient,
+            fmt::format("{} gets a gradient in the {}, and none in the {}.", name,
+                        in_golden ? "golden run" : "target", in_golden ? "target" : "golden run"));
+        finding.phase = Phase::kBackward;
+        finding.error_out = 1;
+        return finding;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace tensorprobe

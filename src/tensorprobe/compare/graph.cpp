@@ -1,0 +1,86 @@
+#include "tensorprobe/compare/graph.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "tensorprobe/compare/measurement.h"
+#include "tensorprobe/recording/names.h"
+
+namespace tensorprobe {
+namespace {
+
+constexpr std::string_view kParameterSlot = "parameters.";
+
+}  // namespace
+
+Graph::Graph(Trace trace) : trace_(std::move(trace)), sources_(1) {
+  for (const Frames& frames : trace_.stacks) sources_.push_back(source_line(frames));
+
+  std::unordered_map<std::string_view, size_t> by_name;
+  std::unordered_map<std::string, Port> outputs;
+  nodes_.reserve(trace_.records.size());
+  for (const Record& record : trace_.records) {
+    const std::string_view subject = parse_name(record.name).subject;
+    Node node{&record, &sources_[static_cast<size_t>(record.stack + 1)], subject, family_of(subject),
+              leaves(record)};
+    for (const Leaf& leaf : node.leaves) {
+      const auto found = leaf.tensor != nullptr ? outputs.find(leaf.tensor->producer) : outputs.end();
+      node.producers.push_back(found == outputs.end() ? Port{} : found->second);
+    }
+    for (size_t index = 0; index < node.leaves.size(); ++index) {
+      const Leaf& leaf = node.leaves[index];
+      if (leaf.is_output && leaf.tensor != nullptr && trace_.is_ours) {
+        outputs[record.name + "." + leaf.slot] = {nodes_.size(), index};
+      }
+    }
+    if (by_name.contains(record.forward)) node.forward = by_name[record.forward];
+    by_name[record.name] = nodes_.size();
+    nodes_.push_back(std::move(node));
+  }
+  for (const Record& record : trace_.records) {
+    if (by_name.contains(record.parent)) nodes_[by_name[record.parent]].has_children = true;
+  }
+}
+
+std::vector<size_t> float_inputs(const Node& node) {
+  std::vector<size_t> found;
+  for (size_t index = 0; index < node.leaves.size(); ++index) {
+    const Leaf& leaf = node.leaves[index];
+    if (!leaf.is_output && leaf.tensor != nullptr && rounding_of(*leaf.tensor) > 0) {
+      found.push_back(index);
+    }
+  }
+  return found;
+}
+
+size_t first_result(const Node& node) {
+  const auto found = std::ranges::find_if(
+      node.leaves, [](const Leaf& leaf) { return leaf.is_output && leaf.tensor != nullptr; });
+  return found == node.leaves.end() ? kNone : static_cast<size_t>(found - node.leaves.begin());
+}
+
+const TensorInfo* differentiated_input(const Graph& graph, const Node& gradient, size_t output) {
+  if (gradient.forward == kNone || !graph.trace().is_ours) return nullptr;
+  size_t position = output - gradient.record->args.size();
+  for (const Leaf& leaf : graph[gradient.forward].leaves) {
+    // A NumPy array has no requires_grad, and no place among the gradients.
+    const bool has_place = leaf.tensor != nullptr && leaf.tensor->requires_grad.has_value();
+    if (has_place && !leaf.is_output && position-- == 0) return leaf.tensor;
+  }
+  return nullptr;
+}
+
+std::string parameter_name(const Node& node, const Leaf& leaf) {
+  const Record& record = *node.record;
+  if (leaf.tensor == nullptr) return {};
+  if (record.kind == RecordKind::kUpdate && leaf.slot.starts_with("input.")) {
+    return std::string(node.subject);
+  }
+  if (!leaf.tensor->parameter.empty()) return leaf.tensor->parameter;
+  const std::string prefix = record.module.empty() ? "" : record.module + ".";
+  if (record.kind == RecordKind::kParameterGradients) return prefix + leaf.slot;
+  if (leaf.slot.starts_with(kParameterSlot)) return prefix + leaf.slot.substr(kParameterSlot.size());
+  return {};
+}
+
+}  // namespace tensorprobe

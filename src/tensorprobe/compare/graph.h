@@ -1,0 +1,63 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "tensorprobe/compare/operator_family.h"
+#include "tensorprobe/recording/source_line.h"
+#include "tensorprobe/recording/trace.h"
+
+namespace tensorprobe {
+
+inline constexpr size_t kNone = static_cast<size_t>(-1);
+
+// A leaf of a node.
+struct Port {
+  size_t node = kNone;
+  size_t leaf = kNone;
+
+  explicit operator bool() const { return node != kNone; }
+};
+
+struct Node {
+  const Record* record;
+  const SourceLine* source;  // Never null.
+  std::string_view subject;  // The operator, class or parameter in the record's name.
+  Family family;
+  std::vector<Leaf> leaves;
+  std::vector<Port> producers;  // For each leaf. A producer is always an earlier node.
+  size_t forward = kNone;       // For a gradient record.
+  bool has_children = false;
+};
+
+// A trace with its dataflow resolved. Nodes are in the order of the records.
+class Graph {
+ public:
+  explicit Graph(Trace trace);
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+
+  const Trace& trace() const { return trace_; }
+  const std::vector<Node>& nodes() const { return nodes_; }
+  const Node& operator[](size_t index) const { return nodes_[index]; }
+  size_t size() const { return nodes_.size(); }
+
+ private:
+  Trace trace_;
+  std::vector<SourceLine> sources_;
+  std::vector<Node> nodes_;
+};
+
+// The floating-point inputs of a node, as leaf numbers.
+std::vector<size_t> float_inputs(const Node& node);
+
+// The first tensor among a node's outputs, or kNone.
+size_t first_result(const Node& node);
+
+// The input whose gradient is leaf `output` of `gradient`, or null where that is not known.
+const TensorInfo* differentiated_input(const Graph& graph, const Node& gradient, size_t output);
+
+// The model's name for the parameter that a leaf is, or is the gradient of. Empty for other leaves.
+std::string parameter_name(const Node& node, const Leaf& leaf);
+
+}  // namespace tensorprobe

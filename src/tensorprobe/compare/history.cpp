@@ -1,0 +1,102 @@
+#include "tensorprobe/compare/history.h"
+
+#include <algorithm>
+
+#include "tensorprobe/kernels/sketch.h"
+
+namespace tensorprobe {
+namespace {
+
+// Beyond this, weights have not drifted apart: they never were the same.
+constexpr double kMostTypicalDrift = 0.25;
+// Running means lie near zero, so their relative error is well above that of what they average.
+constexpr double kBufferGain = 16;
+
+double median_weight_error(const StepPair& pair) {
+  std::vector<double> errors;
+  for (size_t index = 0; index < pair.target.size(); ++index) {
+    const Node& node = pair.target[index];
+    for (Port port{index, 0}; port.leaf < node.leaves.size(); ++port.leaf) {
+      const Leaf& leaf = pair.leaf(port);
+      const Measurement& measured = pair.cell(port).measurement;
+      if (measured.is_known() && !leaf.is_output && leaf.tensor->requires_grad.value_or(false) &&
+          leaf.tensor->shape.size() > 1 && !parameter_name(node, leaf).empty()) {
+        errors.push_back(measured.error());
+      }
+    }
+  }
+  if (errors.empty()) return 0;
+  const auto middle = errors.begin() + std::ssize(errors) / 2;
+  std::nth_element(errors.begin(), middle, errors.end());
+  return *middle;
+}
+
+template <typename Map>
+double value_or_zero(const Map& map, const std::string& key) {
+  const auto found = map.find(key);
+  return found == map.end() ? 0 : found->second;
+}
+
+}  // namespace
+
+void History::begin_step(const StepPair& pair) {
+  const bool follows = pair.step == last_step_.value_or(-1) + 1;
+  has_unseen_past_ = has_unseen_past_ || !follows;
+  if (!follows) drift_.clear();
+  last_step_ = pair.step;
+  typical_drift_ = median_weight_error(pair);
+  if (!follows && typical_drift_ < kMostTypicalDrift) note_noise(typical_drift_);
+  gradient_errors_.clear();
+}
+
+void History::end_step(const StepPair& pair) {
+  for (size_t index = 0; index < pair.target.size(); ++index) {
+    const Node& node = pair.target[index];
+    has_trained_ = has_trained_ || node.record->phase == Phase::kBackward;
+    const size_t result = first_result(node);
+    if (node.record->kind == RecordKind::kUpdate && result != kNone && pair.golden_node(index)) {
+      drift_[std::string(node.subject)] = pair.cell({index, result}).measurement.error();
+    }
+  }
+  note_updates(pair.target, pair.alignment.golden_of);
+  note_updates(pair.golden, pair.alignment.target_of);
+}
+
+// An update that only one run recorded may have happened in the other all the same. If it did not,
+// the parameters differ by all of it when they are next used, so half of it is allowed.
+void History::note_updates(const Graph& graph, const std::vector<size_t>& counterparts) {
+  for (size_t index = 0; index < graph.size(); ++index) {
+    const Node& node = graph[index];
+    const size_t result = first_result(node);
+    if (node.record->update.empty() || counterparts[index] != kNone || result == kNone) continue;
+    const std::string name(node.subject);
+    const double norm = norm_of(*node.leaves[result].tensor);
+    const double share = norm > 0 ? sketch_norm(node.record->update) / norm : 0;
+    drift_[name] = value_or_zero(used_, name) + share / 2 / kTolerance;
+  }
+}
+
+double History::expected_drift(const std::string& name, const TensorInfo& tensor) const {
+  const bool has_past = has_unseen_past_ || has_trained_;
+  const double known = value_or_zero(used_, name);
+  if (drift_.contains(name)) return std::max(drift_.at(name), known);
+  if (!tensor.requires_grad.value_or(false)) {
+    return has_past || used_.contains(name) ? std::max(known, kBufferGain * ambient_) : 0;
+  }
+  // It was trained out of sight. One that began at zero may then differ by any share of itself.
+  const bool has_drifted = has_past && typical_drift_ > 0 && typical_drift_ < kMostTypicalDrift;
+  if (!has_drifted) return known;
+  return tensor.shape.size() > 1 ? std::max(known, 8 * std::max(typical_drift_, ambient_)) : 1;
+}
+
+void History::note_use(const std::string& name, double error) { used_[name] = error; }
+
+double History::gradient_error(const std::string& name) const {
+  return value_or_zero(gradient_errors_, name);
+}
+
+void History::note_gradient(const std::string& name, double distance) {
+  gradient_errors_[name] += distance;
+}
+
+}  // namespace tensorprobe

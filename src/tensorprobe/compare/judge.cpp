@@ -1,0 +1,292 @@
+#include "tensorprobe/compare/judge.h"
+
+#include <algorithm>
+
+#include "tensorprobe/compare/explain.h"
+#include "tensorprobe/compare/tolerance.h"
+
+namespace tensorprobe {
+namespace {
+
+// How much of the noise that went into a computation is still assumed after it, unless it is seen.
+constexpr double kNoiseMemory = 0.75;
+// Where this much error is expected, the comparison cannot tell a fault from noise.
+constexpr double kBlind = 1;
+
+class Judge {
+ public:
+  Judge(StepPair& pair, History& history, bool have_parted)
+      : pair_(pair),
+        history_(history),
+        have_parted_(have_parted),
+        lineages_(pair.target.size()),
+        tolerance_(pair, history, lineages_) {}
+
+  std::vector<Finding> run() {
+    for (size_t node = 0; node < pair_.target.size(); ++node) visit(node);
+    for (size_t index = 0; index < suspects_.size() && !has_cause_; ++index) {
+      // Nothing that was compared used its result, as with a loss. But its inputs did agree.
+      if (suspects_[index].state == State::kOpen && suspects_[index].is_result) confirm(index);
+    }
+    std::vector<Finding> findings;
+    for (Suspect& suspect : suspects_) {
+      if (suspect.state == State::kConfirmed) findings.push_back(std::move(suspect.finding));
+    }
+    if (findings.empty() && !have_parted_ && !history_.has_flipped()) {
+      if (auto missing = find_missing_gradient(pair_)) findings.push_back(std::move(*missing));
+    }
+    return findings;
+  }
+
+ private:
+  enum class State : uint8_t { kOpen, kCleared, kConfirmed };
+
+  // A difference between records that may not be true counterparts. It becomes a finding if it is
+  // still there at a pair that is beyond doubt, such as the boundary of the module.
+  struct Suspect {
+    Finding finding;
+    Port port;
+    bool is_result;
+    State state = State::kOpen;
+  };
+
+  void visit(size_t index) {
+    const Node& node = pair_.target[index];
+    const RecordKind kind = node.record->kind;
+    lineages_[index].resize(node.leaves.size());
+    const bool is_container = kind == RecordKind::kModule && node.has_children;
+    Lineage inputs = node.forward == kNone ? Lineage{} : forward_lineage(node.forward);
+    for (Port port{index, 0}; port.leaf < node.leaves.size(); ++port.leaf) {
+      const Leaf& leaf = pair_.leaf(port);
+      if (leaf.tensor == nullptr) continue;
+      const bool was_made_inside =
+          node.producers[port.leaf] || is_container || kind == RecordKind::kParameterGradients;
+      if (!leaf.is_output) {
+        // What a container takes in, or a model holds, matters where it is used.
+        const bool is_used = !is_container && kind != RecordKind::kBuffers;
+        inputs.merge(lineage(port) = arrive(port, is_used));
+      } else if (kind == RecordKind::kUpdate) {
+        lineage(port) = judge_update(port, inputs);
+      } else {
+        lineage(port) = was_made_inside ? arrive(port, true) : judge_result(port, inputs);
+        note_gradient(port);
+      }
+      pair_.cell(port).is_garbage = lineage(port).is_garbage;
+    }
+  }
+
+  // Only what could make a gradient differ legitimately; its noise is the tolerance's business.
+  Lineage forward_lineage(size_t forward) const {
+    Lineage merged;
+    for (const Lineage& part : lineages_[forward]) merged.merge(current(part));
+    merged.is_garbage = false;
+    if (pair_.golden_node(forward) != nullptr) merged.noise = 0;
+    return merged;
+  }
+
+  Lineage inherited(Port port) const {
+    const Node& node = pair_.target[port.node];
+    if (const Port from = node.producers[port.leaf]) return current(lineages_[from.node][from.leaf]);
+    // It may have come from anything earlier.
+    Lineage unknown;
+    const Leaf& leaf = pair_.leaf(port);
+    const bool is_weight = node.record->phase == Phase::kForward && !parameter_name(node, leaf).empty();
+    unknown.is_tainted = have_parted_ || (has_cause_ && !is_weight);
+    unknown.is_flipped = history_.has_flipped() && !is_weight;
+    if (node.record->is_gradient && !suspects_.empty() && suspects_.back().state == State::kOpen &&
+        suspects_.back().finding.phase == Phase::kBackward) {
+      unknown.suspect = suspects_.size() - 1;
+    }
+    if (!pair_.cell(port).measurement.is_known() && !is_weight) unknown.noise = history_.ambient();
+    return unknown;
+  }
+
+  // A tensor that this record did not make itself.
+  Lineage arrive(Port port, bool is_used) {
+    Lineage result = inherited(port);
+    Cell& cell = pair_.cell(port);
+    if (!cell.measurement.is_known()) return result;
+    const Node& node = pair_.target[port.node];
+    const Port from = node.producers[port.leaf];
+    const bool is_judged = tolerance_.has_common_producer(port);
+    const bool is_settled = is_judged && result.suspect == kNone && !result.is_garbage;
+    if (is_settled) {
+      cell.allowed = pair_.cell(from).allowed;
+      cell.outcome = std::min(pair_.cell(from).outcome, Outcome::kConsequence);
+      return result;
+    }
+
+    Expectation expected = tolerance_.of_arrival(port, result.noise);
+    if (is_judged) expected.gain = std::max(expected.gain, gain_allowed_at(from, expected));
+    if (passes(port, expected, result)) {
+      const std::string parameter = parameter_name(node, pair_.leaf(port));
+      if (!from && !parameter.empty() && node.record->phase == Phase::kForward) {
+        history_.note_use(parameter, cell.measurement.error());
+      } else {
+        result.noise = std::max(result.noise, cell.measurement.error() / expected.gain);
+      }
+      return result;
+    }
+    if (!is_used || is_excused(port, result) || (result.is_garbage && !reads_values(port))) return result;
+    result.is_garbage = false;
+    blame(port, result, false, [&] { return explain_arrival(pair_, port, result.noise); });
+    if (from) lineages_[from.node][from.leaf] = result;
+    return result;
+  }
+
+  double gain_allowed_at(Port port, const Expectation& expected) const {
+    return expected.noise > 0 ? pair_.cell(port).allowed / kTolerance / expected.noise : 1;
+  }
+
+  Lineage judge_result(Port port, const Lineage& inputs) {
+    const Node& node = pair_.target[port.node];
+    const Measurement& measured = pair_.cell(port).measurement;
+    const Expectation expected = tolerance_.of_result(port);
+    Lineage result = inputs;
+    const bool only_moves = node.family == Family::kMove;
+    const bool is_exact = expected.noise == 0;
+    if (!is_exact) result.noise = expected.noise * (only_moves || !measured.is_known() ? 1 : kNoiseMemory);
+    if (node.family == Family::kUninitialized) return {.is_garbage = true};
+    if (!measured.is_known()) return result;
+
+    if (passes(port, expected, result)) {
+      if (!is_exact) result.noise = std::max(result.noise, measured.error() / expected.gain);
+      if (!result.is_tainted && !is_exact) history_.note_noise(measured.error() / expected.gain);
+      if (!result.is_tainted && !is_exact) history_.note_noise(rounding_of(*pair_.leaf(port).tensor));
+      return result;
+    }
+    const bool is_choice = is_exact || measured.mismatch == Mismatch::kShape;
+    if (is_choice && !result.is_tainted && result.suspect == kNone && !only_moves &&
+        tolerance_.inputs_differ(port.node)) {
+      result.is_flipped = true;
+      history_.note_flip();
+    }
+    if (is_excused(port, result) || (result.is_garbage && only_moves)) return result;
+    result.is_garbage = false;
+    blame(port, result, true, [&] { return explain_result(pair_, port); });
+    return result;
+  }
+
+  Lineage judge_update(Port port, Lineage inputs) {
+    Cell& cell = pair_.cell(port);
+    inputs.noise = std::min(cell.measurement.error(), 1.0);
+    const auto check = pair_.golden_node(port.node) ? check_update(pair_, port.node) : std::nullopt;
+    if (!check) return inputs;
+    cell.allowed = check->allowed;
+    const bool is_broken = cell.measurement.mismatch != Mismatch::kNo;
+    if (!is_broken && check->error <= check->allowed) {
+      cell.outcome = check->allowed < kBlind ? Outcome::kPass : Outcome::kUnchecked;
+    } else if (inputs.is_tainted || has_cause_) {
+      cell.outcome = Outcome::kConsequence;
+    } else if (!inputs.is_flipped) {
+      blame(port, inputs, true, [&] {
+        return is_broken ? explain_result(pair_, port) : explain_update(pair_, port.node, *check);
+      });
+    }
+    return inputs;
+  }
+
+  // Sets the cell's outcome if it passes. A tensor that agrees again clears the doubts about it.
+  bool passes(Port port, const Expectation& expected, Lineage& lineage) {
+    Cell& cell = pair_.cell(port);
+    const Measurement& measured = cell.measurement;
+    cell.allowed = kTolerance * expected.error();
+    const bool is_exact = expected.noise == 0;
+    if (measured.mismatch != Mismatch::kNo ||
+        (is_exact ? measured.differs : !(measured.error() <= cell.allowed))) {
+      return false;
+    }
+    const bool is_blind = cell.allowed >= kBlind && measured.differs;
+    cell.outcome = is_blind ? Outcome::kUnchecked : Outcome::kPass;
+    if (lineage.is_tainted && measured.differs) cell.outcome = Outcome::kConsequence;
+    if (is_blind) return true;
+    if (lineage.suspect != kNone) suspects_[lineage.suspect].state = State::kCleared;
+    lineage.suspect = kNone;
+    lineage.is_flipped = lineage.is_garbage = false;
+    return true;
+  }
+
+  // Whether a difference follows from a finding or from a flip.
+  bool is_excused(Port port, Lineage& lineage) {
+    Cell& cell = pair_.cell(port);
+    if (lineage.is_tainted) cell.outcome = Outcome::kConsequence;
+    if (lineage.is_tainted) return true;
+    // No choice between finite values makes a NaN.
+    if (!lineage.is_flipped || pair_.leaf(port).tensor->nan_count > 0) return false;
+    const bool is_exact = rounding_of(*pair_.leaf(port).tensor) == 0;
+    if (!is_exact && cell.measurement.mismatch == Mismatch::kNo) {
+      lineage.noise = cell.measurement.error();
+      history_.note_noise(lineage.noise);
+    }
+    return true;
+  }
+
+  template <typename Explain>
+  void blame(Port port, Lineage& lineage, bool is_result, Explain explain) {
+    if (lineage.suspect == kNone) {
+      lineage.suspect = suspects_.size();
+      suspects_.push_back({explain(), port, is_result});
+    }
+    if (!pair_.alignment.is_certain[port.node]) return;
+    pair_.cell(port).outcome = Outcome::kConsequence;
+    confirm(lineage.suspect);
+    lineage = current(lineage);
+  }
+
+  void confirm(size_t suspect) {
+    suspects_[suspect].state = State::kConfirmed;
+    pair_.cell(suspects_[suspect].port).outcome = Outcome::kCause;
+    has_cause_ = true;
+  }
+
+  // The lineage, given what has become of its suspect since.
+  Lineage current(Lineage lineage) const {
+    if (lineage.suspect != kNone && suspects_[lineage.suspect].state == State::kConfirmed) {
+      lineage.suspect = kNone;
+      lineage.is_tainted = true;
+    }
+    return lineage;
+  }
+
+  // Whether the call computes with this input, and does not just overwrite it or pass it on.
+  bool reads_values(Port port) const {
+    const Node& node = pair_.target[port.node];
+    return node.record->kind == RecordKind::kCall && node.record->written == 0 &&
+           node.family != Family::kMove && node.family != Family::kUninitialized &&
+           node.family != Family::kCollective && !node.subject.ends_with("_like") &&
+           !(node.subject.ends_with('_') && !node.subject.ends_with("__")) &&
+           node.subject.find(".new_") == std::string::npos && !pair_.leaf(port).slot.starts_with("kwargs.out");
+  }
+
+  void note_gradient(Port port) {
+    const Node& node = pair_.target[port.node];
+    const double distance = pair_.cell(port).measurement.distance;
+    if (node.record->kind == RecordKind::kParameterGradients) {
+      history_.note_gradient(parameter_name(node, pair_.leaf(port)), distance);
+    } else if (const TensorInfo* input = differentiated_input(pair_.target, node, port.leaf)) {
+      if (!input->parameter.empty()) history_.note_gradient(input->parameter, distance);
+    }
+  }
+
+  Lineage& lineage(Port port) { return lineages_[port.node][port.leaf]; }
+
+  StepPair& pair_;
+  History& history_;
+  bool have_parted_;
+  bool has_cause_ = false;
+  Lineages lineages_;
+  Tolerance tolerance_;
+  std::vector<Suspect> suspects_;
+};
+
+}  // namespace
+
+std::vector<Finding> judge_step(StepPair& pair, History& history, bool have_parted) {
+  history.begin_step(pair);
+  std::vector<Finding> findings = Judge(pair, history, have_parted).run();
+  history.end_step(pair);
+  if (have_parted) findings.clear();
+  return findings;
+}
+
+}  // namespace tensorprobe

@@ -1,0 +1,156 @@
+#include "tensorprobe/compare/measurement.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include "tensorprobe/kernels/sketch.h"
+
+namespace tensorprobe {
+namespace {
+
+// Programs also mask with numbers such as -1e4 and -1e9, which a sketch keeps.
+constexpr double kLeastMask = -9e3;
+
+double value_or_zero(const std::optional<Number>& statistic) {
+  const double value = statistic ? to_double(*statistic) : 0;
+  return std::isfinite(value) ? value : 0;
+}
+
+bool has_nan(const TensorInfo& tensor) {
+  return tensor.nan_count > 0 || (tensor.max && std::isnan(to_double(*tensor.max)));
+}
+
+bool has_inf(const TensorInfo& tensor) {
+  return tensor.inf_count > 0 || (tensor.max && std::isinf(to_double(*tensor.max))) ||
+         (tensor.min && std::isinf(to_double(*tensor.min)));
+}
+
+bool has_mask(const TensorInfo& tensor) { return tensor.min && to_double(*tensor.min) < kLeastMask; }
+
+// The two sides have left-out values in different places.
+void classify_left_out(const TensorInfo& target, const TensorInfo& golden, Measurement& result) {
+  const bool any_nan = has_nan(target) || has_nan(golden);
+  const bool both_left_out = !target.positions.empty() && !golden.positions.empty();
+  if (!any_nan && !both_left_out && has_mask(target) && has_mask(golden)) {
+    // Perhaps one mask, spelt with two numbers, of which one drowns all else.
+    result.method = Method::kNothing;
+  } else if (any_nan || (has_inf(target) != has_inf(golden) && !both_left_out)) {
+    result.mismatch = Mismatch::kNonFinite;
+  } else {
+    result.mismatch = Mismatch::kMask;
+  }
+  result.differs = true;
+}
+
+void measure_sketches(const TensorInfo& target, const TensorInfo& golden, Measurement& result) {
+  result.method = Method::kSketch;
+  // The statistics bound the distance from below, and see what the sketch may have cancelled.
+  result.distance = std::max(sketch_distance(target.sketch, golden.sketch),
+                             std::abs(norm_of(target) - norm_of(golden)));
+  if (target.positions.empty() && golden.positions.empty()) {
+    result.distance = std::max({result.distance,
+                                std::abs(value_or_zero(target.max) - value_or_zero(golden.max)),
+                                std::abs(value_or_zero(target.min) - value_or_zero(golden.min))});
+  }
+  if (target.positions != golden.positions || target.nan_count != golden.nan_count) {
+    classify_left_out(target, golden, result);
+  }
+}
+
+void measure_statistics(const TensorInfo& target, const TensorInfo& golden, Measurement& result) {
+  result.method = Method::kStatistics;
+  if (has_nan(target) != has_nan(golden) || has_inf(target) != has_inf(golden)) {
+    return classify_left_out(target, golden, result);
+  }
+  // Each statistic moves by no more than the distance, the mean by that over the root of the count.
+  const auto gap = [](const std::optional<Number>& a, const std::optional<Number>& b) {
+    const double difference = a && b ? std::abs(to_double(*a) - to_double(*b)) : 0;
+    return std::isfinite(difference) ? difference : 0;
+  };
+  const bool are_masks = has_mask(target) && has_mask(golden);
+  result.distance = gap(target.max, golden.max);
+  if (are_masks) return;
+  result.distance = std::max({result.distance, gap(target.min, golden.min),
+                              gap(target.norm, golden.norm),
+                              gap(target.mean, golden.mean) * std::sqrt(count_of(target))});
+}
+
+}  // namespace
+
+std::string_view method_name(Method method) {
+  constexpr std::array<std::string_view, 4> kNames{"none", "statistics", "sketches", "tensors"};
+  return kNames[static_cast<size_t>(method)];
+}
+
+double Measurement::error() const {
+  if (mismatch == Mismatch::kNonFinite) return std::numeric_limits<double>::infinity();
+  if (mismatch != Mismatch::kNo) return 1;
+  return method == Method::kNothing || distance == 0 ? 0 : distance / std::max(size, distance / 2);
+}
+
+Measurement measure(const TensorInfo& target, const TensorInfo& golden,
+                    std::shared_ptr<const Difference> difference) {
+  Measurement result;
+  result.size = std::max(norm_of(target), norm_of(golden));
+  // Equal counts are enough: a reshape changes no element's logical index.
+  if (count_of(target) != count_of(golden)) {
+    result.mismatch = Mismatch::kShape;
+    result.differs = true;
+    return result;
+  }
+  const bool is_alike = target.dtype == golden.dtype && target.shape == golden.shape;
+  const bool has_checksums = is_alike && !target.checksum.empty() && !golden.checksum.empty();
+  if (difference) {
+    result.method = Method::kTensors;
+    result.distance = difference->kept_distance;
+    result.size = std::max(difference->kept_target_norm, difference->kept_golden_norm);
+    result.differs = difference->unequal > 0;
+    if (difference->left_out_mismatches > 0) classify_left_out(target, golden, result);
+  } else if (!target.sketch.empty() && !golden.sketch.empty() &&
+             target.placement == golden.placement) {
+    measure_sketches(target, golden, result);
+  } else if (target.max && golden.max) {
+    measure_statistics(target, golden, result);
+  }
+  result.differs = result.differs || result.distance > 0 ||
+                   (has_checksums && target.checksum != golden.checksum);
+  const bool is_empty = count_of(target) == 0;
+  result.is_identical = is_alike && !result.differs && (has_checksums || difference || is_empty);
+  if (result.is_identical) result.method = std::max(result.method, Method::kStatistics);
+  result.difference = std::move(difference);
+  return result;
+}
+
+double norm_of(const TensorInfo& tensor) {
+  if (!tensor.positions.empty()) return tensor.kept_norm;
+  const double norm = std::abs(value_or_zero(tensor.norm));
+  return norm > 0 ? norm : peak_of(tensor);
+}
+
+double rms_of(const TensorInfo& tensor) {
+  return norm_of(tensor) / std::sqrt(std::max(count_of(tensor), 1.0));
+}
+
+double peak_of(const TensorInfo& tensor) {
+  const double peak =
+      std::max(std::abs(value_or_zero(tensor.max)), std::abs(value_or_zero(tensor.min)));
+  return tensor.positions.empty() ? peak : std::min(peak, tensor.kept_norm);
+}
+
+double count_of(const TensorInfo& tensor) { return static_cast<double>(element_count(tensor.shape)); }
+
+double rounding_of(const TensorInfo& tensor) {
+  const std::optional<DType> dtype = parse_dtype(tensor.dtype);
+  if (!dtype) return 0;
+  const DTypeTraits& type = traits(traits(*dtype).component);
+  // Narrow dtypes are computed in float32 and rounded once. Wide ones round at every operation.
+  if (type.size >= sizeof(float)) return 16 * type.rounding_unit;
+  // Below 6e-5, float16 has fewer digits. Losing most of them is a fault, and no longer noise.
+  const double rms = rms_of(tensor);
+  const double underflow = type.component == DType::kFloat16 && rms > 0 ? 0x1p-26 / rms : 0;
+  return std::max(type.rounding_unit, std::min(underflow, 0.05));
+}
+
+}  // namespace tensorprobe

@@ -1,0 +1,85 @@
+#include "tensorprobe/compare/operator_family.h"
+
+#include <cctype>
+#include <sstream>
+#include <string>
+#include <unordered_map>
+
+namespace tensorprobe {
+namespace {
+
+using enum Family;
+
+// Lower case, without underscores and without a dimension: "Conv2d" and "conv1d" are "conv".
+std::string plain_name(std::string_view subject) {
+  std::string_view last = subject.substr(subject.rfind('.') + 1);
+  if (last.starts_with("_foreach_")) last.remove_prefix(std::string_view("_foreach_").size());
+  std::string name;
+  for (const char letter : last) {
+    if (letter != '_') name += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  if (name.ends_with("1d") || name.ends_with("2d") || name.ends_with("3d")) {
+    name.resize(name.size() - 2);
+  }
+  return name;
+}
+
+std::unordered_map<std::string, Family> make_table() {
+  const std::initializer_list<std::pair<Family, const char*>> rows{
+      {kMove,
+       "asstrided astensor bfloat16 broadcastto cat chunk clone concat concatenate contiguous copy "
+       "cpu cuda detach diag diagonal double embedding expand expandas fill flatten flip float "
+       "gather getitem h half hstack identity imag indexcopy indexput indexselect maskedfill "
+       "maskedscatter maskedselect mh movedim mt narrow neg npu pad permute pixelshuffle real "
+       "repeat repeatinterleave reshape reshapeas roll scatter select setitem split splitwithsizes "
+       "squeeze stack swapaxes t take takealongdim tensor tile to transpose tril triu type typeas "
+       "unbind unflatten unfold unsqueeze view viewas viewascomplex viewasreal vstack where zero"},
+      {kSum, "add diff iadd indexadd isub lerp radd rsub scatteradd sub subtract"},
+      {kReduction, "cumsum embeddingbag nansum sum trace"},
+      {kMean, "adaptiveavgpool avgpool mean nanmean"},
+      {kProduct, "imul mul multiply outer rmul"},
+      {kContraction,
+       "bmm conv convtranspose dot einsum groupedmm inner linear matmul mm mv rmatmul scaledmm "
+       "tensordot"},
+      {kAddProduct, "addbmm addmm addmv baddbmm"},
+      {kActivation, "elu erf gelu glu log log1p logsigmoid mish selu sigmoid silu softplus tanh"},
+      {kKinked,
+       "abs adaptivemaxpool amax amin clamp clampmax clampmin clip hardsigmoid hardswish hardtanh "
+       "kthvalue l1loss leakyrelu max maximum maxpool median min minimum prelu relu relu6 sort "
+       "threshold topk"},
+      {kStep, "ceil floor floordiv floordivide fmod frac mod remainder round sgn sign trunc"},
+      {kNormalization,
+       "batchnorm cosinesimilarity groupnorm instancenorm layernorm mseloss normalize rmsnorm std "
+       "stdmean var varmean"},
+      {kExponential,
+       "binarycrossentropywithlogits crossentropy crossentropyloss exp exp2 expm1 kldiv logsoftmax "
+       "logsumexp softmax"},
+      {kAttention,
+       "multiheadattention multiheadattentionforward nativemultiheadattention "
+       "scaleddotproductattention"},
+      {kPeriodic, "cos polar sin"},
+      {kRandom,
+       "alphadropout bernoulli dropout exponential multinomial normal rand randint randintlike "
+       "randlike randn randnlike random randperm uniform"},
+      {kUninitialized, "empty emptylike emptystrided emptywithformat new newempty newemptystrided"},
+  };
+  std::unordered_map<std::string, Family> table;
+  for (const auto& [family, names] : rows) {
+    std::istringstream words(names);
+    for (std::string word; words >> word;) table.emplace(word, family);
+  }
+  return table;
+}
+
+}  // namespace
+
+Family family_of(std::string_view subject) {
+  static const auto table = make_table();
+  if (subject.starts_with("Distributed.") || subject.find("c10d") != std::string::npos) {
+    return kCollective;
+  }
+  const auto found = table.find(plain_name(subject));
+  return found == table.end() ? kUnknown : found->second;
+}
+
+}  // namespace tensorprobe

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace tensorprobe {
+
+// How an operator passes on the errors of its inputs. These are facts of mathematics about the
+// framework's operators; no name of a model's layer belongs here.
+enum class Family : uint8_t {
+  kUnknown,
+  kMove,           // Copies, selects or rearranges values.
+  kSum,            // Adds whole tensors.
+  kReduction,      // Adds along axes.
+  kMean,           // Averages along axes or over windows.
+  kProduct,        // Multiplies element by element.
+  kContraction,    // Sums products: x, weight, then any bias.
+  kAddProduct,     // The same, with the bias first.
+  kActivation,     // Smooth, with a slope of about 1 at most.
+  kKinked,         // Continuous, but its gradient jumps: ReLU, max.
+  kStep,           // Jumps itself: round, sign.
+  kNormalization,  // Divides by a spread, perhaps after taking out a mean.
+  kExponential,    // Turns an absolute error into a relative one: exp, softmax.
+  kAttention,
+  kPeriodic,
+  kRandom,
+  kUninitialized,
+  kCollective,
+};
+
+// `subject` is a record's: "Functional.layer_norm", "Tensor.__iadd__", or a class, "LayerNorm".
+Family family_of(std::string_view subject);
+
+}  // namespace tensorprobe

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tensorprobe/recording/layout.h"
+
+namespace tensorprobe {
+
+struct LocationPair {
+  Location target;
+  Location golden;
+};
+
+struct Pairing {
+  std::vector<LocationPair> pairs;  // By step, then rank.
+  std::vector<std::string> missing_ranks;  // Of steps that both runs have.
+  std::vector<int64_t> target_only_steps;
+  std::vector<int64_t> golden_only_steps;
+};
+
+// Steps and ranks pair by number. But two step folders, or two rank folders, that the user has
+// picked out pair with each other whatever their numbers are.
+Pairing pair_locations(const Layout& target, const Layout& golden);
+
+}  // namespace tensorprobe

@@ -1,0 +1,152 @@
+#include "tensorprobe/compare/step_pair.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <map>
+
+#include "tensorprobe/base/error.h"
+#include "tensorprobe/base/parallel.h"
+#include "tensorprobe/tensor/pt_file.h"
+
+namespace tensorprobe {
+namespace {
+
+// Reads each pair of tensor files once, however many records link to it.
+class FileComparisons {
+ public:
+  struct Job {
+    Path target;
+    Path golden;
+    const TensorInfo* target_info;
+    const TensorInfo* golden_info;
+    std::shared_ptr<const Difference> difference;
+    std::string problem;
+  };
+
+  size_t add(const StepPair& pair, const TensorInfo& target, const TensorInfo& golden) {
+    Job job{{}, {}, &target, &golden};
+    try {
+      job.target = pair.target.trace().tensor_path(target);
+      job.golden = pair.golden.trace().tensor_path(golden);
+    } catch (const Error& error) {
+      job.problem = error.what();
+    }
+    struct stat t {};
+    struct stat g {};
+    if (job.problem.empty() && stat(job.target.c_str(), &t) == 0 && stat(job.golden.c_str(), &g) == 0) {
+      const auto [entry, is_new] =
+          by_inodes_.try_emplace({t.st_dev, t.st_ino, g.st_dev, g.st_ino}, jobs_.size());
+      if (!is_new) return entry->second;
+    }
+    jobs_.push_back(std::move(job));
+    return jobs_.size() - 1;
+  }
+
+  const std::vector<Job>& run(const StepPair::Progress& progress) {
+    std::atomic<size_t> done = 0;
+    parallel_for(jobs_.size(), available_cores(), [&](size_t index) {
+      Job& job = jobs_[index];
+      try {
+        if (job.problem.empty()) compare_files(job);
+      } catch (const Error& error) {
+        job.problem = error.what();
+      }
+      progress(static_cast<double>(++done) / static_cast<double>(jobs_.size()));
+    });
+    return jobs_;
+  }
+
+ private:
+  static View checked_view(const PtFile& file, const Path& path, const TensorInfo& info) {
+    View view = file.view();
+    const std::optional<DType> dtype = parse_dtype(info.dtype);
+    if (dtype == DType::kHiFloat8 && view.dtype == DType::kUInt8) view.dtype = *dtype;
+    if (view.shape != info.shape || dtype != view.dtype) {
+      fail("{}: holds {} {}, but its record says {} {}", path.string(), traits(view.dtype).name,
+           shape_text(view.shape), info.dtype, shape_text(info.shape));
+    }
+    return view;
+  }
+
+  static void compare_files(Job& job) {
+    const PtFile target_file(job.target);
+    const PtFile golden_file(job.golden);
+    const View target = checked_view(target_file, job.target, *job.target_info);
+    const View golden = checked_view(golden_file, job.golden, *job.golden_info);
+    const auto is_complex = [](const View& view) {
+      return traits(view.dtype).category == DTypeClass::kComplex;
+    };
+    if (is_complex(target) != is_complex(golden)) return;
+    job.difference = std::make_shared<Difference>(difference(target, golden));
+  }
+
+  std::vector<Job> jobs_;
+  std::map<std::array<uint64_t, 4>, size_t> by_inodes_;
+};
+
+size_t counterpart(const Leaf& leaf, size_t position, const Node& golden) {
+  if (position < golden.leaves.size() && golden.leaves[position].slot == leaf.slot) return position;
+  const auto found = std::ranges::find(golden.leaves, leaf.slot, &Leaf::slot);
+  return found == golden.leaves.end() ? kNone : static_cast<size_t>(found - golden.leaves.begin());
+}
+
+// msprobe lists the gradients of a call's last autograd node, and of a module's positional inputs.
+bool is_listed_differently(const StepPair& pair, const Node& node, const Leaf& leaf) {
+  return pair.target.trace().is_ours != pair.golden.trace().is_ours && node.record->is_gradient &&
+         (leaf.is_output || leaf.slot != "input.0");
+}
+
+}  // namespace
+
+StepPair::StepPair(Trace target_trace, Trace golden_trace, const Location& place,
+                   const Progress& progress)
+    : step(place.step),
+      rank(place.rank),
+      target(std::move(target_trace)),
+      golden(std::move(golden_trace)),
+      alignment(align(target, golden)),
+      cells(target.size()) {
+  FileComparisons files;
+  std::vector<std::pair<Port, size_t>> tensor_pairs;  // With the number of the job, if any.
+  for (size_t index = 0; index < target.size(); ++index) {
+    const Node& node = target[index];
+    cells[index].resize(node.leaves.size());
+    const Node* other = golden_node(index);
+    for (Port port{index, 0}; other != nullptr && port.leaf < node.leaves.size(); ++port.leaf) {
+      if (is_listed_differently(*this, node, leaf(port))) continue;
+      cell(port).golden_leaf = counterpart(leaf(port), port.leaf, *other);
+      if (golden_leaf(port) == nullptr) continue;
+      const TensorInfo* t = leaf(port).tensor;
+      const TensorInfo* g = golden_leaf(port)->tensor;
+      if (t == nullptr && g == nullptr) cell(port).outcome = Outcome::kPass;
+      if (t == nullptr || g == nullptr) continue;
+      cell(port).outcome = Outcome::kUnchecked;
+      const bool has_files =
+          t->data_name.ends_with(".pt") && g->data_name.ends_with(".pt") && t->shape == g->shape;
+      tensor_pairs.emplace_back(port, has_files ? files.add(*this, *t, *g) : kNone);
+    }
+  }
+
+  const auto& jobs = files.run(progress);
+  for (const auto& job : jobs) {
+    if (!job.problem.empty()) unreadable_files.push_back(job.problem);
+  }
+  for (const auto& [port, job] : tensor_pairs) {
+    cell(port).measurement = measure(*leaf(port).tensor, *golden_leaf(port)->tensor,
+                                     job == kNone ? nullptr : jobs[job].difference);
+  }
+}
+
+const Node* StepPair::golden_node(size_t node) const {
+  return alignment.golden_of[node] == kNone ? nullptr : &golden[alignment.golden_of[node]];
+}
+
+const Leaf* StepPair::golden_leaf(Port port) const {
+  const size_t index = cell(port).golden_leaf;
+  return index == kNone ? nullptr : &golden_node(port.node)->leaves[index];
+}
+
+}  // namespace tensorprobe

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "tensorprobe/compare/alignment.h"
+#include "tensorprobe/compare/measurement.h"
+
+namespace tensorprobe {
+
+enum class Outcome : uint8_t { kUnmatched, kUnchecked, kPass, kConsequence, kCause };
+
+// A leaf of the target, beside its counterpart.
+struct Cell {
+  size_t golden_leaf = kNone;
+  Measurement measurement;
+  double allowed = 0;  // The largest relative error that counts as noise.
+  Outcome outcome = Outcome::kUnmatched;
+  bool is_garbage = false;  // It holds uninitialised memory, which no two runs share.
+};
+
+// One step of one rank, in both runs: aligned, and every pair of tensors measured.
+struct StepPair {
+  // Told the share of the tensor files that has been read. It may be called from any thread.
+  using Progress = std::function<void(double)>;
+
+  StepPair(Trace target_trace, Trace golden_trace, const Location& place, const Progress& progress);
+
+  // Null if the node has no counterpart.
+  const Node* golden_node(size_t node) const;
+  const Leaf* golden_leaf(Port port) const;
+  Cell& cell(Port port) { return cells[port.node][port.leaf]; }
+  const Cell& cell(Port port) const { return cells[port.node][port.leaf]; }
+  const Leaf& leaf(Port port) const { return target[port.node].leaves[port.leaf]; }
+
+  int64_t step;
+  int64_t rank;
+  Graph target;
+  Graph golden;
+  Alignment alignment;
+  std::vector<std::vector<Cell>> cells;
+  std::vector<std::string> unreadable_files;  // Each with its cause.
+};
+
+}  // namespace tensorprobe
