@@ -27,7 +27,7 @@ class PythonRecorder : public Recorder {
       : Recorder(load_config(config_file, to_json(arguments))),
         reader_(framework),
         describe_(framework.attr("describe")),
-        stacks_(to_text(framework.attr("own_folder"))) {}
+        stacks_(framework.attr("own_paths")) {}
 
   CallHandle begin_call(RecordKind kind, std::string_view subject, std::string_view op,
                         std::string_view path, const CallHandle* parent, std::string_view autocast,
@@ -52,7 +52,8 @@ class PythonRecorder : public Recorder {
         encoder_for(handle, Role::kInput).encode_members(parameters, "parameters.");
   }
 
-  nb::list add_outputs(const CallHandle& handle, const nb::tuple& results, const nb::list& written) {
+  nb::list add_outputs(const CallHandle& handle, const nb::tuple& results,
+                       const nb::list& written) {
     Record& record = handle.call->record;
     ValueEncoder encoder = encoder_for(handle, Role::kResult, written);
     record.outputs = encoder.encode_items(results, "output.");
@@ -111,9 +112,7 @@ void bind_capture(nb::module_& module) {
       .value("INPUTS", RecordKind::kInputs)
       .value("BUFFERS", RecordKind::kBuffers);
 
-  nb::class_<CallHandle>(module, "Call").def_prop_ro("name", [](const CallHandle& handle) {
-    return handle.call->record.name;
-  });
+  const nb::class_<CallHandle> call_type(module, "Call");
 
   using Self = PythonRecorder;
   nb::class_<Self>(module, "Recorder")

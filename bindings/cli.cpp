@@ -14,7 +14,8 @@ void bind_cli(nb::module_& module) {
   // The arguments are bytes, since a path need not be UTF-8.
   module.def("run_cli", [](const nb::list& arguments, const nb::callable& record_demo) {
     std::vector<std::string> words;
-    for (const nb::handle argument : arguments) words.emplace_back(nb::cast<nb::bytes>(argument).c_str());
+    for (const nb::handle argument : arguments)
+      words.emplace_back(nb::cast<nb::bytes>(argument).c_str());
     const auto record = [&](const Path& dump, bool is_target) {
       try {
         return to_text(record_demo(dump, is_target));

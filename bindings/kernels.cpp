@@ -40,7 +40,8 @@ nb::tuple read_pt(const Path& path) {
   const View& view = file.view();
   const int64_t count = element_count(view.shape);
   ElementReader reader(view);
-  const nb::bytes bytes(reader.read(0, count), static_cast<size_t>(count) * traits(view.dtype).size);
+  const nb::bytes bytes(reader.read(0, count),
+                        static_cast<size_t>(count) * traits(view.dtype).size);
   return nb::make_tuple(traits(view.dtype).name, view.shape, bytes);
 }
 

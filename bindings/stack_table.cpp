@@ -51,8 +51,8 @@ Frames StackTable::format_current() {
   for_each_frame([&](PyFrameObject* frame, const nb::object& code) {
     codes_.emplace(code.ptr(), code);
     const nb::object file = code.attr("co_filename");
+    if (file.attr("startswith")(own_paths_).is(Py_True)) return;
     SourceLine source{to_text(file), PyFrame_GetLineNumber(frame), to_text(code.attr("co_name"))};
-    if (source.file.starts_with(own_folder_)) return;
     source.code = trimmed(to_text(read_line(file, source.line)));
     frames.push_back(frame_text(source));
   });

@@ -14,8 +14,8 @@ namespace tensorprobe::bindings {
 // only the first time that it is seen.
 class StackTable {
  public:
-  // Frames of files under `own_folder` are left out.
-  explicit StackTable(std::string own_folder) : own_folder_(std::move(own_folder)) {}
+  // Frames of files whose path starts with one of `own_paths` are left out.
+  explicit StackTable(nanobind::object own_paths) : own_paths_(std::move(own_paths)) {}
 
   // The recorder's number for the caller's stack.
   int current(Recorder& recorder);
@@ -23,7 +23,7 @@ class StackTable {
  private:
   Frames format_current();
 
-  std::string own_folder_;
+  nanobind::object own_paths_;
   std::unordered_map<std::string, int> numbers_;
   // Code objects are kept alive, so that their addresses stay theirs.
   std::unordered_map<const void*, nanobind::object> codes_;

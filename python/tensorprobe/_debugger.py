@@ -91,9 +91,9 @@ class Debugger:
         self = cls._current()
         if token_range is not None or scheduled_tokens is not None:
             self._warn("token_range and scheduled_tokens are not supported; all is recorded")
-        if model is not None:
-            self._model = model
-        self._capture.start(self._model, rank_id)
+        model = self._model if model is None else model
+        self._capture.start(model, rank_id)
+        self._model = model
 
     @classmethod
     def stop(cls) -> None:

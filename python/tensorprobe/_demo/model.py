@@ -29,12 +29,14 @@ class Block(nn.Module):
         self.attention_norm = nn.LayerNorm(WIDTH)
         self.attention = Attention()
         self.mlp_norm = nn.LayerNorm(WIDTH)
-        self.mlp = nn.Sequential(nn.Linear(WIDTH, 4 * WIDTH), nn.GELU(), nn.Linear(4 * WIDTH, WIDTH))
+        self.mlp = nn.Sequential(
+            nn.Linear(WIDTH, 4 * WIDTH), nn.GELU(), nn.Linear(4 * WIDTH, WIDTH)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.attention(self.attention_norm(x))
-        x = x + self.mlp(self.mlp_norm(x))
-        return x  # noqa: RET504
+        change: Tensor = self.mlp(self.mlp_norm(x))
+        return x + change
 
 
 class Transformer(nn.Module):

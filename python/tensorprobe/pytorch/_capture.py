@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -81,11 +82,10 @@ class TorchCapture:
         _internals.set_mode(self._mode, self._recorder.records_calls)
 
     def _turn_off(self) -> None:
-        if self._session.is_on:
-            self._session.is_on = False
-            _internals.set_mode(self._mode, False)
-            self._patches.restore()
-            self._optimizer_steps.uninstall()
+        self._session.is_on = False
+        _internals.set_mode(self._mode, False)
+        self._patches.restore()
+        self._optimizer_steps.uninstall()
 
     def _flush(self) -> None:
         self._session.guarded(self._gradients.flush)
@@ -108,7 +108,7 @@ def _place_in_job() -> tuple[int, int]:
 
 
 def _numerical_settings() -> dict[str, object]:
-    backends = torch.backends
+    backends: Any = torch.backends
     if hasattr(backends, "fp32_precision"):
         # Once these have been set, reading the older switches raises.
         matmul, convolution = backends.cuda.matmul, backends.cudnn.conv

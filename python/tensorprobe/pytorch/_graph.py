@@ -34,7 +34,9 @@ class Window(NamedTuple):
     def cut(self, gradient: Tensor) -> Tensor:
         if gradient.stride() != self.base_strides:
             gradient = gradient.new_empty_strided(gradient.shape, self.base_strides).copy_(gradient)
-        return gradient.as_strided(self.shape, self.strides, gradient.storage_offset() + self.offset)
+        return gradient.as_strided(
+            self.shape, self.strides, gradient.storage_offset() + self.offset
+        )
 
 
 class Tap(NamedTuple):

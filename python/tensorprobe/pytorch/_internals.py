@@ -47,7 +47,8 @@ def is_cast(node: Node) -> bool:
 
 
 def after_backward_pass(callback: Callable[[], object]) -> None:
-    torch.autograd.Variable._execution_engine.queue_callback(callback)
+    engine: Any = torch.autograd.Variable._execution_engine
+    engine.queue_callback(callback)
 
 
 def function_of(node: Node) -> Any:
@@ -114,7 +115,11 @@ def set_mode(mode: TorchFunctionMode, wanted: bool) -> bool:
         for _ in stack:
             _C._pop_torch_function_stack()
         if wanted:
-            stack.insert(1 if stack and isinstance(stack[0], DeviceContext) else 0, mode)
+            # `with torch.device(...)` makes the same kind of mode, but never enters it.
+            is_default = (
+                stack and isinstance(stack[0], DeviceContext) and hasattr(stack[0], "old_device")
+            )
+            stack.insert(1 if is_default else 0, mode)
         else:
             stack.remove(mode)
         for entry in stack:

@@ -75,4 +75,6 @@ def models_by_path(model: object) -> dict[str, nn.Module]:
         return {"": model}
     if isinstance(model, list | tuple) and all(isinstance(item, nn.Module) for item in model):
         return {str(index): item for index, item in enumerate(model)}
-    raise TypeError(f"model must be a torch.nn.Module or a list of them, not {type(model).__name__}")
+    raise TypeError(
+        f"model must be a torch.nn.Module or a list of them, not {type(model).__name__}"
+    )

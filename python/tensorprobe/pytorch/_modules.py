@@ -20,7 +20,9 @@ from tensorprobe.pytorch._session import Session, qualified_name
 
 
 class ModuleCalls:
-    def __init__(self, session: Session, observer: Observer, models: Models, mode: CallMode) -> None:
+    def __init__(
+        self, session: Session, observer: Observer, models: Models, mode: CallMode
+    ) -> None:
         self._session = session
         self._observer = observer
         self._models = models
@@ -35,7 +37,9 @@ class ModuleCalls:
             if _internals.is_tracing() or not session.is_on or session.is_quiet():
                 return call_module(module, *args, **kwargs)
             path = self._models.path_of(module)
-            entry = None if path is None else session.guarded(self._enter, module, path, args, kwargs)
+            entry = (
+                None if path is None else session.guarded(self._enter, module, path, args, kwargs)
+            )
             # Modes belong to a thread, and this may be a new one. A compiled module runs without.
             wants_mode = session.recorder.records_calls and not _internals.is_compiled(module)
             had_mode = _internals.set_mode(self._mode, wants_mode)

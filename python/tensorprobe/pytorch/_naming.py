@@ -39,7 +39,10 @@ _COMPUTED_PROPERTIES = frozenset({"T", "H", "mT", "mH", "real", "imag"})
 
 # PyTorch hands over `a + b` as Tensor.add. Records keep the name that the user wrote.
 _SYNTAX = {
-    **{name: f"__{name}__" for name in ("add", "sub", "mul", "matmul", "lt", "le", "gt", "ge", "ne")},
+    **{
+        name: f"__{name}__"
+        for name in ("add", "sub", "mul", "matmul", "lt", "le", "gt", "ge", "ne")
+    },
     **{f"{name}_": f"__i{name}__" for name in ("add", "sub", "mul")},
     "eq": "__eq__",
     "neg": "__neg__",
@@ -79,7 +82,9 @@ def _operator(prefix: str, namespace: str, name: str) -> Operator:
     syntax = _SYNTAX.get(name) if prefix == "Tensor" else None
     as_syntax = _operator(prefix, namespace, syntax) if syntax else None
     is_collective = prefix == "Distributed"
-    return Operator(f"{prefix}.{name}", f"{namespace}.{name}", writes_first, is_collective, as_syntax)
+    return Operator(
+        f"{prefix}.{name}", f"{namespace}.{name}", writes_first, is_collective, as_syntax
+    )
 
 
 @functools.cache
@@ -89,7 +94,10 @@ def _public_names() -> dict[int, tuple[object, str, str, str]]:
         ("Functional", "torch.nn.functional", F),
         ("Torch", "torch", torch),
         ("Tensor", "torch.Tensor", Tensor),
-        *(("Torch", f"torch.{name}", getattr(torch, name)) for name in ("linalg", "fft", "special")),
+        *(
+            ("Torch", f"torch.{name}", getattr(torch, name))
+            for name in ("linalg", "fft", "special")
+        ),
         ("Torch", "torch.nn.init", torch.nn.init),
         ("Distributed", "torch.distributed", dist),
         ("VF", "torch._VF", _internals.BUILTIN_OPERATORS),

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from tensorprobe._core import Call
 from tensorprobe.pytorch import _internals
-from tensorprobe.pytorch._graph import Origins
 from tensorprobe.pytorch._gradients import Gradients
+from tensorprobe.pytorch._graph import Origins
 from tensorprobe.pytorch._naming import Operator
 from tensorprobe.pytorch._session import Session
 

@@ -99,7 +99,9 @@ class OptimizerSteps:
                     continue
                 known = self._models.name_of(parameter)
                 name = known or f"group{group_index}.parameter{index}"
-                call = self._session.begin(Kind.UPDATE, name, operator, (known or "").rpartition(".")[0])
+                call = self._session.begin(
+                    Kind.UPDATE, name, operator, (known or "").rpartition(".")[0]
+                )
                 # Indexing would add an entry to the optimizer's state.
                 state = optimizer.state.get(parameter, {})
                 arguments = (parameter, parameter.grad)

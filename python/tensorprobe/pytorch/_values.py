@@ -13,12 +13,14 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from tensorprobe import _debugger
 from tensorprobe.pytorch import _internals
 
 tensor_type = Tensor
 plain_types = (Tensor, torch.nn.Parameter)
 strided = torch.strided
-own_folder = str(Path(__file__).parent) + os.sep
+# The paths of our own frames, which stacks leave out, start with one of these.
+own_paths = (str(Path(__file__).parent) + os.sep, _debugger.__file__)
 
 
 class Unwrapped(NamedTuple):
@@ -105,7 +107,11 @@ def _bound(part: Any) -> int | None:
 
 def _describe_numpy(value: Any, is_array: bool) -> dict[str, object] | Tensor | None:
     if not is_array:
-        return describe(value.item()) if value.dtype.kind == "c" else _typed(value.dtype.name, value.item())
+        return (
+            describe(value.item())
+            if value.dtype.kind == "c"
+            else _typed(value.dtype.name, value.item())
+        )
     try:
         with _internals.unseen_by_modes():
             return torch.from_numpy(value.copy())  # PyTorch refuses some strides and flags.

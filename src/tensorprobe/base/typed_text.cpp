@@ -10,7 +10,8 @@ namespace {
 constexpr std::string_view kSpace = " \t\r\n";
 
 size_t comment_length(std::string_view rest) {
-  if (rest.starts_with("//") || rest.starts_with('#')) return std::min(rest.find('\n'), rest.size());
+  if (rest.starts_with("//") || rest.starts_with('#'))
+    return std::min(rest.find('\n'), rest.size());
   const size_t end = rest.starts_with("/*") ? rest.find("*/", 2) : std::string::npos;
   return end == std::string::npos ? 0 : end + 2;
 }

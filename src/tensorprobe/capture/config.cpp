@@ -26,7 +26,7 @@ const Json& inert_defaults() {
 
 // Sections of other tasks, and `precision`: statistics are always computed in high precision.
 constexpr std::array<std::string_view, 12> kIrrelevantKeys{
-    "statistics", "tensor",    "structure",      "overflow_check", "nan_check",      "run_ut",
+    "statistics", "tensor",     "structure",      "overflow_check", "nan_check",      "run_ut",
     "acc_check",  "grad_probe", "free_benchmark", "diff_check",     "exception_dump", "precision"};
 
 std::optional<int64_t> read_index(std::string_view text) { return parse_index(trimmed(text)); }
@@ -111,10 +111,10 @@ class ConfigReader {
   void pass_over(const std::string& key, const Json& value) {
     const Json& harmless = inert_defaults()[key];
     if (value == harmless || std::ranges::count(kIrrelevantKeys, key) > 0) return;
-    config_.warnings.push_back(
-        fmt::format("{}: \"{}\" is ignored: {}", origin_, key,
-                    harmless.is_null() ? "there is no such setting in this place"
-                                       : "this version does not support it"));
+    config_.warnings.push_back(fmt::format("{}: \"{}\" is ignored: {}", origin_, key,
+                                           harmless.is_null()
+                                               ? "there is no such setting in this place"
+                                               : "this version does not support it"));
   }
 
   Config& config_;

@@ -22,8 +22,9 @@ TensorIdentity TensorIdentity::of(uintptr_t address, const Shape& strides, const
   const uint64_t typed = address * kDTypeCount + static_cast<uint64_t>(view.dtype);
   const bool has_reach = summary.count > 0 && strides.size() == view.shape.size();
   const auto elements = has_reach ? reach(view.shape, strides).highest + 1 : 0;
-  return {mixed(mixed(typed, view.shape), strides), mixed(mixed(0, summary.sketch), summary.positions),
-          address, address + static_cast<uintptr_t>(elements) * traits(view.dtype).size};
+  return {mixed(mixed(typed, view.shape), strides),
+          mixed(mixed(0, summary.sketch), summary.positions), address,
+          address + static_cast<uintptr_t>(elements) * traits(view.dtype).size};
 }
 
 void Producers::add(const TensorIdentity& tensor, const std::string& output, bool in_place) {

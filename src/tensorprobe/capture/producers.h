@@ -10,7 +10,8 @@
 namespace tensorprobe {
 
 // Identifies a tensor by where it lies and what it holds. Unlike a reference to the framework's
-// object, that keeps nothing alive, and survives detach() and a passage through the autograd engine.
+// object, that keeps nothing alive, and survives detach() and a passage through the autograd
+// engine.
 struct TensorIdentity {
   uint64_t place;    // A hash of the address, dtype, shape and strides.
   uint64_t content;  // A hash of the sketches.

@@ -10,8 +10,9 @@ namespace tensorprobe {
 namespace {
 
 bool matches_any(const std::vector<std::string>& patterns, const std::string& name) {
-  return std::ranges::any_of(
-      patterns, [&](const std::string& pattern) { return name.find(pattern) != std::string::npos; });
+  return std::ranges::any_of(patterns, [&](const std::string& pattern) {
+    return name.find(pattern) != std::string::npos;
+  });
 }
 
 Phase phase_of(const CallSite& site) {
@@ -148,7 +149,8 @@ CallPtr Recorder::begin_gradient(const CallPtr& forward) {
   call->step = forward->step;
   call->stem = forward->stem;
   // A second pass through the same graph needs a name of its own.
-  call->index = std::exchange(forward->has_gradient, true) ? counters_[call->stem]++ : forward->index;
+  call->index =
+      std::exchange(forward->has_gradient, true) ? counters_[call->stem]++ : forward->index;
   call->has_children = forward->has_children;
 
   Record& record = call->record;
@@ -172,8 +174,9 @@ void Recorder::select(Call& call) const {
                          (call.parent && call.parent->selects_children);
   const bool is_of_module =
       record.kind == RecordKind::kModule || record.kind == RecordKind::kParameterGradients;
-  const bool is_at_level = record.kind == RecordKind::kCall ? config_.records_calls()
-                                                            : !is_of_module || config_.records_modules();
+  const bool is_at_level = record.kind == RecordKind::kCall
+                               ? config_.records_calls()
+                               : !is_of_module || config_.records_modules();
   call.is_selected = is_listed && is_at_level;
   call.selects_children = is_listed && config_.level == "mix";
   call.saves_tensors = config_.task == "tensor" || matches_any(config_.tensor_list, record.name);

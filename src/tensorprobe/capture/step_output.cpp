@@ -56,7 +56,8 @@ void StepOutput::add_record(const Record& record, std::string_view frames) {
   });
 }
 
-std::string StepOutput::add_tensor(std::string_view name, const View& view, const Summary& summary) {
+std::string StepOutput::add_tensor(std::string_view name, const View& view,
+                                   const Summary& summary) {
   if (tensors_failed_ || !journal_) return {};
   try {
     return tensors_.save(name, view, summary);
@@ -93,9 +94,8 @@ void StepOutput::report(const std::string& message, std::string_view detail) {
   if (reported_.size() >= kMostMessages || !reported_.insert(message).second) return;
   warn(message);
   if (folder_.empty()) return;
-  std::ofstream(folder_ / kErrorLogFile, std::ios::app)
-      << fmt::format("[{:%F %T %z}] [ERROR] {}\n{}", fmt::localtime(std::time(nullptr)), message,
-                     detail);
+  std::ofstream(folder_ / kErrorLogFile, std::ios::app) << fmt::format(
+      "[{:%F %T %z}] [ERROR] {}\n{}", fmt::localtime(std::time(nullptr)), message, detail);
 }
 
 }  // namespace tensorprobe

@@ -21,10 +21,13 @@ int parse_and_run(const std::vector<std::string>& arguments, const Framework& fr
   std::string golden;
   std::string output = "output";
   CLI::App* compare = app.add_subcommand("compare", "Find where two recordings part, and why");
-  compare->add_option("TARGET", target, "The run in doubt: a dump root, step or rank folder, or JSON file")
+  compare
+      ->add_option("TARGET", target,
+                   "The run in doubt: a dump root, step or rank folder, or JSON file")
       ->required();
   compare->add_option("GOLDEN", golden, "The run to hold it against")->required();
-  CLI::App* demo = app.add_subcommand("demo", "Record a built-in model twice, one run faulty, and find the fault");
+  CLI::App* demo = app.add_subcommand(
+      "demo", "Record a built-in model twice, one run faulty, and find the fault");
   for (CLI::App* command : {compare, demo}) {
     command->add_option("-o,--output_path", output, "Where to write the results")
         ->type_name("DIR")

@@ -50,7 +50,8 @@ class Aligner {
   void align_group(Indices targets, Indices goldens) {
     match(targets, goldens, 0);
     const auto is_matched = [&](size_t index) { return result_.golden_of[index] != kNone; };
-    const bool is_whole = targets.size() == goldens.size() && std::ranges::all_of(targets, is_matched);
+    const bool is_whole =
+        targets.size() == goldens.size() && std::ranges::all_of(targets, is_matched);
     for (const size_t index : targets) {
       if (!is_matched(index)) continue;
       const std::string& code = target_[index].source->code;
@@ -90,7 +91,8 @@ class Aligner {
 // Records that can be each other's counterparts.
 auto group_of(const Node& node) {
   const Record& record = *node.record;
-  const bool is_in_sequence = record.kind == RecordKind::kCall || record.kind == RecordKind::kModule;
+  const bool is_in_sequence =
+      record.kind == RecordKind::kCall || record.kind == RecordKind::kModule;
   return std::tuple(std::string_view(record.module), record.phase, record.is_gradient,
                     record.is_recompute, is_in_sequence ? RecordKind::kCall : record.kind,
                     record.kind == RecordKind::kUpdate ? node.subject : std::string_view());

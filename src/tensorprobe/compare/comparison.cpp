@@ -89,18 +89,22 @@ class Comparer {
     note_steps("target", pairing.target_only_steps);
     note_steps("golden run", pairing.golden_only_steps);
     all_identical_ = result_.notes.empty();
-    if (pairing.pairs.empty()) result_.problems.emplace_back("The runs have no step and rank in common.");
+    if (pairing.pairs.empty())
+      result_.problems.emplace_back("The runs have no step and rank in common.");
 
     const std::vector<LocationPair>& pairs = pairing.pairs;
     std::vector<Finding> of_this_step;
     for (size_t index = 0; index < pairs.size(); ++index) {
       const StepPair::Progress progress = [&](double share) {
-        hooks_.on_progress((static_cast<double>(index) + share) / static_cast<double>(pairs.size()));
+        hooks_.on_progress((static_cast<double>(index) + share) /
+                           static_cast<double>(pairs.size()));
       };
       compare_pair(pairs[index], progress, of_this_step);
       progress(1);
-      if (index + 1 < pairs.size() && pairs[index + 1].target.step == pairs[index].target.step) continue;
-      if (result_.findings.empty()) result_.findings = across_ranks(std::exchange(of_this_step, {}));
+      if (index + 1 < pairs.size() && pairs[index + 1].target.step == pairs[index].target.step)
+        continue;
+      if (result_.findings.empty())
+        result_.findings = across_ranks(std::exchange(of_this_step, {}));
     }
     result_.coverage.steps = std::ssize(steps_);
     result_.coverage.ranks = std::ssize(histories_);
@@ -111,7 +115,8 @@ class Comparer {
     std::optional<Trace> target;
     std::optional<Trace> golden;
     parallel_for(2, available_cores(), [&](size_t side) {
-      (side == 0 ? target : golden) = attempt(read_trace, side == 0 ? places.target : places.golden);
+      (side == 0 ? target : golden) =
+          attempt(read_trace, side == 0 ? places.target : places.golden);
     });
     if (!target || !golden) return;
     add_unreadable(target->problems);
@@ -129,8 +134,8 @@ class Comparer {
   }
 
   void tally(const StepPair& pair) {
-    const auto compared = std::ssize(pair.alignment.golden_of) -
-                          std::ranges::count(pair.alignment.golden_of, kNone);
+    const auto compared =
+        std::ssize(pair.alignment.golden_of) - std::ranges::count(pair.alignment.golden_of, kNone);
     const auto targets = std::ssize(pair.target);
     const auto goldens = std::ssize(pair.golden);
     Coverage& coverage = result_.coverage;
@@ -147,10 +152,11 @@ class Comparer {
     }
     const auto smaller = static_cast<double>(std::min(targets, goldens));
     if (results == 0 || static_cast<double>(compared) < kLeastInCommon * smaller) {
-      result_.problems.push_back(fmt::format(
-          "Too little in common to judge step {}, rank {}: the target has {} records and the golden "
-          "run {}; {} match, with {} comparable results.",
-          pair.step, pair.rank, targets, goldens, compared, results));
+      result_.problems.push_back(
+          fmt::format("Too little in common to judge step {}, rank {}: the target has {} records "
+                      "and the golden "
+                      "run {}; {} match, with {} comparable results.",
+                      pair.step, pair.rank, targets, goldens, compared, results));
     }
   }
 
@@ -165,7 +171,8 @@ class Comparer {
     all_identical_ = all_identical_ && (cell.measurement.is_identical || cell.is_garbage);
     if (cell.outcome == Outcome::kUnmatched) return false;
     ++result_.coverage.by_method[static_cast<size_t>(cell.measurement.method)];
-    if (leaf.is_output && cell.outcome == Outcome::kUnchecked && !cell.is_garbage) ++result_.coverage.unchecked;
+    if (leaf.is_output && cell.outcome == Outcome::kUnchecked && !cell.is_garbage)
+      ++result_.coverage.unchecked;
     return leaf.is_output && cell.measurement.is_known();
   }
 

@@ -29,7 +29,7 @@ struct Coverage {
 struct Comparison {
   Verdict verdict = Verdict::kInconclusive;
   Coverage coverage;
-  std::vector<Finding> findings;  // The likeliest cause first.
+  std::vector<Finding> findings;      // The likeliest cause first.
   std::vector<std::string> problems;  // Why there can be no pass.
   std::vector<std::string> notes;
   double noise = 0;  // The most that a well-conditioned result carried before any finding.

@@ -2,6 +2,7 @@
 
 // How much error a correct operator leaves in a result, given the error in its inputs.
 
+#include <optional>
 #include <span>
 
 #include "tensorprobe/compare/operator_family.h"
@@ -9,11 +10,15 @@
 
 namespace tensorprobe {
 
-// A floating-point input.
+// A floating-point input or result.
 struct Operand {
   const TensorInfo* tensor;
-  double noise;     // Relative: what was measured, or what its history suggests if that is more.
-  double distance;  // Absolute, as measured.
+  double norm;       // The larger of the two runs', so that a fault cannot pass for cancellation.
+  double noise = 0;  // Relative: what was measured, or what its history suggests if that is more.
+  double distance = 0;  // Absolute, as measured.
+
+  double count() const;
+  double rms() const;
 };
 using Operands = std::span<const Operand>;
 
@@ -27,17 +32,16 @@ struct Expectation {
 };
 
 // `rounding` is the least noise that the dtypes in play explain.
-Expectation expect_result(Family family, Operands inputs, const TensorInfo& result, double rounding);
+Expectation expect_result(Family family, Operands inputs, const Operand& result, double rounding);
 
 struct ForwardCall {
   Operands inputs;
-  const TensorInfo* result;  // The first; it may be null.
-  double result_noise;
-  bool inputs_differ;
+  std::optional<Operand> result;  // The first.
+  std::optional<Operand> input;   // The one whose gradient is in question.
+  bool inputs_differ = false;
 };
 
-// `gradient` is that of `input`, which is null if it is not known which input that is.
 Expectation expect_gradient(Family family, const ForwardCall& forward, Operands incoming,
-                            const TensorInfo* input, const TensorInfo& gradient, double rounding);
+                            const Operand& gradient, double rounding);
 
 }  // namespace tensorprobe

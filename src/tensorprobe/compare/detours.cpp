@@ -10,27 +10,28 @@ namespace {
 
 // Gains do not depend on the noise, but for those of flips, which a detour notes apart.
 constexpr double kAnyNoise = 1e-3;
+// Seen from one run alone, a result that a fault has wiped out looks like cancellation.
+constexpr double kMostGain = 16;
 
-std::vector<Operand> plain_operands(const Node& node) {
-  std::vector<Operand> operands;
-  for (const size_t index : float_inputs(node)) {
-    operands.push_back({node.leaves[index].tensor, kAnyNoise, 0});
-  }
-  return operands;
+Operand operand(const Leaf& leaf) { return {leaf.tensor, norm_of(*leaf.tensor), kAnyNoise}; }
+
+std::vector<Operand> operands(const Node& node) {
+  std::vector<Operand> found;
+  for (const size_t index : float_inputs(node)) found.push_back(operand(node.leaves[index]));
+  return found;
 }
 
-double gain_of(const Graph& graph, const Node& node, size_t output) {
-  const TensorInfo& result = *node.leaves[output].tensor;
-  const std::vector<Operand> inputs = plain_operands(node);
-  if (node.forward == kNone) return expect_result(node.family, inputs, result, kAnyNoise).gain;
+double gain_of(const Graph& graph, Port output) {
+  const Node& node = graph[output.node];
+  const Operand result = operand(graph[output]);
+  if (node.forward == kNone)
+    return expect_result(node.family, operands(node), result, kAnyNoise).gain;
   const Node& forward = graph[node.forward];
-  const std::vector<Operand> forward_inputs = plain_operands(forward);
-  const size_t first = first_result(forward);
-  const ForwardCall call{forward_inputs, first == kNone ? nullptr : forward.leaves[first].tensor,
-                         kAnyNoise, false};
-  return expect_gradient(node.family, call, inputs, differentiated_input(graph, node, output), result,
-                         kAnyNoise)
-      .gain;
+  const std::vector<Operand> forward_inputs = operands(forward);
+  ForwardCall call{forward_inputs};
+  if (first_result(forward) != kNone) call.result = operand(forward.leaves[first_result(forward)]);
+  if (const Port input = differentiated(graph, output)) call.input = operand(graph[input]);
+  return expect_gradient(node.family, call, operands(node), result, kAnyNoise).gain;
 }
 
 void extend(Detour& detour, const Detour& earlier) {
@@ -54,9 +55,8 @@ std::vector<Detour> find_detours(const Graph& graph, const std::vector<size_t>& 
       if (node.producers[at]) extend(detour, detours[node.producers[at].node]);
       const double rounding = rounding_of(*leaf.tensor);
       detour.rounding = std::max(detour.rounding, rounding);
-      // A result that is zero, such as an unused gradient, has no error to pass on.
-      if (leaf.is_output && rounding > 0 && norm_of(*leaf.tensor) > 0) {
-        detour.gain = std::max(detour.gain, gain_of(graph, node, at));
+      if (leaf.is_output && rounding > 0) {
+        detour.gain = std::max(detour.gain, std::min(gain_of(graph, {index, at}), kMostGain));
       }
     }
   }

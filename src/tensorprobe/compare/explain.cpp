@@ -15,8 +15,9 @@ using enum FindingKind;
 Finding finding_at(const StepPair& pair, const Graph& graph, size_t index, FindingKind kind,
                    std::string message) {
   const Record& record = *graph[index].record;
-  Finding finding{kind,      record.name, record.op, record.module, record.phase,
-                  pair.step, pair.rank,   *graph[index].source,     std::move(message)};
+  Finding finding{kind,          record.name,          record.op,
+                  record.module, record.phase,         pair.step,
+                  pair.rank,     *graph[index].source, std::move(message)};
   finding.position = static_cast<double>(index) / static_cast<double>(graph.size());
   return finding;
 }
@@ -76,6 +77,12 @@ std::string how_it_differs(const StepPair& pair, Port port) {
   }
 }
 
+bool underflows(const StepPair& pair, Port result) {
+  const double count = count_of(*pair.leaf(result).tensor);
+  return pair.cell(result).measurement.size < 1e-6 * std::sqrt(count) &&
+         pair.uses_float16(result.node);
+}
+
 Finding with_errors(Finding finding, const Cell& cell, double error_in) {
   finding.error_in = error_in;
   finding.error_out = cell.measurement.error();
@@ -84,7 +91,8 @@ Finding with_errors(Finding finding, const Cell& cell, double error_in) {
 }
 
 // The calls without a counterpart that lead to a tensor, last first, within the last one's module.
-std::vector<size_t> own_calls(const Graph& graph, const std::vector<size_t>& counterparts, Port from) {
+std::vector<size_t> own_calls(const Graph& graph, const std::vector<size_t>& counterparts,
+                              Port from) {
   std::set<size_t, std::greater<>> found;
   if (from && counterparts[from.node] == kNone) found.insert(from.node);
   for (const size_t index : found) {  // What is inserted is smaller, and so is still to come.
@@ -103,7 +111,9 @@ std::string call_list(const Graph& graph, const std::vector<size_t>& calls) {
   std::vector<std::string_view> names;
   for (auto call = calls.rbegin(); call != calls.rend(); ++call) {
     const std::string_view op = graph[*call].record->op;
-    const std::string_view name = op.substr(op.rfind('.') + 1) == "apply" ? graph[*call].subject : op.substr(op.rfind('.') + 1);
+    const std::string_view name = op.substr(op.rfind('.') + 1) == "apply"
+                                      ? graph[*call].subject
+                                      : op.substr(op.rfind('.') + 1);
     if (std::ranges::count(names, name) == 0) names.push_back(name);
   }
   const bool is_cut = names.size() > kShown;
@@ -122,29 +132,30 @@ std::optional<Finding> explain_different_calls(const StepPair& pair, Port port) 
   if (!targets.empty()) {
     const std::string contrast = goldens.empty() ? ", which the golden run does not"
                                                  : " where the golden run calls " + golden_calls;
-    return finding_at(pair, pair.target, targets.front(), kDifferentCalls,
-                      fmt::format("The target calls {}{}, and the result {}.", target_calls, contrast, how));
+    return finding_at(
+        pair, pair.target, targets.front(), kDifferentCalls,
+        fmt::format("The target calls {}{}, and the result {}.", target_calls, contrast, how));
   }
   if (!goldens.empty()) {
-    return finding_at(pair, pair.golden, goldens.front(), kDifferentCalls,
-                      fmt::format("The golden run calls {}, which the target does not, and the result {}.",
-                                  golden_calls, how));
+    return finding_at(
+        pair, pair.golden, goldens.front(), kDifferentCalls,
+        fmt::format("The golden run calls {}, which the target does not, and the result {}.",
+                    golden_calls, how));
   }
   if (!target_from || !golden_from) return std::nullopt;
-  return finding_at(pair, pair.target, port.node, kDifferentCalls,
-                    fmt::format("Its {} comes from {} in the target and from {} in the golden run, and {}.",
-                                pair.leaf(port).slot, pair.target[target_from.node].record->name,
-                                pair.golden[golden_from.node].record->name, how));
+  return finding_at(
+      pair, pair.target, port.node, kDifferentCalls,
+      fmt::format("Its {} comes from {} in the target and from {} in the golden run, and {}.",
+                  pair.leaf(port).slot, pair.target[target_from.node].record->name,
+                  pair.golden[golden_from.node].record->name, how));
 }
 
 std::set<std::string> parameters_of(const Graph& graph, bool with_gradient) {
   std::set<std::string> names;
   for (const Node& node : graph.nodes()) {
-    const RecordKind kind = node.record->kind;
     for (const Leaf& leaf : node.leaves) {
-      const bool is_gradient = kind == RecordKind::kParameterGradients ||
-                               (kind == RecordKind::kUpdate && leaf.slot == "input.1");
-      if (is_gradient || !with_gradient) names.insert(parameter_name(node, leaf));
+      if (is_parameter_gradient(node, leaf) || !with_gradient)
+        names.insert(parameter_name(node, leaf));
     }
   }
   names.erase("");
@@ -185,12 +196,16 @@ Finding explain_result(const StepPair& pair, Port result) {
   } else if (node.family == Family::kRandom && !is_gradient) {
     kind = kRandom;
     message += ". It draws random numbers; seed_all(rm_dropout=True) rules those out";
+  } else if (underflows(pair, result)) {
+    kind = kPrecision;
+    message += ". Its values are too small for float16, and underflow; scale them up";
   } else if (node.family == Family::kPeriodic && error_in > 0) {
     kind = kPrecision;
     message += ". Its input is too large for the precision that it was computed in";
   }
   if (node.record->op != other.record->op && node.record->kind == RecordKind::kModule) {
-    message += fmt::format(". It is a {} in the target and a {} in the golden run", node.subject, other.subject);
+    message += fmt::format(". It is a {} in the target and a {} in the golden run", node.subject,
+                           other.subject);
   }
   message += arguments.empty() ? "." : ": " + arguments + ".";
   return with_errors(finding_at(pair, pair.target, result.node, kind, message), cell, error_in);
@@ -207,14 +222,14 @@ Finding explain_arrival(const StepPair& pair, Port tensor, double error_in) {
   const Leaf& leaf = pair.leaf(tensor);
   const std::string how = how_it_differs(pair, tensor);
   const std::string parameter = parameter_name(node, leaf);
-  const bool is_of_gradient = record.kind == RecordKind::kParameterGradients ||
-                              (record.kind == RecordKind::kUpdate && leaf.slot == "input.1");
-  const bool is_outside_model = record.phase == Phase::kForward && record.kind == RecordKind::kCall &&
-                                record.parent.empty() && record.module.empty();
+  const bool is_outside_model = record.phase == Phase::kForward &&
+                                record.kind == RecordKind::kCall && record.parent.empty() &&
+                                record.module.empty();
   Finding finding = finding_at(pair, pair.target, tensor.node, kUnrecorded, "");
-  if (is_of_gradient) {
+  if (is_parameter_gradient(node, leaf)) {
     finding.phase = Phase::kBackward;
-    finding.message = fmt::format("The gradient of {} {}, and no recorded call explains it.", parameter, how);
+    finding.message =
+        fmt::format("The gradient of {} {}, and no recorded call explains it.", parameter, how);
   } else if (!parameter.empty()) {
     finding.kind = kWeights;
     finding.module = parameter.substr(0, std::min(parameter.rfind('.'), parameter.size()));
@@ -227,12 +242,12 @@ Finding explain_arrival(const StepPair& pair, Port tensor, double error_in) {
   } else {
     finding.message = fmt::format(
         "Its {} {}, and no recorded call made it: it comes from {}.", leaf.slot, how,
-        pair.target.trace().level == "L0"
-            ? "a call between modules, which level mix would record"
-            : record.is_gradient ? "a sum of gradients, of which one may be missing, or a hook"
-                                 : "a constant, a cache, or code that the recorder does not see");
+        pair.target.trace().level == "L0" ? "a call between modules, which level mix would record"
+        : record.is_gradient ? "a sum of gradients, of which one may be missing, or a hook"
+                             : "a constant, a cache, or code that the recorder does not see");
   }
-  return with_errors(std::move(finding), cell, leaf.is_output ? error_in : cell.measurement.error());
+  return with_errors(std::move(finding), cell,
+                     leaf.is_output ? error_in : cell.measurement.error());
 }
 
 Finding explain_update(const StepPair& pair, size_t node, const UpdateCheck& check) {

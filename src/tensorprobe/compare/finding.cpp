@@ -6,8 +6,8 @@ namespace tensorprobe {
 
 std::string_view kind_name(FindingKind kind) {
   constexpr std::array<std::string_view, 13> kNames{
-      "operator", "argument", "different_calls", "weights",    "input",
-      "unrecorded", "nan_or_inf", "shape",       "random",     "precision",
+      "operator",   "argument",         "different_calls", "weights", "input",
+      "unrecorded", "nan_or_inf",       "shape",           "random",  "precision",
       "collective", "missing_gradient", "optimizer"};
   return kNames[static_cast<size_t>(kind)];
 }

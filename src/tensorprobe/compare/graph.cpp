@@ -21,10 +21,11 @@ Graph::Graph(Trace trace) : trace_(std::move(trace)), sources_(1) {
   nodes_.reserve(trace_.records.size());
   for (const Record& record : trace_.records) {
     const std::string_view subject = parse_name(record.name).subject;
-    Node node{&record, &sources_[static_cast<size_t>(record.stack + 1)], subject, family_of(subject),
-              leaves(record)};
+    Node node{&record, &sources_[static_cast<size_t>(record.stack + 1)], subject,
+              family_of(subject), leaves(record)};
     for (const Leaf& leaf : node.leaves) {
-      const auto found = leaf.tensor != nullptr ? outputs.find(leaf.tensor->producer) : outputs.end();
+      const auto found =
+          leaf.tensor != nullptr ? outputs.find(leaf.tensor->producer) : outputs.end();
       node.producers.push_back(found == outputs.end() ? Port{} : found->second);
     }
     for (size_t index = 0; index < node.leaves.size(); ++index) {
@@ -59,15 +60,24 @@ size_t first_result(const Node& node) {
   return found == node.leaves.end() ? kNone : static_cast<size_t>(found - node.leaves.begin());
 }
 
-const TensorInfo* differentiated_input(const Graph& graph, const Node& gradient, size_t output) {
-  if (gradient.forward == kNone || !graph.trace().is_ours) return nullptr;
-  size_t position = output - gradient.record->args.size();
-  for (const Leaf& leaf : graph[gradient.forward].leaves) {
+Port differentiated(const Graph& graph, Port gradient) {
+  const Node& node = graph[gradient.node];
+  if (node.forward == kNone || !graph.trace().is_ours) return {};
+  const bool of_input = node.leaves[gradient.leaf].is_output;
+  size_t position = gradient.leaf - (of_input ? node.record->args.size() : 0);
+  const std::vector<Leaf>& leaves = graph[node.forward].leaves;
+  for (size_t index = 0; index < leaves.size(); ++index) {
+    const Leaf& leaf = leaves[index];
     // A NumPy array has no requires_grad, and no place among the gradients.
     const bool has_place = leaf.tensor != nullptr && leaf.tensor->requires_grad.has_value();
-    if (has_place && !leaf.is_output && position-- == 0) return leaf.tensor;
+    if (has_place && leaf.is_output != of_input && position-- == 0) return {node.forward, index};
   }
-  return nullptr;
+  return {};
+}
+
+bool is_parameter_gradient(const Node& node, const Leaf& leaf) {
+  return node.record->kind == RecordKind::kParameterGradients ||
+         (node.record->kind == RecordKind::kUpdate && leaf.slot == "input.1");
 }
 
 std::string parameter_name(const Node& node, const Leaf& leaf) {
@@ -79,7 +89,8 @@ std::string parameter_name(const Node& node, const Leaf& leaf) {
   if (!leaf.tensor->parameter.empty()) return leaf.tensor->parameter;
   const std::string prefix = record.module.empty() ? "" : record.module + ".";
   if (record.kind == RecordKind::kParameterGradients) return prefix + leaf.slot;
-  if (leaf.slot.starts_with(kParameterSlot)) return prefix + leaf.slot.substr(kParameterSlot.size());
+  if (leaf.slot.starts_with(kParameterSlot))
+    return prefix + leaf.slot.substr(kParameterSlot.size());
   return {};
 }
 

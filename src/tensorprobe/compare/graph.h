@@ -40,6 +40,7 @@ class Graph {
   const Trace& trace() const { return trace_; }
   const std::vector<Node>& nodes() const { return nodes_; }
   const Node& operator[](size_t index) const { return nodes_[index]; }
+  const Leaf& operator[](Port port) const { return nodes_[port.node].leaves[port.leaf]; }
   size_t size() const { return nodes_.size(); }
 
  private:
@@ -54,8 +55,11 @@ std::vector<size_t> float_inputs(const Node& node);
 // The first tensor among a node's outputs, or kNone.
 size_t first_result(const Node& node);
 
-// The input whose gradient is leaf `output` of `gradient`, or null where that is not known.
-const TensorInfo* differentiated_input(const Graph& graph, const Node& gradient, size_t output);
+// For a leaf of a gradient record: the leaf of the forward record that it is the gradient of.
+// Nothing where that is not known.
+Port differentiated(const Graph& graph, Port gradient);
+
+bool is_parameter_gradient(const Node& node, const Leaf& leaf);
 
 // The model's name for the parameter that a leaf is, or is the gradient of. Empty for other leaves.
 std::string parameter_name(const Node& node, const Leaf& leaf);

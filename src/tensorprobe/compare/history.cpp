@@ -77,14 +77,13 @@ void History::note_updates(const Graph& graph, const std::vector<size_t>& counte
 }
 
 double History::expected_drift(const std::string& name, const TensorInfo& tensor) const {
-  const bool has_past = has_unseen_past_ || has_trained_;
   const double known = value_or_zero(used_, name);
   if (drift_.contains(name)) return std::max(drift_.at(name), known);
   if (!tensor.requires_grad.value_or(false)) {
-    return has_past || used_.contains(name) ? std::max(known, kBufferGain * ambient_) : 0;
+    return has_past() || used_.contains(name) ? std::max(known, kBufferGain * ambient_) : 0;
   }
   // It was trained out of sight. One that began at zero may then differ by any share of itself.
-  const bool has_drifted = has_past && typical_drift_ > 0 && typical_drift_ < kMostTypicalDrift;
+  const bool has_drifted = has_past() && typical_drift_ > 0 && typical_drift_ < kMostTypicalDrift;
   if (!has_drifted) return known;
   return tensor.shape.size() > 1 ? std::max(known, 8 * std::max(typical_drift_, ambient_)) : 1;
 }

@@ -21,6 +21,9 @@ class History {
   double ambient() const { return ambient_; }
   void note_noise(double noise) { ambient_ = std::max(ambient_, noise); }
 
+  // Whether training may have changed the model since the runs began.
+  bool has_past() const { return has_unseen_past_ || has_trained_; }
+
   // Whether noise has changed a discrete choice, after which even control flow may differ.
   bool has_flipped() const { return has_flipped_; }
   void note_flip() { has_flipped_ = true; }

@@ -1,6 +1,7 @@
 #include "tensorprobe/compare/judge.h"
 
 #include <algorithm>
+#include <set>
 
 #include "tensorprobe/compare/explain.h"
 #include "tensorprobe/compare/tolerance.h"
@@ -10,8 +11,9 @@ namespace {
 
 // How much of the noise that went into a computation is still assumed after it, unless it is seen.
 constexpr double kNoiseMemory = 0.75;
-// Where this much error is expected, the comparison cannot tell a fault from noise.
-constexpr double kBlind = 1;
+
+// Whether two tensors are far apart, yet no further than noise alone could take them.
+bool is_blind(double error, double allowed) { return allowed >= 1 && error > 0.1; }
 
 class Judge {
  public:
@@ -62,8 +64,11 @@ class Judge {
       const bool was_made_inside =
           node.producers[port.leaf] || is_container || kind == RecordKind::kParameterGradients;
       if (!leaf.is_output) {
-        // What a container takes in, or a model holds, matters where it is used.
-        const bool is_used = !is_container && kind != RecordKind::kBuffers;
+        // What a container takes in, or a model holds, matters where it is used. An optimizer's
+        // state is made of earlier gradients, which have been judged.
+        const bool is_state = kind == RecordKind::kUpdate && leaf.slot.starts_with("kwargs.");
+        const bool is_used =
+            !is_container && kind != RecordKind::kBuffers && !(is_state && history_.has_past());
         inputs.merge(lineage(port) = arrive(port, is_used));
       } else if (kind == RecordKind::kUpdate) {
         lineage(port) = judge_update(port, inputs);
@@ -86,18 +91,24 @@ class Judge {
 
   Lineage inherited(Port port) const {
     const Node& node = pair_.target[port.node];
-    if (const Port from = node.producers[port.leaf]) return current(lineages_[from.node][from.leaf]);
+    if (const Port from = node.producers[port.leaf])
+      return current(lineages_[from.node][from.leaf]);
     // It may have come from anything earlier.
     Lineage unknown;
     const Leaf& leaf = pair_.leaf(port);
-    const bool is_weight = node.record->phase == Phase::kForward && !parameter_name(node, leaf).empty();
-    unknown.is_tainted = have_parted_ || (has_cause_ && !is_weight);
+    const bool is_weight =
+        node.record->phase == Phase::kForward && !parameter_name(node, leaf).empty();
+    unknown.is_tainted =
+        have_parted_ ||
+        (is_weight ? wrong_weights_.contains(parameter_name(node, leaf)) : has_cause_);
     unknown.is_flipped = history_.has_flipped() && !is_weight;
     if (node.record->is_gradient && !suspects_.empty() && suspects_.back().state == State::kOpen &&
         suspects_.back().finding.phase == Phase::kBackward) {
       unknown.suspect = suspects_.size() - 1;
     }
-    if (!pair_.cell(port).measurement.is_known() && !is_weight) unknown.noise = history_.ambient();
+    const Measurement& measured = pair_.cell(port).measurement;
+    const bool may_hide_noise = measured.differs && node.record->kind == RecordKind::kModule;
+    if (!is_weight && (may_hide_noise || !measured.is_known())) unknown.noise = history_.ambient();
     return unknown;
   }
 
@@ -108,6 +119,8 @@ class Judge {
     if (!cell.measurement.is_known()) return result;
     const Node& node = pair_.target[port.node];
     const Port from = node.producers[port.leaf];
+    result.is_tainted =
+        result.is_tainted || (has_cause_ && is_parameter_gradient(node, pair_.leaf(port)));
     const bool is_judged = tolerance_.has_common_producer(port);
     const bool is_settled = is_judged && result.suspect == kNone && !result.is_garbage;
     if (is_settled) {
@@ -127,10 +140,12 @@ class Judge {
       }
       return result;
     }
-    if (!is_used || is_excused(port, result) || (result.is_garbage && !reads_values(port))) return result;
+    if (!is_used || is_excused(port, result) || (result.is_garbage && !reads_values(port)))
+      return result;
     result.is_garbage = false;
     blame(port, result, false, [&] { return explain_arrival(pair_, port, result.noise); });
     if (from) lineages_[from.node][from.leaf] = result;
+    if (result.is_tainted) wrong_weights_.insert(parameter_name(node, pair_.leaf(port)));
     return result;
   }
 
@@ -145,18 +160,19 @@ class Judge {
     Lineage result = inputs;
     const bool only_moves = node.family == Family::kMove;
     const bool is_exact = expected.noise == 0;
-    if (!is_exact) result.noise = expected.noise * (only_moves || !measured.is_known() ? 1 : kNoiseMemory);
+    if (!is_exact)
+      result.noise = expected.noise * (only_moves || !measured.is_known() ? 1 : kNoiseMemory);
     if (node.family == Family::kUninitialized) return {.is_garbage = true};
     if (!measured.is_known()) return result;
 
     if (passes(port, expected, result)) {
       if (!is_exact) result.noise = std::max(result.noise, measured.error() / expected.gain);
       if (!result.is_tainted && !is_exact) history_.note_noise(measured.error() / expected.gain);
-      if (!result.is_tainted && !is_exact) history_.note_noise(rounding_of(*pair_.leaf(port).tensor));
+      if (!result.is_tainted && !is_exact)
+        history_.note_noise(rounding_of(*pair_.leaf(port).tensor));
       return result;
     }
-    const bool is_choice = is_exact || measured.mismatch == Mismatch::kShape;
-    if (is_choice && !result.is_tainted && result.suspect == kNone && !only_moves &&
+    if (is_exact && !result.is_tainted && result.suspect == kNone &&
         tolerance_.inputs_differ(port.node)) {
       result.is_flipped = true;
       history_.note_flip();
@@ -175,7 +191,7 @@ class Judge {
     cell.allowed = check->allowed;
     const bool is_broken = cell.measurement.mismatch != Mismatch::kNo;
     if (!is_broken && check->error <= check->allowed) {
-      cell.outcome = check->allowed < kBlind ? Outcome::kPass : Outcome::kUnchecked;
+      cell.outcome = is_blind(check->error, check->allowed) ? Outcome::kUnchecked : Outcome::kPass;
     } else if (inputs.is_tainted || has_cause_) {
       cell.outcome = Outcome::kConsequence;
     } else if (!inputs.is_flipped) {
@@ -196,10 +212,10 @@ class Judge {
         (is_exact ? measured.differs : !(measured.error() <= cell.allowed))) {
       return false;
     }
-    const bool is_blind = cell.allowed >= kBlind && measured.differs;
-    cell.outcome = is_blind ? Outcome::kUnchecked : Outcome::kPass;
+    const bool is_unchecked = is_blind(measured.error(), cell.allowed);
+    cell.outcome = is_unchecked ? Outcome::kUnchecked : Outcome::kPass;
     if (lineage.is_tainted && measured.differs) cell.outcome = Outcome::kConsequence;
-    if (is_blind) return true;
+    if (is_unchecked) return true;
     if (lineage.suspect != kNone) suspects_[lineage.suspect].state = State::kCleared;
     lineage.suspect = kNone;
     lineage.is_flipped = lineage.is_garbage = false;
@@ -255,7 +271,8 @@ class Judge {
            node.family != Family::kMove && node.family != Family::kUninitialized &&
            node.family != Family::kCollective && !node.subject.ends_with("_like") &&
            !(node.subject.ends_with('_') && !node.subject.ends_with("__")) &&
-           node.subject.find(".new_") == std::string::npos && !pair_.leaf(port).slot.starts_with("kwargs.out");
+           node.subject.find(".new_") == std::string::npos &&
+           !pair_.leaf(port).slot.starts_with("kwargs.out");
   }
 
   void note_gradient(Port port) {
@@ -263,8 +280,9 @@ class Judge {
     const double distance = pair_.cell(port).measurement.distance;
     if (node.record->kind == RecordKind::kParameterGradients) {
       history_.note_gradient(parameter_name(node, pair_.leaf(port)), distance);
-    } else if (const TensorInfo* input = differentiated_input(pair_.target, node, port.leaf)) {
-      if (!input->parameter.empty()) history_.note_gradient(input->parameter, distance);
+    } else if (const Port input = differentiated(pair_.target, port)) {
+      const std::string& parameter = pair_.target[input].tensor->parameter;
+      if (!parameter.empty()) history_.note_gradient(parameter, distance);
     }
   }
 
@@ -277,6 +295,7 @@ class Judge {
   Lineages lineages_;
   Tolerance tolerance_;
   std::vector<Suspect> suspects_;
+  std::set<std::string> wrong_weights_;
 };
 
 }  // namespace

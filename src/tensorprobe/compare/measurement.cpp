@@ -27,7 +27,9 @@ bool has_inf(const TensorInfo& tensor) {
          (tensor.min && std::isinf(to_double(*tensor.min)));
 }
 
-bool has_mask(const TensorInfo& tensor) { return tensor.min && to_double(*tensor.min) < kLeastMask; }
+bool has_mask(const TensorInfo& tensor) {
+  return tensor.min && to_double(*tensor.min) < kLeastMask;
+}
 
 // The two sides have left-out values in different places.
 void classify_left_out(const TensorInfo& target, const TensorInfo& golden, Measurement& result) {
@@ -50,9 +52,9 @@ void measure_sketches(const TensorInfo& target, const TensorInfo& golden, Measur
   result.distance = std::max(sketch_distance(target.sketch, golden.sketch),
                              std::abs(norm_of(target) - norm_of(golden)));
   if (target.positions.empty() && golden.positions.empty()) {
-    result.distance = std::max({result.distance,
-                                std::abs(value_or_zero(target.max) - value_or_zero(golden.max)),
-                                std::abs(value_or_zero(target.min) - value_or_zero(golden.min))});
+    result.distance =
+        std::max({result.distance, std::abs(value_or_zero(target.max) - value_or_zero(golden.max)),
+                  std::abs(value_or_zero(target.min) - value_or_zero(golden.min))});
   }
   if (target.positions != golden.positions || target.nan_count != golden.nan_count) {
     classify_left_out(target, golden, result);
@@ -72,9 +74,9 @@ void measure_statistics(const TensorInfo& target, const TensorInfo& golden, Meas
   const bool are_masks = has_mask(target) && has_mask(golden);
   result.distance = gap(target.max, golden.max);
   if (are_masks) return;
-  result.distance = std::max({result.distance, gap(target.min, golden.min),
-                              gap(target.norm, golden.norm),
-                              gap(target.mean, golden.mean) * std::sqrt(count_of(target))});
+  result.distance =
+      std::max({result.distance, gap(target.min, golden.min), gap(target.norm, golden.norm),
+                gap(target.mean, golden.mean) * std::sqrt(count_of(target))});
 }
 
 }  // namespace
@@ -139,7 +141,9 @@ double peak_of(const TensorInfo& tensor) {
   return tensor.positions.empty() ? peak : std::min(peak, tensor.kept_norm);
 }
 
-double count_of(const TensorInfo& tensor) { return static_cast<double>(element_count(tensor.shape)); }
+double count_of(const TensorInfo& tensor) {
+  return static_cast<double>(element_count(tensor.shape));
+}
 
 double rounding_of(const TensorInfo& tensor) {
   const std::optional<DType> dtype = parse_dtype(tensor.dtype);
@@ -147,10 +151,14 @@ double rounding_of(const TensorInfo& tensor) {
   const DTypeTraits& type = traits(traits(*dtype).component);
   // Narrow dtypes are computed in float32 and rounded once. Wide ones round at every operation.
   if (type.size >= sizeof(float)) return 16 * type.rounding_unit;
+  return type.component == DType::kFloat16 ? float16_rounding(rms_of(tensor)) : type.rounding_unit;
+}
+
+double float16_rounding(double rms) {
   // Below 6e-5, float16 has fewer digits. Losing most of them is a fault, and no longer noise.
-  const double rms = rms_of(tensor);
-  const double underflow = type.component == DType::kFloat16 && rms > 0 ? 0x1p-26 / rms : 0;
-  return std::max(type.rounding_unit, std::min(underflow, 0.05));
+  constexpr double kMostUnderflow = 0.05;
+  const double unit = traits(DType::kFloat16).rounding_unit;
+  return rms > 0 ? std::clamp(0x1p-26 / rms, unit, kMostUnderflow) : unit;
 }
 
 }  // namespace tensorprobe

@@ -18,10 +18,10 @@ enum class Mismatch : uint8_t { kNo, kShape, kMask, kNonFinite };
 struct Measurement {
   Method method = Method::kNothing;
   Mismatch mismatch = Mismatch::kNo;
-  double distance = 0;  // L2. From statistics alone it is a lower bound.
-  double size = 0;      // The larger of the two norms.
-  bool is_identical = false;  // Proved, by checksums or whole tensors.
-  bool differs = false;       // In any way, however slightly.
+  double distance = 0;                           // L2. From statistics alone it is a lower bound.
+  double size = 0;                               // The larger of the two norms.
+  bool is_identical = false;                     // Proved, by checksums or whole tensors.
+  bool differs = false;                          // In any way, however slightly.
   std::shared_ptr<const Difference> difference;  // With Method::kTensors.
 
   bool is_known() const { return method != Method::kNothing || mismatch != Mismatch::kNo; }
@@ -42,5 +42,6 @@ double count_of(const TensorInfo& tensor);
 
 // The relative error that storing or computing a result in this dtype explains. 0 for integers.
 double rounding_of(const TensorInfo& tensor);
+double float16_rounding(double rms);
 
 }  // namespace tensorprobe

@@ -13,7 +13,7 @@ struct LocationPair {
 };
 
 struct Pairing {
-  std::vector<LocationPair> pairs;  // By step, then rank.
+  std::vector<LocationPair> pairs;         // By step, then rank.
   std::vector<std::string> missing_ranks;  // Of steps that both runs have.
   std::vector<int64_t> target_only_steps;
   std::vector<int64_t> golden_only_steps;

@@ -36,7 +36,8 @@ class FileComparisons {
     }
     struct stat t {};
     struct stat g {};
-    if (job.problem.empty() && stat(job.target.c_str(), &t) == 0 && stat(job.golden.c_str(), &g) == 0) {
+    if (job.problem.empty() && stat(job.target.c_str(), &t) == 0 &&
+        stat(job.golden.c_str(), &g) == 0) {
       const auto [entry, is_new] =
           by_inodes_.try_emplace({t.st_dev, t.st_ino, g.st_dev, g.st_ino}, jobs_.size());
       if (!is_new) return entry->second;
@@ -87,10 +88,27 @@ class FileComparisons {
   std::map<std::array<uint64_t, 4>, size_t> by_inodes_;
 };
 
-size_t counterpart(const Leaf& leaf, size_t position, const Node& golden) {
-  if (position < golden.leaves.size() && golden.leaves[position].slot == leaf.slot) return position;
-  const auto found = std::ranges::find(golden.leaves, leaf.slot, &Leaf::slot);
-  return found == golden.leaves.end() ? kNone : static_cast<size_t>(found - golden.leaves.begin());
+// A gradient goes by the slot of its tensor: one call may take more tensors than the other.
+std::string_view label(const Graph& graph, Port port, bool by_forward) {
+  const Port forward = by_forward ? differentiated(graph, port) : Port{};
+  return graph[forward ? forward : port].slot;
+}
+
+size_t counterpart(const StepPair& pair, Port port) {
+  const size_t other = pair.alignment.golden_of[port.node];
+  const size_t count = pair.golden[other].leaves.size();
+  const bool by_forward = pair.target[port.node].forward != kNone &&
+                          pair.golden[other].forward != kNone && pair.target.trace().is_ours &&
+                          pair.golden.trace().is_ours;
+  const std::string_view wanted = label(pair.target, port, by_forward);
+  for (size_t offset = 0; offset < count; ++offset) {
+    const Port candidate{other, (port.leaf + offset) % count};
+    if (pair.golden[candidate].is_output == pair.leaf(port).is_output &&
+        label(pair.golden, candidate, by_forward) == wanted) {
+      return candidate.leaf;
+    }
+  }
+  return kNone;
 }
 
 // msprobe lists the gradients of a call's last autograd node, and of a module's positional inputs.
@@ -117,7 +135,7 @@ StepPair::StepPair(Trace target_trace, Trace golden_trace, const Location& place
     const Node* other = golden_node(index);
     for (Port port{index, 0}; other != nullptr && port.leaf < node.leaves.size(); ++port.leaf) {
       if (is_listed_differently(*this, node, leaf(port))) continue;
-      cell(port).golden_leaf = counterpart(leaf(port), port.leaf, *other);
+      cell(port).golden_leaf = counterpart(*this, port);
       if (golden_leaf(port) == nullptr) continue;
       const TensorInfo* t = leaf(port).tensor;
       const TensorInfo* g = golden_leaf(port)->tensor;
@@ -142,6 +160,15 @@ StepPair::StepPair(Trace target_trace, Trace golden_trace, const Location& place
 
 const Node* StepPair::golden_node(size_t node) const {
   return alignment.golden_of[node] == kNone ? nullptr : &golden[alignment.golden_of[node]];
+}
+
+bool StepPair::uses_float16(size_t node) const {
+  const auto is_float16 = [](const Leaf& leaf) {
+    return leaf.tensor != nullptr && parse_dtype(leaf.tensor->dtype) == DType::kFloat16;
+  };
+  const Node* other = golden_node(node);
+  return std::ranges::any_of(target[node].leaves, is_float16) ||
+         (other != nullptr && std::ranges::any_of(other->leaves, is_float16));
 }
 
 const Leaf* StepPair::golden_leaf(Port port) const {

@@ -13,8 +13,8 @@ constexpr double kUnrecordedGain = 2;
 constexpr double kUnrecordedCallsGain = 6;
 
 bool uses_tf32(const Trace& trace, const Node& node) {
-  const bool multiplies = node.family == Family::kContraction || node.family == Family::kAddProduct ||
-                          node.family == Family::kAttention;
+  const bool multiplies = node.family == Family::kContraction ||
+                          node.family == Family::kAddProduct || node.family == Family::kAttention;
   const size_t result = first_result(node);
   if (!multiplies || result == kNone || !node.leaves[result].tensor->device.starts_with("cuda")) {
     return false;
@@ -35,15 +35,22 @@ Tolerance::Tolerance(const StepPair& pair, const History& history, const Lineage
       target_detours_(find_detours(pair.target, pair.alignment.golden_of)),
       golden_detours_(find_detours(pair.golden, pair.alignment.target_of)) {}
 
+Operand Tolerance::operand(Port port) const {
+  const Lineage& lineage = lineages_[port.node][port.leaf];
+  const Measurement& measured = pair_.cell(port).measurement;
+  const TensorInfo* tensor = pair_.leaf(port).tensor;
+  Operand result{tensor, std::max(measured.size, norm_of(*tensor)), lineage.noise};
+  if (lineage.suspect == kNone && measured.is_known()) {
+    result.noise = std::max(result.noise, std::min(measured.error(), 2.0));
+    result.distance = measured.distance;
+  }
+  return result;
+}
+
 std::vector<Operand> Tolerance::operands(size_t node) const {
   std::vector<Operand> found;
   for (const size_t leaf : float_inputs(pair_.target[node])) {
-    const Lineage& lineage = lineages_[node][leaf];
-    const Measurement& measured = pair_.cell({node, leaf}).measurement;
-    const bool is_trusted = lineage.suspect == kNone && !lineage.is_garbage && measured.is_known();
-    found.push_back({pair_.leaf({node, leaf}).tensor,
-                     std::max(lineage.noise, is_trusted ? std::min(measured.error(), 2.0) : 0),
-                     is_trusted ? measured.distance : 0});
+    if (!lineages_[node][leaf].is_garbage) found.push_back(operand({node, leaf}));
   }
   return found;
 }
@@ -51,7 +58,8 @@ std::vector<Operand> Tolerance::operands(size_t node) const {
 double Tolerance::rounding(Port port) const {
   double unit = 0;
   for (const Leaf* leaf : {&pair_.leaf(port), pair_.golden_leaf(port)}) {
-    if (leaf != nullptr && leaf->tensor != nullptr) unit = std::max(unit, rounding_of(*leaf->tensor));
+    if (leaf != nullptr && leaf->tensor != nullptr)
+      unit = std::max(unit, rounding_of(*leaf->tensor));
   }
   return unit;
 }
@@ -93,30 +101,34 @@ bool Tolerance::inputs_differ(size_t node) const {
 
 Expectation Tolerance::of_result(Port result) const {
   const Node& node = pair_.target[result.node];
-  const TensorInfo& tensor = *pair_.leaf(result).tensor;
+  const Operand tensor = operand(result);
   if (rounding(result) == 0) return {};
   const std::vector<Operand> inputs = operands(result.node);
-  const double least = std::max(rounding_in_play(result.node), argument_noise(result.node));
+  // Under autocast a result may be computed in float16 and handed over in float32.
+  const double least =
+      std::max({rounding_in_play(result.node), argument_noise(result.node),
+                pair_.uses_float16(result.node) ? float16_rounding(tensor.rms()) : 0});
   Expectation expected;
   if (!node.record->is_gradient) {
     expected = expect_result(node.family, inputs, tensor, least);
   } else if (node.forward == kNone) {
-    expected = expect_gradient(Family::kUnknown, {}, inputs, nullptr, tensor,
-                               std::max(least, history_.ambient()));
+    expected =
+        expect_gradient(Family::kUnknown, {}, inputs, tensor, std::max(least, history_.ambient()));
   } else {
     const std::vector<Operand> forward_inputs = operands(node.forward);
     const Port first{node.forward, first_result(pair_.target[node.forward])};
-    ForwardCall forward{forward_inputs, nullptr, 0, inputs_differ(node.forward)};
+    ForwardCall forward{.inputs = forward_inputs, .inputs_differ = inputs_differ(node.forward)};
     if (first.leaf != kNone) {
-      forward.result = pair_.leaf(first).tensor;
-      forward.result_noise = lineages_[first.node][first.leaf].noise;
+      forward.result = operand(first);
+      forward.result->noise = lineages_[first.node][first.leaf].noise;
     }
-    expected = expect_gradient(node.family, forward, inputs,
-                               differentiated_input(pair_.target, node, result.leaf), tensor,
+    if (const Port input = differentiated(pair_.target, result)) forward.input = operand(input);
+    expected = expect_gradient(node.family, forward, inputs, tensor,
                                std::max(least, rounding_in_play(node.forward)));
   }
   // What other ranks put in, or what a module does inside, is not in this record.
-  if (node.family == Family::kCollective) expected.noise = std::max(expected.noise, history_.ambient());
+  if (node.family == Family::kCollective)
+    expected.noise = std::max(expected.noise, history_.ambient());
   if (node.record->kind == RecordKind::kModule && node.family == Family::kUnknown) {
     expected.gain *= kUnrecordedGain;
   }
@@ -139,7 +151,7 @@ Expectation Tolerance::of_arrival(Port tensor, double inherited) const {
   const Port target = pair_.target[tensor.node].producers[tensor.leaf];
   const Port golden = pair_.golden_node(tensor.node)->producers[pair_.cell(tensor).golden_leaf];
   Expectation expected{std::max(inherited, rounding(tensor)), 1};
-  if (!target || !golden) {
+  if (!target || !golden || is_parameter_gradient(pair_.target[tensor.node], pair_.leaf(tensor))) {
     const Expectation unrecorded = of_unrecorded(tensor);
     expected = {std::max(expected.noise, unrecorded.noise), unrecorded.gain};
   }
@@ -152,7 +164,8 @@ Expectation Tolerance::of_arrival(Port tensor, double inherited) const {
   if (may_flip) expected.gain = std::max(expected.gain, 1 / std::sqrt(expected.noise));
   // It may have been judged on its way, though not beside this counterpart.
   if (target && pair_.cell(target).outcome == Outcome::kPass) {
-    expected.gain = std::max(expected.gain, pair_.cell(target).measurement.error() / expected.noise);
+    expected.gain =
+        std::max(expected.gain, pair_.cell(target).measurement.error() / expected.noise);
   }
   return expected;
 }
@@ -162,14 +175,15 @@ Expectation Tolerance::of_unrecorded(Port tensor) const {
   const Leaf& leaf = pair_.leaf(tensor);
   const RecordKind kind = node.record->kind;
   const std::string parameter = parameter_name(node, leaf);
-  const bool is_gradient = kind == RecordKind::kParameterGradients ||
-                           (kind == RecordKind::kUpdate && leaf.slot == "input.1");
-  if (!parameter.empty() && !is_gradient) return {history_.expected_drift(parameter, *leaf.tensor), 1};
+  const bool is_gradient = is_parameter_gradient(node, leaf);
+  if (!parameter.empty() && !is_gradient)
+    return {history_.expected_drift(parameter, *leaf.tensor), 1};
 
   Expectation expected{std::max(history_.ambient(), rounding(tensor)), kUnrecordedGain};
   if (!shows_dataflow(pair_.target.trace()) || !shows_dataflow(pair_.golden.trace())) {
     // The calls that are out of sight may include the gradient of a kink.
-    const bool is_backward = node.record->phase != Phase::kForward && node.record->phase != Phase::kInput;
+    const bool is_backward =
+        node.record->phase != Phase::kForward && node.record->phase != Phase::kInput;
     expected.gain = std::max(kUnrecordedCallsGain, is_backward ? 1 / std::sqrt(expected.noise) : 0);
   }
   const double size = pair_.cell(tensor).measurement.size;

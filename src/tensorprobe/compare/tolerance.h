@@ -29,6 +29,7 @@ class Tolerance {
   bool inputs_differ(size_t node) const;
 
  private:
+  Operand operand(Port port) const;
   std::vector<Operand> operands(size_t node) const;
   double rounding(Port port) const;
   double rounding_in_play(size_t node) const;

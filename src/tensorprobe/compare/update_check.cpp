@@ -34,7 +34,8 @@ std::optional<UpdateCheck> check_update(const StepPair& pair, size_t node) {
     const Measurement& measured = pair.cell(port).measurement;
     if (!measured.is_known()) continue;
     const Leaf& leaf = pair.leaf(port);
-    const double unit = std::max(rounding_of(*leaf.tensor), rounding_of(*pair.golden_leaf(port)->tensor));
+    const double unit =
+        std::max(rounding_of(*leaf.tensor), rounding_of(*pair.golden_leaf(port)->tensor));
     if (leaf.is_output) {
       rounding = unit / kTolerance * measured.size / size;
     } else {
@@ -44,7 +45,8 @@ std::optional<UpdateCheck> check_update(const StepPair& pair, size_t node) {
   const bool is_adaptive = !is_linear(target) || !is_linear(golden);
   const double expected = is_adaptive ? kAdaptiveGain * std::sqrt(noise) : 2 * noise;
   check.allowed = kTolerance * std::max(expected, rounding);
-  const bool has_wrong_length = std::min(check.target_size, check.golden_size) * kMostLengthRatio < size;
+  const bool has_wrong_length =
+      std::min(check.target_size, check.golden_size) * kMostLengthRatio < size;
   if (has_wrong_length && noise < kMostNoiseForLength) {
     check.allowed = std::min(check.allowed, std::max(0.5, kTolerance * rounding));
   }

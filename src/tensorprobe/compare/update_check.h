@@ -6,9 +6,10 @@
 
 namespace tensorprobe {
 
-// An optimizer's change to a parameter is far smaller than the parameter, so it is judged by itself.
+// An optimizer's change to a parameter is far smaller than the parameter, so it is judged by
+// itself.
 struct UpdateCheck {
-  double error;    // Of the change, relative to the larger of the two changes.
+  double error;  // Of the change, relative to the larger of the two changes.
   double allowed;
   double target_size;
   double golden_size;

@@ -46,7 +46,7 @@ HWY_INLINE void decode_as(DType dtype, const std::byte* packed, size_t count, T*
       return cast<float>(packed, count, out);
     case DType::kFloat16:
       return convert<uint16_t>(packed, count, out,
- [](uint16_t bits) HWY_ATTR { return float16_value(bits); });
+                               [](uint16_t bits) HWY_ATTR { return float16_value(bits); });
     case DType::kBFloat16:
       return convert<uint16_t>(packed, count, out,
                                [](uint32_t bits) { return std::bit_cast<float>(bits << 16); });

@@ -53,7 +53,8 @@ struct Products {
 
 struct BatchSums {
   Products products;
-  double largest;  // Magnitude, on either side.
+  double target_peak;
+  double golden_peak;
   double max_absolute_error;
   double max_relative_error;
   size_t unequal;
@@ -92,7 +93,8 @@ BatchSums sum_batch_as(const Batch& batch) {
   V goldens = zero;
   V crosses = zero;
   V errors = zero;
-  V largest = zero;
+  V target_peak = zero;
+  V golden_peak = zero;
   V max_absolute = zero;
   V max_relative = zero;
   BatchSums sums{};
@@ -104,7 +106,8 @@ BatchSums sum_batch_as(const Batch& batch) {
     goldens = hn::MulAdd(g, g, goldens);
     crosses = hn::MulAdd(t, g, crosses);
     errors = hn::MulAdd(error, error, errors);
-    largest = hn::Max(largest, hn::Max(hn::Abs(t), hn::Abs(g)));
+    target_peak = hn::Max(target_peak, hn::Abs(t));
+    golden_peak = hn::Max(golden_peak, hn::Abs(g));
     max_absolute = hn::Max(max_absolute, hn::Abs(error));
 
     const V shift =
@@ -120,7 +123,8 @@ BatchSums sum_batch_as(const Batch& batch) {
   const auto total = [&](V lanes) HWY_ATTR { return hn::GetLane(hn::SumOfLanes(d, lanes)); };
   const auto peak = [&](V lanes) HWY_ATTR { return hn::GetLane(hn::MaxOfLanes(d, lanes)); };
   sums.products = {total(targets), total(goldens), total(crosses), total(errors)};
-  sums.largest = peak(largest);
+  sums.target_peak = peak(target_peak);
+  sums.golden_peak = peak(golden_peak);
   sums.max_absolute_error = peak(max_absolute);
   sums.max_relative_error = peak(max_relative);
   return sums;
@@ -194,9 +198,11 @@ class Comparer {
     }
 
     BatchSums sums = HWY_DYNAMIC_DISPATCH(sum_batch)(batch_, in_float_);
-    const bool is_ordinary = std::isfinite(sums.products.error) &&
-                             sums.largest < -std::max(target_limits_.low, golden_limits_.low) &&
-                             (sums.largest == 0 || sums.largest > 0x1p-400);
+    const auto can_square = [](double peak) { return peak == 0 || peak > 0x1p-400; };
+    const bool is_ordinary =
+        std::isfinite(sums.products.error) && target_limits_.keeps(-sums.target_peak) &&
+        golden_limits_.keeps(-sums.golden_peak) && can_square(sums.target_peak) &&
+        can_square(sums.golden_peak) && can_square(sums.max_absolute_error);
     if (is_ordinary) {
       kept_ += sums.products;
     } else {
@@ -204,7 +210,7 @@ class Comparer {
       sums = HWY_DYNAMIC_DISPATCH(sum_batch)(batch_, in_float_);
       sums.unequal = unequal;
     }
-    if (target_ == golden_ && traits(target_).is_exact() && sums.largest >= 0x1p53) {
+    if (target_ == golden_ && traits(target_).is_exact() && sums.golden_peak >= 0x1p53) {
       sums.unequal = count_unequal_words(target, golden, count);
     }
 
@@ -261,7 +267,8 @@ Difference difference(const View& target, const View& golden) {
   const DTypeTraits& target_type = traits(target.dtype);
   const DTypeTraits& golden_type = traits(golden.dtype);
   const bool is_complex = target_type.category == DTypeClass::kComplex;
-  if (target.shape != golden.shape || is_complex != (golden_type.category == DTypeClass::kComplex)) {
+  if (target.shape != golden.shape ||
+      is_complex != (golden_type.category == DTypeClass::kComplex)) {
     fail("cannot compare {} {} with {} {}", target_type.name, shape_text(target.shape),
          golden_type.name, shape_text(golden.shape));
   }

@@ -18,8 +18,8 @@ struct Difference {
   double distance = 0;
   double max_absolute_error = 0;
 
-  // The relative error is |(t - g) / g|, in float32 unless a dtype needs float64. Where g is 0, that
-  // type's epsilon is first added to both.
+  // The relative error is |(t - g) / g|, in float32 unless a dtype needs float64. Where g is 0,
+  // that type's epsilon is first added to both.
   double max_relative_error = 0;
   int64_t within_one_thousandth = 0;
   int64_t within_five_thousandths = 0;

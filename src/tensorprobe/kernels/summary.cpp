@@ -173,7 +173,9 @@ Summary conclude(const Block& whole, DType dtype, int64_t count) {
   long double sum = totals.kept_sum + totals.masked_sum;
   if (std::isinf(totals.max)) sum += totals.max;
   if (std::isinf(totals.min)) sum += totals.min;
-  summary.mean = static_cast<double>((is_complex ? supplement.magnitudes : sum) / count);
+  const auto mean = static_cast<double>((is_complex ? supplement.magnitudes : sum) / count);
+  // Rounding may not take the mean outside the values: that of a constant tensor is the constant.
+  summary.mean = std::clamp(mean, to_double(summary.min), to_double(summary.max));
   summary.norm = summary.inf_count > 0
                      ? std::numeric_limits<double>::infinity()
                      : static_cast<double>(std::sqrt(totals.kept_squares + totals.masked_squares));

@@ -14,28 +14,28 @@
 namespace tensorprobe {
 namespace {
 
-// A row is four octets. XOR with a mask's two high bits picks one of four accumulators, and XOR
-// with its three low bits permutes lanes within an octet. Visiting the rows in order of the low
-// bits leaves one permutation for every 16 rows.
+// A row is four octets. XOR with a mask's two high bits moves whole octets, which costs nothing but
+// an address. XOR with its three low bits permutes lanes, so rows are summed apart by those bits,
+// and the eight sums are permuted once, at the end of the tile.
 constexpr size_t kOctet = 8;
-constexpr size_t kOctetsPerRow = kBuckets / kOctet;
-constexpr size_t kRowsPerMask = kTileRows / kBuckets;
+// Sums of this many rows are added to the tile's, which keeps their rounding errors small.
+constexpr size_t kRowsPerRun = 16;
 
 template <typename T>
 struct TilePlan {
-  alignas(64) std::array<T, kTileSize> signs;  // In the order of the visit.
-  std::array<uint16_t, kTileRows> row_starts;
+  alignas(64) std::array<T, kTileSize> signs;
+  std::array<uint8_t, kTileSize / kOctet> slots;  // Where among the eight sums each octet goes.
   alignas(64) std::array<std::array<hwy::MakeSigned<T>, kOctet>, kOctet> lane_permutations;
 
   TilePlan() {
     for (size_t row = 0; row < kTileRows; ++row) {
       const Scramble scramble = row_scrambles()[row];
       const size_t low = scramble.mask % kOctet;
-      const size_t high = scramble.mask / kOctet;
-      const size_t visit = (low * kRowsPerMask + row / kBuckets) * kOctetsPerRow + high;
-      row_starts[visit] = static_cast<uint16_t>(row * kBuckets);
       for (size_t lane = 0; lane < kBuckets; ++lane) {
-        signs[visit * kBuckets + lane] = static_cast<T>(scramble.sign(lane));
+        const size_t at = row * kBuckets + lane;
+        signs[at] = static_cast<T>(scramble.sign(lane));
+        slots[at / kOctet] =
+            static_cast<uint8_t>(low * kBuckets + (lane ^ scramble.mask) / kOctet * kOctet);
       }
     }
     for (size_t mask = 0; mask < kOctet; ++mask) {
@@ -45,6 +45,23 @@ struct TilePlan {
     }
   }
 };
+
+// Each row asks for a row's worth of what is to come, from several pages in turn. The streams are
+// staggered so that they do not all meet a new page at once. That is a third faster than leaving it
+// to the processor.
+template <typename Stored>
+constexpr auto kPrefetchOffsets = [] {
+  constexpr size_t kPage = 4096 / sizeof(Stored);
+  constexpr size_t kStreams = kTileSize / kPage;
+  std::array<uint16_t, kTileRows> offsets{};
+  for (size_t row = 0; row < kTileRows; ++row) {
+    const size_t stream = row % kStreams;
+    const size_t ahead = row / kStreams * kBuckets + stream * (kPage / kStreams);
+    offsets[row] =
+        static_cast<uint16_t>(ahead / kPage * kTileSize + stream * kPage + ahead % kPage);
+  }
+  return offsets;
+}();
 
 template <typename T>
 const TilePlan<T>& tile_plan() {
@@ -72,21 +89,10 @@ HWY_INLINE hn::Vec<D> load(D d, const Stored* from) {
   }
 }
 
-// The rows are visited out of order, which defeats the processor's own prefetching. So each visit
-// asks for a row's worth of the next tile, taking its memory pages in turn: several streams at once
-// arrive a third faster than one.
-template <typename Stored>
-HWY_INLINE void prefetch_share(const Stored* tile, size_t visit) {
-  constexpr size_t kPage = 4096 / sizeof(Stored);
-  constexpr size_t kPages = kTileSize / kPage;
-  const Stored* row = tile + visit % kPages * kPage + visit / kPages * kBuckets;
-  for (size_t at = 0; at < kBuckets; at += 64 / sizeof(Stored)) __builtin_prefetch(row + at, 0, 2);
-}
-
 // Eight lanes of each running result, whatever the vector width.
 template <typename T>
 struct Octets {
-  alignas(64) std::array<T, kBuckets> partial_sums{};
+  alignas(64) std::array<T, kOctet * kBuckets> by_low_bits{};
   alignas(64) std::array<T, kOctet> sum{};
   alignas(64) std::array<T, kOctet> squares{};
   alignas(64) std::array<T, kOctet> max;
@@ -104,54 +110,55 @@ HWY_INLINE void sum_lanes(D d, const Stored* tile, const Stored* upcoming, size_
                           Octets<T>& out) {
   using V = hn::Vec<D>;
   const TilePlan<T>& plan = tile_plan<T>();
-  const size_t width = hn::Lanes(d);
   V max = load(d, tile + lane);
   V min = max;
-  for (size_t low = 0; low < kOctet; ++low) {
+  T* HWY_RESTRICT by_low_bits = out.by_low_bits.data() + lane;
+  for (size_t run = 0; run < kTileRows; run += kRowsPerRun) {
     V sum = hn::Zero(d);
     V even_squares = sum;
     V odd_squares = sum;
-    const auto add_row = [&](size_t visit, V& first, V& second, V& third, V& fourth) HWY_ATTR {
-      prefetch_share(upcoming, visit);
-      const Stored* row = tile + plan.row_starts[visit] + lane;
-      const T* signs = plan.signs.data() + visit * kBuckets + lane;
-      const auto add_pair = [&](size_t at, V& even, V& odd) HWY_ATTR {
-        const V a = load(d, row + at);
-        const V b = load(d, row + at + kOctet);
-        even = hn::MulAdd(a, hn::Load(d, signs + at), even);
-        odd = hn::MulAdd(b, hn::Load(d, signs + at + kOctet), odd);
+#pragma GCC unroll 4
+    for (size_t offset = 0; offset < kRowsPerRun; ++offset) {
+      const size_t row = run + offset;
+      for (size_t at = 0; at < kBuckets; at += 64 / sizeof(Stored)) {
+        __builtin_prefetch(upcoming + kPrefetchOffsets<Stored>[row] + at, 0, 2);
+      }
+      const auto add_octet = [&](size_t at) HWY_ATTR {
+        const V values = load(d, tile + row * kBuckets + at + lane);
+        const V signs = hn::Load(d, plan.signs.data() + row * kBuckets + at + lane);
+        T* total = by_low_bits + plan.slots[row * (kBuckets / kOctet) + at / kOctet];
+        hn::Store(hn::MulAdd(values, signs, hn::Load(d, total)), d, total);
+        return values;
+      };
+      for (size_t at = 0; at < kBuckets; at += 2 * kOctet) {
+        const V a = add_octet(at);
+        const V b = add_octet(at + kOctet);
         even_squares = hn::MulAdd(a, a, even_squares);
         odd_squares = hn::MulAdd(b, b, odd_squares);
         sum = hn::Add(sum, hn::Add(a, b));
         max = hn::Max(max, hn::Max(a, b));
         min = hn::Min(min, hn::Min(a, b));
-      };
-      add_pair(0, first, second);
-      add_pair(2 * kOctet, third, fourth);
-    };
-    V s0 = hn::Zero(d);
-    V s1 = s0;
-    V s2 = s0;
-    V s3 = s0;
-#pragma GCC unroll 1
-    for (size_t repeat = 0; repeat < kRowsPerMask; ++repeat) {
-      const size_t visit = (low * kRowsPerMask + repeat) * kOctetsPerRow;
-      add_row(visit, s0, s1, s2, s3);
-      add_row(visit + 1, s1, s0, s3, s2);
-      add_row(visit + 2, s2, s3, s0, s1);
-      add_row(visit + 3, s3, s2, s1, s0);
+      }
     }
-    const auto order = hn::SetTableIndices(d, plan.lane_permutations[low % width].data());
-    T* partial_sums = out.partial_sums.data() + (lane ^ (low - low % width));
-    add_to(d, partial_sums, hn::TableLookupLanes(s0, order));
-    add_to(d, partial_sums + kOctet, hn::TableLookupLanes(s1, order));
-    add_to(d, partial_sums + 2 * kOctet, hn::TableLookupLanes(s2, order));
-    add_to(d, partial_sums + 3 * kOctet, hn::TableLookupLanes(s3, order));
     add_to(d, out.sum.data() + lane, sum);
     add_to(d, out.squares.data() + lane, hn::Add(even_squares, odd_squares));
   }
   hn::Store(max, d, out.max.data() + lane);
   hn::Store(min, d, out.min.data() + lane);
+}
+
+template <typename D, typename T = hn::TFromD<D>>
+HWY_INLINE void fold_partial_sums(D d, const Octets<T>& octets, Sketch& partial_sums) {
+  const size_t width = hn::Lanes(d);
+  alignas(64) std::array<T, kBuckets> folded{};
+  for (size_t low = 0; low < kOctet; ++low) {
+    const auto order = hn::SetTableIndices(d, tile_plan<T>().lane_permutations[low % width].data());
+    for (size_t at = 0; at < kBuckets; at += width) {
+      const auto sums = hn::Load(d, octets.by_low_bits.data() + low * kBuckets + at);
+      add_to(d, folded.data() + (at ^ (low - low % width)), hn::TableLookupLanes(sums, order));
+    }
+  }
+  std::copy(folded.begin(), folded.end(), partial_sums.begin());
 }
 
 template <typename T, typename Stored>
@@ -171,7 +178,7 @@ HWY_NOINLINE void sum_tile_of(const void* tile, const void* upcoming, TileSums& 
     sums.sum += octets.sum[lane];
     sums.squares += octets.squares[lane];
   }
-  std::copy(octets.partial_sums.begin(), octets.partial_sums.end(), sums.partial_sums.begin());
+  fold_partial_sums(d, octets, sums.partial_sums);
 }
 
 void sum_any_tile(DType dtype, const void* tile, const void* upcoming, TileSums& sums) {

@@ -34,7 +34,8 @@ Location single(const Path& dump_file) {
 // 0 where no folder has a rank number.
 void add_processes(const Path& folder, int64_t step, std::vector<Location>& out) {
   const std::vector<NumberedFolder> ranks = numbered_folders(folder, "rank");
-  for (const NumberedFolder& rank : ranks) out.push_back({rank.path / kDumpFile, step, rank.number});
+  for (const NumberedFolder& rank : ranks)
+    out.push_back({rank.path / kDumpFile, step, rank.number});
   int extra = ranks.empty() ? 0 : 1;
   if (path_exists(folder / "rank")) out.push_back({folder / "rank" / kDumpFile, step, 0, extra++});
   for (const NumberedFolder& process : numbered_folders(folder, "proc")) {

@@ -83,9 +83,9 @@ struct Record {
   Value::List outputs;     // For a gradient record: the gradients of the inputs.
   Value::Dict parameters;  // A module's own parameters, or their gradients.
 
-  size_t written = 0;  // How many of the last outputs are inputs that changed, not results.
-  Json::Array tuples;  // The slots of those lists that were tuples.
-  Json::Array opaque;  // "<slot>: <type>" for each object that was stored as null.
+  size_t written = 0;          // How many of the last outputs are inputs that changed, not results.
+  Json::Array tuples;          // The slots of those lists that were tuples.
+  Json::Array opaque;          // "<slot>: <type>" for each object that was stored as null.
   std::vector<double> update;  // The sketch of a parameter's change.
 };
 

@@ -105,7 +105,8 @@ void append(std::string& out, const Value::Tensor& shared) {
     return value ? Json(*value) : Json();
   };
   const auto extreme = [&](const std::optional<Number>& value) {
-    return value && tensor.dtype.ends_with("bool") ? Json(to_double(*value) != 0) : statistic(value);
+    return value && tensor.dtype.ends_with("bool") ? Json(to_double(*value) != 0)
+                                                   : statistic(value);
   };
   ObjectWriter object(out);
   object.add("type", tensor.type);

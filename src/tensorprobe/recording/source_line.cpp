@@ -10,7 +10,7 @@ namespace {
 
 bool is_framework(std::string_view frame) {
   constexpr std::array<std::string_view, 7> kFolders{
-      "-packages/torch/",    "-packages/torch_npu/", "-packages/mindspore/", "-packages/msprobe/",
+      "-packages/torch/",   "-packages/torch_npu/", "-packages/mindspore/", "-packages/msprobe/",
       "/torch/nn/modules/", "/torch/autograd/",     "/torch/optim/"};
   const std::string_view place = frame.substr(0, frame.find('\n'));
   return std::ranges::any_of(

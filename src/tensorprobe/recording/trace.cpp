@@ -16,13 +16,15 @@ class TraceBuilder {
 
   void read_dump(std::string_view text, const std::string& origin) {
     std::string damage;  // Held back, since a newer format would explain it.
-    const Json top = parse_json(text, origin, "data", [&](std::string_view name, const Json& stored) {
-      try {
-        trace_.records.push_back(decode_record(name, stored));
-      } catch (const Error& error) {
-        if (damage.empty()) damage = fmt::format("{}: record {}: {}", origin, name, error.what());
-      }
-    });
+    const Json top =
+        parse_json(text, origin, "data", [&](std::string_view name, const Json& stored) {
+          try {
+            trace_.records.push_back(decode_record(name, stored));
+          } catch (const Error& error) {
+            if (damage.empty())
+              damage = fmt::format("{}: record {}: {}", origin, name, error.what());
+          }
+        });
     if (top["data"].object() == nullptr) fail("{}: not a dump: it has no \"data\"", origin);
     read_header(top, origin);
     if (!damage.empty()) throw Error(damage);

@@ -13,7 +13,8 @@ class ProgressLine {
  public:
   using Clock = std::chrono::steady_clock;
 
-  ProgressLine(std::string activity, std::FILE* stream, Clock::duration delay = std::chrono::seconds(1));
+  ProgressLine(std::string activity, std::FILE* stream,
+               Clock::duration delay = std::chrono::seconds(1));
   ProgressLine(const ProgressLine&) = delete;
   ProgressLine& operator=(const ProgressLine&) = delete;
   ~ProgressLine();

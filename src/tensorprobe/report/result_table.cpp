@@ -105,8 +105,10 @@ class RowWriter {
     row_.add(target.requires_grad() == golden.requires_grad() ? "True" : "False");
     add_outcome(cell.outcome);
     const bool is_first = target.leaf != nullptr && target.leaf == target.node->leaves.data();
-    const int stack = is_first && !target.node->record->is_gradient ? target.node->record->stack : -1;
-    row_.add(stack < 0 ? kAbsent : python_list(pair_.target.trace().stacks[static_cast<size_t>(stack)]));
+    const int stack =
+        is_first && !target.node->record->is_gradient ? target.node->record->stack : -1;
+    row_.add(stack < 0 ? kAbsent
+                       : python_list(pair_.target.trace().stacks[static_cast<size_t>(stack)]));
     if (mode_ == Mode::kTensors) row_.add(python_list({file_name(target), file_name(golden)}));
     add_own_columns(target.leaf != nullptr ? *target.node : *golden.node, cell);
     return row_.take();
@@ -114,7 +116,8 @@ class RowWriter {
 
  private:
   static std::string file_name(const Side& side) {
-    return side.tensor() == nullptr || side.tensor()->data_name.empty() ? "-1" : side.tensor()->data_name;
+    return side.tensor() == nullptr || side.tensor()->data_name.empty() ? "-1"
+                                                                        : side.tensor()->data_name;
   }
 
   void add_checksum(const Side& side) {
@@ -151,7 +154,9 @@ class RowWriter {
       std::string& relative = cells[at + 4];
       if (!t || !g) {
         const bool both_none = target.tensor() != nullptr && golden.tensor() != nullptr && !t && !g;
-        absolute = relative = !is_matched ? kAbsent : both_none || are_same_arguments ? "0" : "Diff";
+        absolute = relative = !is_matched                       ? kAbsent
+                              : both_none || are_same_arguments ? "0"
+                                                                : "Diff";
         continue;
       }
       const double difference = to_double(*t) - to_double(*g);
@@ -161,7 +166,9 @@ class RowWriter {
         absolute = relative = std::isnan(difference) ? "Nan" : number_text(difference);
       } else {
         absolute = number_text(difference);
-        relative = to_double(*g) == 0 ? "inf" : number_text(std::abs(difference / to_double(*g)) * 100) + "%";
+        relative = to_double(*g) == 0
+                       ? "inf"
+                       : number_text(std::abs(difference / to_double(*g)) * 100) + "%";
       }
     }
     for (const std::string& cell : cells) row_.add(cell);
@@ -182,7 +189,8 @@ class RowWriter {
     const auto add_unless_single = [&](const std::string& cell) {
       row_.add(d->count == 1 ? "unsupported" : cell);
     };
-    add_unless_single(std::isnan(d->cosine) ? "Nan" : rounded(d->cosine, d->cosine > 0.9999 ? 1e6 : 1e12));
+    add_unless_single(std::isnan(d->cosine) ? "Nan"
+                                            : rounded(d->cosine, d->cosine > 0.9999 ? 1e6 : 1e12));
     add_unless_single(number_text(d->distance));
     row_.add(rounded(d->max_absolute_error, 1e12));
     row_.add(rounded(d->max_relative_error, 1e12));
@@ -230,14 +238,16 @@ Mode mode_of(const StepPair& pair) {
   if (pair.target.trace().task == "tensor" && pair.golden.trace().task == "tensor") {
     return Mode::kTensors;
   }
-  return has_checksums(pair.target) && has_checksums(pair.golden) ? Mode::kChecksums : Mode::kStatistics;
+  return has_checksums(pair.target) && has_checksums(pair.golden) ? Mode::kChecksums
+                                                                  : Mode::kStatistics;
 }
 
 }  // namespace
 
 void ResultTable::write_header(Mode mode) {
   mode_ = mode;
-  file_.write(fmt::format("{}{}{}{}{}{}", kLeadingColumns, kMetricColumns[static_cast<size_t>(mode)],
+  file_.write(fmt::format("{}{}{}{}{}{}", kLeadingColumns,
+                          kMetricColumns[static_cast<size_t>(mode)],
                           mode == Mode::kChecksums ? "" : kStatisticColumns, kTrailingColumns,
                           mode == Mode::kTensors ? "Data_name," : "", kOwnColumns));
 }

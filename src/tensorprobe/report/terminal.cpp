@@ -16,7 +16,8 @@ constexpr size_t kMostProblems = 5;
 
 std::string harmless(std::string text) {
   std::ranges::replace_if(
-      text, [](char letter) { return static_cast<uint8_t>(letter) < ' ' || letter == '\x7F'; }, '?');
+      text, [](char letter) { return static_cast<uint8_t>(letter) < ' ' || letter == '\x7F'; },
+      '?');
   return text;
 }
 
@@ -43,10 +44,13 @@ std::string describe_cause(const Finding& finding) {
   const auto field = [&](std::string_view label, const std::string& value) {
     out += fmt::format("  {:<10}{}\n", label, harmless(value));
   };
-  const auto error = [](double value) { return std::isinf(value) ? "NaN or Inf" : error_text(value); };
+  const auto error = [](double value) {
+    return std::isinf(value) ? "NaN or Inf" : error_text(value);
+  };
   field("operator", fmt::format("{}  ({})", finding.op, finding.name));
   field("module", finding.module.empty() ? "(top level)" : finding.module);
-  field("when", fmt::format("{}, step {}, rank {}", phase_name(finding.phase), finding.step, finding.rank));
+  field("when",
+        fmt::format("{}, step {}, rank {}", phase_name(finding.phase), finding.step, finding.rank));
   const SourceLine& source = finding.source;
   field("source", source.file.empty()
                       ? "(not recorded)"
@@ -59,7 +63,8 @@ std::string describe_cause(const Finding& finding) {
 
 std::string describe_findings(const std::vector<Finding>& findings) {
   const Finding& first = findings.front();
-  std::string out = paragraph(fmt::format("diverged at {}", first.module.empty() ? first.name : first.module));
+  std::string out = paragraph(first.module.empty() ? "diverged at " + first.name
+                                                   : "diverged in module " + first.module);
   out += "\n" + describe_cause(first);
   if (findings.size() > 1) out += "\nOther causes, independent of that one:\n";
   for (size_t at = 1; at < findings.size() && at <= kMostOtherCauses; ++at) {
@@ -79,9 +84,10 @@ std::string describe_coverage(const Coverage& coverage) {
   for (const Method method : {Method::kTensors, Method::kSketch, Method::kStatistics}) {
     if (coverage.by_method[static_cast<size_t>(method)] > 0) methods.push_back(method_name(method));
   }
-  std::string text = fmt::format("Compared {} in {} on {}{}{}.", counted(coverage.compared, "record"),
-                                 counted(coverage.steps, "step"), counted(coverage.ranks, "rank"),
-                                 methods.empty() ? "" : ", by ", fmt::join(methods, " and "));
+  std::string text =
+      fmt::format("Compared {} in {} on {}{}{}.", counted(coverage.compared, "record"),
+                  counted(coverage.steps, "step"), counted(coverage.ranks, "rank"),
+                  methods.empty() ? "" : ", by ", fmt::join(methods, " and "));
   if (coverage.target_only + coverage.golden_only > 0) {
     text += fmt::format(" Unmatched: {} in the target, {} in the golden run.", coverage.target_only,
                         coverage.golden_only);
@@ -123,7 +129,8 @@ std::string terminal_problems(const Comparison& comparison) {
     out += fmt::format("tensorprobe: {}\n", harmless(problems[at]));
   }
   if (problems.size() > kMostProblems) {
-    out += fmt::format("tensorprobe: and {} more, listed in summary.json\n", problems.size() - kMostProblems);
+    out += fmt::format("tensorprobe: and {} more, listed in summary.json\n",
+                       problems.size() - kMostProblems);
   }
   return out;
 }

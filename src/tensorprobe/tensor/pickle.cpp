@@ -76,7 +76,8 @@ class Machine {
         return push(Kind::kPersistent, pop(1));
       case 0x93: {  // STACK_GLOBAL
         const Nodes names = pop(2);
-        return push_text(Kind::kGlobal, fmt::format("{:.200}.{:.200}", names[0]->text, names[1]->text));
+        return push_text(Kind::kGlobal,
+                         fmt::format("{:.200}.{:.200}", names[0]->text, names[1]->text));
       }
       case 'a':  // APPEND
       case 's':  // SETITEM

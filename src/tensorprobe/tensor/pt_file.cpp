@@ -138,7 +138,8 @@ View locate(Description tensor, std::string_view storage) {
   const Reach reached = reach(view.shape, view.strides);
   const int64_t offset = tensor.storage_offset;
   if (offset < 0 || offset + reached.lowest < 0 || reached.highest >= stored - offset) {
-    fail("a tensor of shape {} does not fit its {} stored elements", shape_text(view.shape), stored);
+    fail("a tensor of shape {} does not fit its {} stored elements", shape_text(view.shape),
+         stored);
   }
   view.data = reinterpret_cast<const std::byte*>(storage.data()) + offset * item_size;
   return view;

@@ -29,7 +29,9 @@ constexpr size_t kEnd64LocatorSize = 20;
 constexpr size_t kAlignment = 64;
 constexpr uint64_t kDeflateBestRatio = 1032;
 
-uint32_t narrow(uint64_t value) { return static_cast<uint32_t>(std::min<uint64_t>(value, kSeeZip64)); }
+uint32_t narrow(uint64_t value) {
+  return static_cast<uint32_t>(std::min<uint64_t>(value, kSeeZip64));
+}
 
 // The extra field that holds those of the values that 32 bits cannot.
 std::string zip64_field(std::initializer_list<uint64_t> values) {

@@ -1,0 +1,63 @@
+# Each target first installs what it lacks: Debian packages, a virtual environment, PyTorch.
+
+BIN := .venv/bin
+BUILD := build/release
+WERROR ?= OFF
+CPP_FILES = $(shell find src bindings tests/cpp -name '*.cpp' -o -name '*.h')
+# Lets one compiler cache serve every checkout.
+export CCACHE_BASEDIR := $(CURDIR)
+
+# $(call build,ON) builds the C++ tests too.
+build = @echo "Building in $(BUILD)" && \
+	$(BIN)/python -m pip install --quiet --no-build-isolation --no-deps --editable . \
+	-Cbuild-dir=$(BUILD) -Ccmake.define.TENSORPROBE_TESTS=$(1) \
+	-Ccmake.define.TENSORPROBE_WERROR=$(WERROR)
+
+.PHONY: help demo test lint format bench clean system develop
+.NOTPARALLEL:
+
+help: ## List these targets
+	@sed -n 's/^\([a-z]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 14
+
+demo: .venv/run.done ## Record a small model twice, and find the bug planted in one run
+	$(call build,OFF)
+	$(BIN)/tensorprobe demo
+
+test: develop .venv-peer/peer.done ## Run all C++ and Python tests
+	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --progress
+	$(BIN)/pytest
+
+lint: develop ## Run clang-format, clang-tidy, ruff and mypy
+	@scripts/system-packages.sh lint
+	clang-format --dry-run --Werror $(CPP_FILES)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	$(BIN)/python scripts/tidy.py $(BUILD)
+
+format: .venv/develop.done ## Format all code
+	@scripts/system-packages.sh lint
+	clang-format -i $(CPP_FILES)
+	$(BIN)/ruff check --select I --fix
+	$(BIN)/ruff format
+
+bench: develop ## Measure the kernels' speed and the sketch's accuracy
+	$(BIN)/python benchmarks/kernel_speed.py
+	$(BIN)/python benchmarks/sketch_accuracy.py
+
+clean: ## Delete the build and the virtual environments
+	rm -rf build .venv .venv-peer
+
+develop: .venv/develop.done
+	$(call build,ON)
+
+system:
+	@scripts/system-packages.sh
+
+.venv/%.done: pyproject.toml constraints.txt | system
+	@scripts/environment.sh .venv $*
+	@touch $@
+
+.venv-peer/peer.done: pyproject.toml constraints.txt | system
+	@scripts/environment.sh .venv-peer peer
+	@touch $@

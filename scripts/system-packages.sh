@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# Installs the Debian packages that are missing. With "lint", also those of the linters.
+set -euo pipefail
+
+packages=(g++ make cmake ninja-build ccache git python3-dev python3-venv
+  libcli11-dev libdeflate-dev libfmt-dev libgmock-dev libhwy-dev libsimdjson-dev zlib1g-dev)
+if [[ "${1:-}" == lint ]]; then
+  packages+=(clang-format clang-tidy)
+fi
+
+if ! command -v dpkg-query >/dev/null; then
+  echo "This is not Debian or Ubuntu. Going on in the hope that these are installed: ${packages[*]}" >&2
+  exit 0
+fi
+
+missing=()
+for package in "${packages[@]}"; do
+  if [[ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" != installed ]]; then
+    missing+=("$package")
+  fi
+done
+((${#missing[@]})) || exit 0
+
+as_root=()
+((EUID == 0)) || as_root=(sudo)
+echo "Installing ${missing[*]}"
+"${as_root[@]}" apt-get update -qq
+"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+  apt-get install -y -qq --no-install-recommends "${missing[@]}"

@@ -1,0 +1,103 @@
+"""Makes recordings, reads them with plain Python, and runs the command on them."""
+
+import base64
+import contextlib
+import csv
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tensorprobe.pytorch._capture import TorchCapture
+
+COMMAND = str(Path(sys.executable).with_name("tensorprobe"))
+
+
+@contextlib.contextmanager
+def capturing(path, *, level="mix", task="statistics", options=None, **settings):
+    """What PrecisionDebugger drives. That is one to a process, and tests need many."""
+    config = Path(f"{path}.json")
+    config.parent.mkdir(parents=True, exist_ok=True)
+    content = {"dump_path": str(path), "level": level, "task": task, task: options or {}}
+    config.write_text(json.dumps(content | settings))
+    capture = TorchCapture(config, {})
+    try:
+        yield capture
+    finally:
+        capture.close(finished=True)
+        capture.abandon()
+
+
+def record(path, model, run_step, *, steps=1, rank=0, **settings):
+    """Record `run_step(step)` for each step."""
+    with capturing(path, **settings) as capture:
+        for step in range(steps):
+            capture.start(model, rank)
+            run_step(step)
+            capture.stop()
+            capture.step()
+    return path
+
+
+def load(path, name="dump.json", step=0, rank=0):
+    return json.loads((Path(path) / f"step{step}" / f"rank{rank}" / name).read_text())
+
+
+def records(path, step=0, rank=0):
+    dump = load(path, step=step, rank=rank)
+    assert dump["tensorprobe"]["gaps"] == []
+    return dump["data"]
+
+
+def unpack(sketch):
+    kind, _, text = sketch.partition(":")
+    return np.frombuffer(base64.b64decode(text), {"f32": "<f4", "f64": "<f8"}[kind]).astype(float)
+
+
+@dataclass
+class Answer:
+    status: int
+    out: str
+    err: str
+    folder: Path
+
+    @property
+    def summary(self):
+        def refuse(token):
+            raise AssertionError(f"summary.json holds {token}")
+
+        return json.loads((self.folder / "summary.json").read_text(), parse_constant=refuse)
+
+    @property
+    def verdict(self):
+        return self.summary["verdict"]
+
+    @property
+    def cause(self):
+        assert (self.status, self.verdict) == (1, "diverged"), self.out + self.err
+        return self.summary["findings"][0]
+
+    @property
+    def rows(self):
+        with (self.folder / "compare_result.csv").open(newline="") as file:
+            return list(csv.DictReader(file))
+
+
+def run(*arguments, cwd=None):
+    return subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, cwd=cwd)
+
+
+def compare(target, golden, output):
+    done = run("compare", target, golden, "-o", output)
+    return Answer(done.returncode, done.stdout, done.stderr, output)
+
+
+def run_python(source, folder, **keywords):
+    """Run a program in a process of its own."""
+    script = Path(folder) / "program.py"
+    script.write_text(source)
+    command = [sys.executable, str(script)]
+    return subprocess.run(command, capture_output=True, text=True, cwd=folder, **keywords)

@@ -1,0 +1,29 @@
+"""What a released format version stored must open, whole, for ever."""
+
+import pytest
+
+from recordings import compare, records
+
+
+@pytest.fixture
+def v1(root):
+    return root / "tests/samples/v1"
+
+
+def test_v1_opens_whole(v1, tmp_path):
+    answer = compare(v1 / "golden", v1 / "golden", tmp_path)
+    assert answer.verdict == "identical"
+    assert answer.summary["coverage"]["compared"] == len(records(v1 / "golden"))
+    assert {row["Evidence"] for row in answer.rows} == {"tensors", "sketches", "none"}
+
+
+def test_v1_gives_its_answer(v1, tmp_path):
+    cause = compare(v1 / "target", v1 / "golden", tmp_path).cause
+    assert (cause["name"], cause["module"]) == ("Functional.gelu.0.forward", "1")
+    assert cause["source"] == "train.py:11"
+
+
+def test_v1_journal_opens(v1, tmp_path):
+    answer = compare(v1 / "killed", v1 / "golden", tmp_path)
+    assert answer.verdict == "inconclusive"
+    assert answer.summary["coverage"]["compared"] == len(records(v1 / "golden"))
