@@ -86,7 +86,7 @@ class PythonRecorder : public Recorder {
   void add_parameter_gradient(const CallHandle& handle, const std::string& name,
                               nb::handle gradient) {
     Value value = encoder_for(handle, Role::kResult).encode(gradient, name);
-    handle.call->record.parameters.emplace_back(name, Value{Value::List{std::move(value)}});
+    handle.call->record.parameters.push_back({name, Value{Value::List{std::move(value)}}});
   }
 
   TensorReader& reader() { return reader_; }

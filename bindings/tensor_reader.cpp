@@ -53,8 +53,8 @@ bool TensorReader::is_tensor(nb::handle object) const {
   return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr()));
 }
 
-void TensorReader::name(nb::handle tensor, std::string name) {
-  names_.try_emplace(tensor.ptr(), nb::borrow(tensor), std::move(name));
+void TensorReader::name(nb::handle tensor, const std::string& name) {
+  names_.try_emplace(tensor.ptr(), nb::borrow(tensor), name);
 }
 
 const TensorReader::KnownDType& TensorReader::dtype_of(nb::handle tensor) {

@@ -23,7 +23,7 @@ class TensorReader {
   TensorSource read(nanobind::handle tensor, nanobind::object& owner);
 
   // Parameters and buffers, by their names in the model.
-  void name(nanobind::handle tensor, std::string name);
+  void name(nanobind::handle tensor, const std::string& name);
   void forget_names() { names_.clear(); }
 
  private:

@@ -103,7 +103,7 @@ Value::Dict ValueEncoder::encode_members(nb::handle dict, const std::string& pre
     const bool is_readable = PyUnicode_Check(key.ptr()) || PyLong_Check(key.ptr());
     std::string name = is_readable ? to_text(key) : fmt::format("key{}", members.size());
     Value value = encode(PyTuple_GET_ITEM(item.ptr(), 1), prefix + name);
-    members.emplace_back(std::move(name), std::move(value));
+    members.push_back({std::move(name), std::move(value)});
   }
   return members;
 }

@@ -192,6 +192,51 @@ def test_other_code_for_the_same_function_is_no_cause(tmp_path):
     assert answer.summary["coverage"]["golden_only"] == 6
 
 
+def test_another_last_call_is_found_with_nothing_after_it(tmp_path):
+    x = torch.randn(50)
+    target = record(tmp_path / "a", None, lambda _: x.exp().sum(), level="L1")
+    golden = record(tmp_path / "b", None, lambda _: x.exp().mean(), level="L1")
+    cause = compare(target, golden, tmp_path / "out").cause
+    assert (cause["kind"], cause["name"]) == ("different_calls", "Tensor.sum.0.forward")
+
+
+def test_a_flipped_metric_does_not_excuse_other_data(tmp_path):
+    def with_metric(job):
+        def run_step(step, plain=job.run_step):
+            plain(step)
+            with torch.autocast("cpu", enabled=job.autocast), torch.no_grad():
+                (job.model(probe) > 0).sum().item()
+
+        job.run_step = run_step
+
+    def faulty(job):
+        in_bfloat16(job), with_metric(job), job.data.insert(2, job.data[0])
+
+    probe = torch.randn(2000, 16)
+    golden = recorded(tmp_path / "golden", with_metric)
+    answer = compare(recorded(tmp_path / "target", faulty), golden, tmp_path / "out")
+    assert any(row["Result"] == "unchecked" and "__gt__" in row["NPU Name"] for row in answer.rows)
+    assert (answer.cause["kind"], answer.cause["step"]) == ("input", 2)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "choose", "status"),
+    [
+        (torch.bfloat16, lambda x: x.argmax(1), 0),
+        (torch.bfloat16, lambda x: x.argmax(0), 1),
+        (torch.float32, lambda x: x.argmin(1), 1),
+    ],
+)
+def test_noise_may_flip_a_few_choices_only(dtype, choose, status, tmp_path):
+    x = torch.randn(500, 500)
+    noisy = (x.double() * (1 + 1e-7 * torch.randn_like(x))).to(dtype)
+    target = record(tmp_path / "a", None, lambda _: choose(noisy))
+    golden = record(tmp_path / "b", None, lambda _: x.argmax(1))
+    answer = compare(target, golden, tmp_path / "out")
+    assert answer.status == status
+    assert ("Noise changed a discrete choice" in answer.out) == (status == 0)
+
+
 def test_recording_that_begins_after_the_runs_have_drifted(tmp_path):
     assert against_clean(tmp_path, in_bfloat16, step=[2]).verdict == "within_noise"
 

@@ -35,8 +35,8 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.attention(self.attention_norm(x))
-        change: Tensor = self.mlp(self.mlp_norm(x))
-        return x + change
+        output: Tensor = x + self.mlp(self.mlp_norm(x))
+        return output
 
 
 class Transformer(nn.Module):

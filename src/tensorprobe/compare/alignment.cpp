@@ -12,12 +12,16 @@ namespace {
 
 using Indices = std::span<const size_t>;
 
-// What must agree, besides the operator. Each round fills the gaps that the one before has left.
+// What must agree. Each round fills the gaps that the one before has left.
 struct Round {
+  bool op;
   bool shapes;
   bool code;
 };
-constexpr std::array<Round, 3> kRounds{{{true, true}, {true, false}, {false, true}}};
+constexpr std::array<Round, 3> kRounds{
+    {{true, true, true}, {true, true, false}, {true, false, true}}};
+// What is left is one call in place of one other.
+constexpr Round kSubstitution{false, true, false};
 
 uint64_t key_of(const Node& node, Round round) {
   const RecordKind kind = node.record->kind;
@@ -25,7 +29,8 @@ uint64_t key_of(const Node& node, Round round) {
   const auto mix = [&](uint64_t value) { key = (key ^ value) * 0x9E3779B97F4A7C15 + (key >> 29); };
   const std::hash<std::string_view> hash;
   // A module is the one at its path, whatever its class.
-  if (kind == RecordKind::kCall || kind == RecordKind::kUpdate) mix(hash(node.subject));
+  if (round.op && (kind == RecordKind::kCall || kind == RecordKind::kUpdate))
+    mix(hash(node.subject));
   if (kind != RecordKind::kCall) return key;
   if (round.code) mix(hash(node.source->code));
   for (const Leaf& leaf : node.leaves) {
@@ -49,7 +54,11 @@ class Aligner {
 
   void align_group(Indices targets, Indices goldens) {
     match(targets, goldens, 0);
-    const auto is_matched = [&](size_t index) { return result_.golden_of[index] != kNone; };
+    const auto is_matched = [&](size_t index) {
+      const size_t other = result_.golden_of[index];
+      return other != kNone && (target_[index].record->kind != RecordKind::kCall ||
+                                target_[index].subject == golden_[other].subject);
+    };
     const bool is_whole =
         targets.size() == goldens.size() && std::ranges::all_of(targets, is_matched);
     for (const size_t index : targets) {
@@ -64,8 +73,21 @@ class Aligner {
   Alignment take() { return std::move(result_); }
 
  private:
+  void pair_up(size_t target, size_t golden) {
+    result_.golden_of[target] = golden;
+    result_.target_of[golden] = target;
+  }
+
   void match(Indices targets, Indices goldens, size_t round) {
-    if (targets.empty() || goldens.empty() || round == kRounds.size()) return;
+    if (targets.empty() || goldens.empty()) return;
+    if (round == kRounds.size()) {
+      const bool is_one_for_one = targets.size() == 1 && goldens.size() == 1;
+      if (is_one_for_one && key_of(target_[targets[0]], kSubstitution) ==
+                                key_of(golden_[goldens[0]], kSubstitution)) {
+        pair_up(targets[0], goldens[0]);
+      }
+      return;
+    }
     const auto keys = [&](const Graph& graph, Indices indices) {
       std::vector<uint64_t> list;
       for (const size_t index : indices) list.push_back(key_of(graph[index], kRounds[round]));
@@ -75,8 +97,7 @@ class Aligner {
     size_t g_next = 0;
     for (const auto& [t, g] : common_subsequence(keys(target_, targets), keys(golden_, goldens))) {
       match(targets.subspan(t_next, t - t_next), goldens.subspan(g_next, g - g_next), round + 1);
-      result_.golden_of[targets[t]] = goldens[g];
-      result_.target_of[goldens[g]] = targets[t];
+      pair_up(targets[t], goldens[g]);
       t_next = t + 1;
       g_next = g + 1;
     }

@@ -40,12 +40,6 @@ std::vector<Finding> across_ranks(std::vector<Finding> findings) {
   return causes;
 }
 
-bool arguments_equal(const StepPair& pair, Port port) {
-  const Leaf* golden = pair.golden_leaf(port);
-  return golden != nullptr && golden->argument != nullptr &&
-         compact_json(*golden->argument) == compact_json(*pair.leaf(port).argument);
-}
-
 class Comparer {
  public:
   explicit Comparer(const CompareHooks& hooks) : hooks_(hooks) {}
@@ -127,7 +121,12 @@ class Comparer {
     History& history = histories_[{places.target.rank, places.target.extra_process}];
     const bool have_parted = !result_.findings.empty();
     std::ranges::move(judge_step(pair, history, have_parted), std::back_inserter(findings));
-    if (!have_parted) result_.noise = std::max(result_.noise, history.ambient());
+    if (history.has_flipped() && !have_parted && findings.empty() &&
+        !std::exchange(has_flipped_, true)) {
+      result_.notes.push_back(fmt::format(
+          "Noise changed a discrete choice, first at {}. What depends on that was not judged.",
+          history.first_flip()));
+    }
     steps_.insert(pair.step);
     tally(pair);
     hooks_.on_pair(pair);
@@ -164,12 +163,8 @@ class Comparer {
   bool tally_leaf(const StepPair& pair, Port port) {
     const Leaf& leaf = pair.leaf(port);
     const Cell& cell = pair.cell(port);
-    if (leaf.tensor == nullptr) {
-      all_identical_ = all_identical_ && arguments_equal(pair, port);
-      return false;
-    }
     all_identical_ = all_identical_ && (cell.measurement.is_identical || cell.is_garbage);
-    if (cell.outcome == Outcome::kUnmatched) return false;
+    if (leaf.tensor == nullptr || cell.outcome == Outcome::kUnmatched) return false;
     ++result_.coverage.by_method[static_cast<size_t>(cell.measurement.method)];
     if (leaf.is_output && cell.outcome == Outcome::kUnchecked && !cell.is_garbage)
       ++result_.coverage.unchecked;
@@ -188,6 +183,7 @@ class Comparer {
   std::map<std::pair<int64_t, int>, History> histories_;
   std::set<int64_t> steps_;
   bool all_identical_ = false;
+  bool has_flipped_ = false;
 };
 
 }  // namespace

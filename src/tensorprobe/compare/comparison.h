@@ -32,7 +32,6 @@ struct Comparison {
   std::vector<Finding> findings;      // The likeliest cause first.
   std::vector<std::string> problems;  // Why there can be no pass.
   std::vector<std::string> notes;
-  double noise = 0;  // The most that a well-conditioned result carried before any finding.
 };
 
 struct CompareHooks {

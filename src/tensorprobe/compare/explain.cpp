@@ -90,7 +90,7 @@ Finding with_errors(Finding finding, const Cell& cell, double error_in) {
   return finding;
 }
 
-// The calls without a counterpart that lead to a tensor, last first, within the last one's module.
+// The calls without a counterpart that lead to a tensor, in order, within the last one's module.
 std::vector<size_t> own_calls(const Graph& graph, const std::vector<size_t>& counterparts,
                               Port from) {
   std::set<size_t, std::greater<>> found;
@@ -103,17 +103,18 @@ std::vector<size_t> own_calls(const Graph& graph, const std::vector<size_t>& cou
       }
     }
   }
-  return {found.begin(), found.end()};
+  return {found.rbegin(), found.rend()};
+}
+
+std::string_view short_name(const Node& node) {
+  return node.subject.substr(node.subject.rfind('.') + 1);
 }
 
 std::string call_list(const Graph& graph, const std::vector<size_t>& calls) {
   constexpr size_t kShown = 4;
   std::vector<std::string_view> names;
-  for (auto call = calls.rbegin(); call != calls.rend(); ++call) {
-    const std::string_view op = graph[*call].record->op;
-    const std::string_view name = op.substr(op.rfind('.') + 1) == "apply"
-                                      ? graph[*call].subject
-                                      : op.substr(op.rfind('.') + 1);
+  for (const size_t call : calls) {
+    const std::string_view name = short_name(graph[call]);
     if (std::ranges::count(names, name) == 0) names.push_back(name);
   }
   const bool is_cut = names.size() > kShown;
@@ -133,12 +134,12 @@ std::optional<Finding> explain_different_calls(const StepPair& pair, Port port) 
     const std::string contrast = goldens.empty() ? ", which the golden run does not"
                                                  : " where the golden run calls " + golden_calls;
     return finding_at(
-        pair, pair.target, targets.front(), kDifferentCalls,
+        pair, pair.target, targets.back(), kDifferentCalls,
         fmt::format("The target calls {}{}, and the result {}.", target_calls, contrast, how));
   }
   if (!goldens.empty()) {
     return finding_at(
-        pair, pair.golden, goldens.front(), kDifferentCalls,
+        pair, pair.golden, goldens.back(), kDifferentCalls,
         fmt::format("The golden run calls {}, which the target does not, and the result {}.",
                     golden_calls, how));
   }
@@ -184,9 +185,13 @@ Finding explain_result(const StepPair& pair, Port result) {
   std::string message = fmt::format("Its inputs agree, but {} {}",
                                     is_gradient ? "the gradient that it passes on" : "its result",
                                     how_it_differs(pair, result));
+  const bool is_substitute =
+      node.record->kind == RecordKind::kCall && node.subject != other.subject;
   FindingKind kind = kOperator;
   if (cell.measurement.mismatch == Mismatch::kNonFinite) {
     kind = kNanOrInf;
+  } else if (is_substitute) {
+    kind = kDifferentCalls;
   } else if (!arguments.empty()) {
     kind = kArgument;
   } else if (cell.measurement.mismatch == Mismatch::kShape) {
@@ -207,7 +212,12 @@ Finding explain_result(const StepPair& pair, Port result) {
     message += fmt::format(". It is a {} in the target and a {} in the golden run", node.subject,
                            other.subject);
   }
-  message += arguments.empty() ? "." : ": " + arguments + ".";
+  if (is_substitute) {
+    message = fmt::format("The target calls {} where the golden run calls {}, and the result {}.",
+                          short_name(node), short_name(other), how_it_differs(pair, result));
+  } else {
+    message += arguments.empty() ? "." : ": " + arguments + ".";
+  }
   return with_errors(finding_at(pair, pair.target, result.node, kind, message), cell, error_in);
 }
 
@@ -222,9 +232,7 @@ Finding explain_arrival(const StepPair& pair, Port tensor, double error_in) {
   const Leaf& leaf = pair.leaf(tensor);
   const std::string how = how_it_differs(pair, tensor);
   const std::string parameter = parameter_name(node, leaf);
-  const bool is_outside_model = record.phase == Phase::kForward &&
-                                record.kind == RecordKind::kCall && record.parent.empty() &&
-                                record.module.empty();
+  const bool is_outside_model = record.phase == Phase::kForward && node.is_outside_modules();
   Finding finding = finding_at(pair, pair.target, tensor.node, kUnrecorded, "");
   if (is_parameter_gradient(node, leaf)) {
     finding.phase = Phase::kBackward;

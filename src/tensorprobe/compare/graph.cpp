@@ -21,8 +21,8 @@ Graph::Graph(Trace trace) : trace_(std::move(trace)), sources_(1) {
   nodes_.reserve(trace_.records.size());
   for (const Record& record : trace_.records) {
     const std::string_view subject = parse_name(record.name).subject;
-    Node node{&record, &sources_[static_cast<size_t>(record.stack + 1)], subject,
-              family_of(subject), leaves(record)};
+    Node node{&record, &sources_[record.stack < 0 ? 0 : static_cast<size_t>(record.stack) + 1],
+              subject, family_of(subject), leaves(record)};
     for (const Leaf& leaf : node.leaves) {
       const auto found =
           leaf.tensor != nullptr ? outputs.find(leaf.tensor->producer) : outputs.end();

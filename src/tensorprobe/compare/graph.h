@@ -28,6 +28,10 @@ struct Node {
   std::vector<Port> producers;  // For each leaf. A producer is always an earlier node.
   size_t forward = kNone;       // For a gradient record.
   bool has_children = false;
+
+  bool is_outside_modules() const {
+    return record->kind == RecordKind::kCall && record->parent.empty() && record->module.empty();
+  }
 };
 
 // A trace with its dataflow resolved. Nodes are in the order of the records.

@@ -45,14 +45,30 @@ void History::begin_step(const StepPair& pair) {
   if (!follows) drift_.clear();
   last_step_ = pair.step;
   typical_drift_ = median_weight_error(pair);
-  if (!follows && typical_drift_ < kMostTypicalDrift) note_noise(typical_drift_);
+  if (!follows && typical_drift_ < kMostTypicalDrift) note_noise(Phase::kForward, typical_drift_);
   gradient_errors_.clear();
+  is_training_ = is_training_ || std::ranges::any_of(pair.target.nodes(), [](const Node& node) {
+                   return node.record->phase == Phase::kBackward;
+                 });
+}
+
+double History::ambient(Phase phase) const {
+  return phase <= Phase::kForward ? forward_noise_ : std::max(forward_noise_, backward_noise_);
+}
+
+void History::note_noise(Phase phase, double noise) {
+  double& most = phase <= Phase::kForward ? forward_noise_ : backward_noise_;
+  most = std::max(most, noise);
+}
+
+void History::note_flip(const std::string& record) {
+  if (!has_flipped()) first_flip_ = record + " in step " + std::to_string(last_step_.value_or(0));
 }
 
 void History::end_step(const StepPair& pair) {
+  has_trained_ = is_training_;
   for (size_t index = 0; index < pair.target.size(); ++index) {
     const Node& node = pair.target[index];
-    has_trained_ = has_trained_ || node.record->phase == Phase::kBackward;
     const size_t result = first_result(node);
     if (node.record->kind == RecordKind::kUpdate && result != kNone && pair.golden_node(index)) {
       drift_[std::string(node.subject)] = pair.cell({index, result}).measurement.error();
@@ -80,12 +96,14 @@ double History::expected_drift(const std::string& name, const TensorInfo& tensor
   const double known = value_or_zero(used_, name);
   if (drift_.contains(name)) return std::max(drift_.at(name), known);
   if (!tensor.requires_grad.value_or(false)) {
-    return has_past() || used_.contains(name) ? std::max(known, kBufferGain * ambient_) : 0;
+    return has_past() || used_.contains(name) ? std::max(known, kBufferGain * forward_noise_) : 0;
   }
   // It was trained out of sight. One that began at zero may then differ by any share of itself.
   const bool has_drifted = has_past() && typical_drift_ > 0 && typical_drift_ < kMostTypicalDrift;
   if (!has_drifted) return known;
-  return tensor.shape.size() > 1 ? std::max(known, 8 * std::max(typical_drift_, ambient_)) : 1;
+  return tensor.shape.size() > 1
+             ? std::max(known, 8 * std::max(typical_drift_, ambient(Phase::kBackward)))
+             : 1;
 }
 
 void History::note_use(const std::string& name, double error) { used_[name] = error; }

@@ -17,16 +17,22 @@ class History {
   void begin_step(const StepPair& pair);
   void end_step(const StepPair& pair);
 
-  // The most noise that any well-conditioned result has carried.
-  double ambient() const { return ambient_; }
-  void note_noise(double noise) { ambient_ = std::max(ambient_, noise); }
+  // The most noise that any well-conditioned result has carried. That of gradients, which is often
+  // far more, does not count for the forward pass.
+  double ambient(Phase phase) const;
+  void note_noise(Phase phase, double noise);
 
   // Whether training may have changed the model since the runs began.
   bool has_past() const { return has_unseen_past_ || has_trained_; }
 
-  // Whether noise has changed a discrete choice, after which even control flow may differ.
-  bool has_flipped() const { return has_flipped_; }
-  void note_flip() { has_flipped_ = true; }
+  // Whether this step or an earlier one has a backward pass.
+  bool is_training() const { return is_training_; }
+
+  // Where noise first changed a discrete choice that may steer the program, such as an expert or
+  // the next token. After that even the control flow may differ. Empty if it has not.
+  const std::string& first_flip() const { return first_flip_; }
+  bool has_flipped() const { return !first_flip_.empty(); }
+  void note_flip(const std::string& record);
 
   // The relative error that a parameter or buffer is expected to have when it is used.
   double expected_drift(const std::string& name, const TensorInfo& tensor) const;
@@ -40,8 +46,10 @@ class History {
   void note_updates(const Graph& graph, const std::vector<size_t>& counterparts);
 
   std::optional<int64_t> last_step_;
-  double ambient_ = 0;
-  bool has_flipped_ = false;
+  double forward_noise_ = 0;
+  double backward_noise_ = 0;
+  std::string first_flip_;
+  bool is_training_ = false;
   bool has_unseen_past_ = false;  // Some steps before this one were not compared.
   bool has_trained_ = false;
   double typical_drift_ = 0;

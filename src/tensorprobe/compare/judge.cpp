@@ -58,6 +58,9 @@ class Judge {
     lineages_[index].resize(node.leaves.size());
     const bool is_container = kind == RecordKind::kModule && node.has_children;
     Lineage inputs = node.forward == kNone ? Lineage{} : forward_lineage(node.forward);
+    // A choice may come back as a number that the program read out of a tensor.
+    if (history_.has_flipped() && takes_other_integers(index)) inputs.is_flipped = true;
+    is_past_gradients_ = is_past_gradients_ || node.record->is_gradient;
     for (Port port{index, 0}; port.leaf < node.leaves.size(); ++port.leaf) {
       const Leaf& leaf = pair_.leaf(port);
       if (leaf.tensor == nullptr) continue;
@@ -78,6 +81,23 @@ class Judge {
       }
       pair_.cell(port).is_garbage = lineage(port).is_garbage;
     }
+  }
+
+  bool takes_other_integers(size_t node) const {
+    for (Port port{node, 0}; port.leaf < pair_.cells[node].size(); ++port.leaf) {
+      const Json* argument = pair_.leaf(port).argument;
+      if (argument == nullptr || !pair_.cell(port).measurement.differs) continue;
+      const Json& value = (*argument)["value"];
+      if (value.integer() != nullptr || value.array() != nullptr) return true;
+    }
+    return false;
+  }
+
+  void note_noise(const Node& node, double noise) {
+    // The training loop also handles gradients that are all noise, as when it clips them.
+    if (node.record->phase == Phase::kForward && is_past_gradients_ && node.is_outside_modules())
+      return;
+    history_.note_noise(node.record->phase, noise);
   }
 
   // Only what could make a gradient differ legitimately; its noise is the tolerance's business.
@@ -101,14 +121,18 @@ class Judge {
     unknown.is_tainted =
         have_parted_ ||
         (is_weight ? wrong_weights_.contains(parameter_name(node, leaf)) : has_cause_);
-    unknown.is_flipped = history_.has_flipped() && !is_weight;
+    const bool is_training_data =
+        history_.is_training() && node.record->kind == RecordKind::kInputs;
+    unknown.is_flipped = history_.has_flipped() && !is_weight && !is_training_data;
     if (node.record->is_gradient && !suspects_.empty() && suspects_.back().state == State::kOpen &&
         suspects_.back().finding.phase == Phase::kBackward) {
       unknown.suspect = suspects_.size() - 1;
     }
     const Measurement& measured = pair_.cell(port).measurement;
     const bool may_hide_noise = measured.differs && node.record->kind == RecordKind::kModule;
-    if (!is_weight && (may_hide_noise || !measured.is_known())) unknown.noise = history_.ambient();
+    if (!is_weight && (may_hide_noise || !measured.is_known())) {
+      unknown.noise = history_.ambient(node.record->phase);
+    }
     return unknown;
   }
 
@@ -166,16 +190,19 @@ class Judge {
     if (!measured.is_known()) return result;
 
     if (passes(port, expected, result)) {
-      if (!is_exact) result.noise = std::max(result.noise, measured.error() / expected.gain);
-      if (!result.is_tainted && !is_exact) history_.note_noise(measured.error() / expected.gain);
-      if (!result.is_tainted && !is_exact)
-        history_.note_noise(rounding_of(*pair_.leaf(port).tensor));
+      if (is_exact) return result;
+      const double seen = measured.error() / expected.gain;
+      result.noise = std::max(result.noise, seen);
+      if (!result.is_tainted)
+        note_noise(node, std::max(seen, rounding_of(*pair_.leaf(port).tensor)));
       return result;
     }
     if (is_exact && !result.is_tainted && result.suspect == kNone &&
-        tolerance_.inputs_differ(port.node)) {
+        tolerance_.explains_flip(port)) {
       result.is_flipped = true;
-      history_.note_flip();
+      // Outside the model, in training, it is a metric such as accuracy, which steers nothing.
+      if (!history_.is_training() || !node.is_outside_modules())
+        history_.note_flip(node.record->name);
     }
     if (is_excused(port, result) || (result.is_garbage && only_moves)) return result;
     result.is_garbage = false;
@@ -232,7 +259,7 @@ class Judge {
     const bool is_exact = rounding_of(*pair_.leaf(port).tensor) == 0;
     if (!is_exact && cell.measurement.mismatch == Mismatch::kNo) {
       lineage.noise = cell.measurement.error();
-      history_.note_noise(lineage.noise);
+      note_noise(pair_.target[port.node], lineage.noise);
     }
     return true;
   }
@@ -292,6 +319,7 @@ class Judge {
   History& history_;
   bool have_parted_;
   bool has_cause_ = false;
+  bool is_past_gradients_ = false;
   Lineages lineages_;
   Tolerance tolerance_;
   std::vector<Suspect> suspects_;

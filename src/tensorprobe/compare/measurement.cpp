@@ -48,6 +48,9 @@ void classify_left_out(const TensorInfo& target, const TensorInfo& golden, Measu
 
 void measure_sketches(const TensorInfo& target, const TensorInfo& golden, Measurement& result) {
   result.method = Method::kSketch;
+  for (size_t bucket = 0; bucket < kBuckets; ++bucket) {
+    if (target.sketch[bucket] != golden.sketch[bucket]) ++result.changed;
+  }
   // The statistics bound the distance from below, and see what the sketch may have cancelled.
   result.distance = std::max(sketch_distance(target.sketch, golden.sketch),
                              std::abs(norm_of(target) - norm_of(golden)));
@@ -108,6 +111,7 @@ Measurement measure(const TensorInfo& target, const TensorInfo& golden,
     result.method = Method::kTensors;
     result.distance = difference->kept_distance;
     result.size = std::max(difference->kept_target_norm, difference->kept_golden_norm);
+    result.changed = difference->unequal;
     result.differs = difference->unequal > 0;
     if (difference->left_out_mismatches > 0) classify_left_out(target, golden, result);
   } else if (!target.sketch.empty() && !golden.sketch.empty() &&

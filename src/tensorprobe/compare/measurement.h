@@ -20,6 +20,7 @@ struct Measurement {
   Mismatch mismatch = Mismatch::kNo;
   double distance = 0;                           // L2. From statistics alone it is a lower bound.
   double size = 0;                               // The larger of the two norms.
+  int64_t changed = 0;                           // At least this many elements differ.
   bool is_identical = false;                     // Proved, by checksums or whole tensors.
   bool differs = false;                          // In any way, however slightly.
   std::shared_ptr<const Difference> difference;  // With Method::kTensors.

@@ -111,6 +111,15 @@ size_t counterpart(const StepPair& pair, Port port) {
   return kNone;
 }
 
+void compare_arguments(const Leaf& target, const Leaf& golden, Cell& cell) {
+  // As text, so that NaN equals NaN.
+  cell.measurement.is_identical = *target.argument == *golden.argument ||
+                                  compact_json(*target.argument) == compact_json(*golden.argument);
+  cell.measurement.differs =
+      !cell.measurement.is_identical && (*target.argument)["type"].text() != "torch.device";
+  cell.outcome = Outcome::kPass;
+}
+
 // msprobe lists the gradients of a call's last autograd node, and of a module's positional inputs.
 bool is_listed_differently(const StepPair& pair, const Node& node, const Leaf& leaf) {
   return pair.target.trace().is_ours != pair.golden.trace().is_ours && node.record->is_gradient &&
@@ -139,7 +148,8 @@ StepPair::StepPair(Trace target_trace, Trace golden_trace, const Location& place
       if (golden_leaf(port) == nullptr) continue;
       const TensorInfo* t = leaf(port).tensor;
       const TensorInfo* g = golden_leaf(port)->tensor;
-      if (t == nullptr && g == nullptr) cell(port).outcome = Outcome::kPass;
+      if (t == nullptr && g == nullptr)
+        compare_arguments(leaf(port), *golden_leaf(port), cell(port));
       if (t == nullptr || g == nullptr) continue;
       cell(port).outcome = Outcome::kUnchecked;
       const bool has_files =
@@ -160,6 +170,14 @@ StepPair::StepPair(Trace target_trace, Trace golden_trace, const Location& place
 
 const Node* StepPair::golden_node(size_t node) const {
   return alignment.golden_of[node] == kNone ? nullptr : &golden[alignment.golden_of[node]];
+}
+
+bool StepPair::arguments_differ(size_t node) const {
+  for (Port port{node, 0}; port.leaf < cells[node].size(); ++port.leaf) {
+    const bool is_argument = leaf(port).tensor == nullptr && !leaf(port).is_output;
+    if (is_argument && cell(port).measurement.differs) return true;
+  }
+  return false;
 }
 
 bool StepPair::uses_float16(size_t node) const {

@@ -30,7 +30,8 @@ struct StepPair {
   // Null if the node has no counterpart.
   const Node* golden_node(size_t node) const;
   const Leaf* golden_leaf(Port port) const;
-  bool uses_float16(size_t node) const;  // In either run.
+  bool arguments_differ(size_t node) const;  // Of those that are not tensors, in either run.
+  bool uses_float16(size_t node) const;      // In either run.
   Cell& cell(Port port) { return cells[port.node][port.leaf]; }
   const Cell& cell(Port port) const { return cells[port.node][port.leaf]; }
   const Leaf& leaf(Port port) const { return target[port]; }

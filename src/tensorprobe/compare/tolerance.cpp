@@ -12,6 +12,10 @@ constexpr double kUnrecordedGain = 2;
 // For whole operators that are not recorded, as at level L0.
 constexpr double kUnrecordedCallsGain = 6;
 
+constexpr double kLeastRivals = 200;
+// This many choices may be close calls however little noise there is.
+constexpr double kFewFlips = 4;
+
 bool uses_tf32(const Trace& trace, const Node& node) {
   const bool multiplies = node.family == Family::kContraction ||
                           node.family == Family::kAddProduct || node.family == Family::kAttention;
@@ -55,6 +59,10 @@ std::vector<Operand> Tolerance::operands(size_t node) const {
   return found;
 }
 
+double Tolerance::ambient(size_t node) const {
+  return history_.ambient(pair_.target[node].record->phase);
+}
+
 double Tolerance::rounding(Port port) const {
   double unit = 0;
   for (const Leaf* leaf : {&pair_.leaf(port), pair_.golden_leaf(port)}) {
@@ -87,7 +95,7 @@ double Tolerance::argument_noise(size_t node) const {
     const double* g = std::get_if<double>((*golden->argument)["value"].number());
     if (t == nullptr || g == nullptr || *t == *g) continue;
     const double error = std::abs(*t - *g) / std::max(std::abs(*t), std::abs(*g));
-    if (error <= kTolerance * history_.ambient()) noise = std::max(noise, error);
+    if (error <= kTolerance * ambient(node)) noise = std::max(noise, error);
   }
   return noise;
 }
@@ -97,6 +105,24 @@ bool Tolerance::inputs_differ(size_t node) const {
     const Measurement& measured = pair_.cell({node, leaf}).measurement;
     return measured.differs || !measured.is_known();
   });
+}
+
+bool Tolerance::explains_flip(Port result) const {
+  const Node& node = pair_.target[result.node];
+  if (!inputs_differ(result.node)) return false;
+  // A float that is viewed as an integer changes in its last bits everywhere.
+  if (node.family == Family::kMove) return true;
+  if (pair_.arguments_differ(result.node) && argument_noise(result.node) == 0) return false;
+  // An element flips if a rival lies within the noise of it, and in a sort all of its row are
+  // rivals.
+  double share = 0;
+  for (const Operand& input : operands(result.node)) {
+    const Shape& shape = input.tensor->shape;
+    const double rivals = shape.empty() ? 1 : static_cast<double>(std::ranges::max(shape));
+    share = std::max(share, input.noise * std::max(kLeastRivals, kTolerance * rivals));
+  }
+  const double expected = share * count_of(*pair_.leaf(result).tensor);
+  return static_cast<double>(pair_.cell(result).measurement.changed) <= kFewFlips + expected;
 }
 
 Expectation Tolerance::of_result(Port result) const {
@@ -112,8 +138,8 @@ Expectation Tolerance::of_result(Port result) const {
   if (!node.record->is_gradient) {
     expected = expect_result(node.family, inputs, tensor, least);
   } else if (node.forward == kNone) {
-    expected =
-        expect_gradient(Family::kUnknown, {}, inputs, tensor, std::max(least, history_.ambient()));
+    expected = expect_gradient(Family::kUnknown, {}, inputs, tensor,
+                               std::max(least, ambient(result.node)));
   } else {
     const std::vector<Operand> forward_inputs = operands(node.forward);
     const Port first{node.forward, first_result(pair_.target[node.forward])};
@@ -128,13 +154,13 @@ Expectation Tolerance::of_result(Port result) const {
   }
   // What other ranks put in, or what a module does inside, is not in this record.
   if (node.family == Family::kCollective)
-    expected.noise = std::max(expected.noise, history_.ambient());
+    expected.noise = std::max(expected.noise, ambient(result.node));
   if (node.record->kind == RecordKind::kModule && node.family == Family::kUnknown) {
     expected.gain *= kUnrecordedGain;
   }
   // Statistics understate the noise that went in.
   if (pair_.cell(result).measurement.method == Method::kStatistics) {
-    expected = {std::max(expected.noise, history_.ambient()), expected.gain * kUnrecordedGain};
+    expected = {std::max(expected.noise, ambient(result.node)), expected.gain * kUnrecordedGain};
   }
   return expected;
 }
@@ -179,13 +205,15 @@ Expectation Tolerance::of_unrecorded(Port tensor) const {
   if (!parameter.empty() && !is_gradient)
     return {history_.expected_drift(parameter, *leaf.tensor), 1};
 
-  Expectation expected{std::max(history_.ambient(), rounding(tensor)), kUnrecordedGain};
+  Expectation expected{std::max(ambient(tensor.node), rounding(tensor)), kUnrecordedGain};
   if (!shows_dataflow(pair_.target.trace()) || !shows_dataflow(pair_.golden.trace())) {
     // The calls that are out of sight may include the gradient of a kink.
     const bool is_backward =
         node.record->phase != Phase::kForward && node.record->phase != Phase::kInput;
     expected.gain = std::max(kUnrecordedCallsGain, is_backward ? 1 / std::sqrt(expected.noise) : 0);
   }
+  // Other data is nearly orthogonal, and must never pass for noise.
+  if (kind == RecordKind::kInputs) expected = {std::min(expected.error(), 0.5 / kTolerance), 1};
   const double size = pair_.cell(tensor).measurement.size;
   if (is_gradient && size > 0) {
     // One that cancels to nothing is judged by its shares, or else by its module's other gradients.

@@ -25,10 +25,13 @@ class Tolerance {
   // Whether one pair of calls made the tensor in both runs, so that it has been judged already.
   bool has_common_producer(Port tensor) const;
 
-  // Whether a floating-point input of the node differs at all, and so may tip a discrete choice.
-  bool inputs_differ(size_t node) const;
+  // Whether the noise in a call's inputs can account for the choices that differ in an exact
+  // result.
+  bool explains_flip(Port result) const;
 
  private:
+  bool inputs_differ(size_t node) const;
+  double ambient(size_t node) const;
   Operand operand(Port port) const;
   std::vector<Operand> operands(size_t node) const;
   double rounding(Port port) const;

@@ -34,8 +34,7 @@ JournalWriter::JournalWriter(const Path& folder, const Json& header)
 
 void JournalWriter::add_record(const Record& record, std::string_view frames) {
   if (record.stack >= 0 && written_stacks_.insert(record.stack).second) {
-    line_ = fmt::format("stack\t{}\t{}", record.stack, frames);
-    write_line();
+    file_.write(fmt::format("stack\t{}\t{}\n", record.stack, frames));
   }
   line_ = "record\t";
   append_json_string(line_, record.name);

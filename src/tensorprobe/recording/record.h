@@ -45,9 +45,15 @@ struct TensorInfo {
 struct Value {
   using Tensor = std::shared_ptr<const TensorInfo>;
   using List = std::vector<Value>;
-  using Dict = std::vector<std::pair<std::string, Value>>;
+  struct Member;
+  using Dict = std::vector<Member>;
 
   std::variant<Json, Tensor, List, Dict> content;
+};
+
+struct Value::Member {
+  std::string key;
+  Value value;
 };
 
 enum class RecordKind : uint8_t {

@@ -89,7 +89,7 @@ Value::List decode_list(const Json& stored) {
 
 Value::Dict decode_dict(const Json& stored) {
   Value::Dict dict;
-  for (const auto& [key, value] : stored.members()) dict.emplace_back(key, decode_value(value));
+  for (const auto& [key, value] : stored.members()) dict.push_back({key, decode_value(value)});
   return dict;
 }
 
