@@ -110,6 +110,7 @@ void bind_capture(nb::module_& module) {
       .value("PARAMETER_GRADIENTS", RecordKind::kParameterGradients)
       .value("UPDATE", RecordKind::kUpdate)
       .value("INPUTS", RecordKind::kInputs)
+      .value("OUTPUTS", RecordKind::kOutputs)
       .value("BUFFERS", RecordKind::kBuffers);
 
   const nb::class_<CallHandle> call_type(module, "Call");

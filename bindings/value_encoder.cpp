@@ -20,8 +20,13 @@ Value typed(std::string_view type, Json value) {
   return {Json(Json::Object{{"type", type}, {"value", std::move(value)}})};
 }
 
-// A dataclass's fields, or None. Read from the instance's dict, so that no property runs.
-nb::object dataclass_fields(nb::handle object) {
+// The members of a UserDict or a dataclass, or None. They are read from the instance's dict, so
+// that no property runs.
+nb::object members_of(nb::handle object) {
+  if (nb::isinstance(object, nb::module_::import_("collections").attr("UserDict"))) {
+    const nb::object data = object.attr("__dict__").attr("get")("data");
+    return PyDict_Check(data.ptr()) ? data : nb::none();
+  }
   if (!nb::hasattr(object.type(), "__dataclass_fields__")) return nb::none();
   const nb::object stored = nb::getattr(object, "__dict__", nb::none());
   nb::dict fields;
@@ -82,7 +87,7 @@ Value ValueEncoder::encode_container(nb::handle object, const std::string& slot)
     return {encode_items(object, slot + ".")};
   }
   if (PyDict_Check(raw)) return {encode_members(object, slot + ".")};
-  const nb::object fields = dataclass_fields(object);
+  const nb::object fields = members_of(object);
   return fields.is_none() ? opaque(object, slot) : Value{encode_members(fields, slot + ".")};
 }
 

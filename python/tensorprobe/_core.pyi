@@ -15,7 +15,8 @@ class Kind(enum.Enum):
     PARAMETER_GRADIENTS = 2
     UPDATE = 3
     INPUTS = 4
-    BUFFERS = 5
+    OUTPUTS = 5
+    BUFFERS = 6
 
 class Call: ...
 

@@ -179,7 +179,57 @@ def test_weights_changed_between_steps(tmp_path):
 
 def test_a_forgotten_update_is_found(tmp_path):
     answer = against_clean(tmp_path, lambda job: setattr(job.optimizer, "step", lambda: None))
-    assert (answer.cause["kind"], answer.cause["step"]) == ("weights", 1)
+    assert (answer.cause["kind"], answer.cause["step"]) == ("optimizer", 0)
+
+
+def with_adam(job, **options):
+    job.optimizer = torch.optim.Adam(job.model.parameters(), **options)
+
+
+def forget_momentum(job):
+    with_adam(job)
+    states = job.optimizer.state.values()
+    job.before_step = lambda step: [state["exp_avg"].numpy().fill(0) for state in states]
+
+
+@pytest.mark.parametrize(
+    ("change", "text"),
+    [
+        (lambda job: (with_adam(job, lr=2e-3), in_bfloat16(job)), "lr is 0.002 in the target"),
+        (lambda job: (with_adam(job, maximize=True), in_bfloat16(job)), "maximize is True"),
+        (forget_momentum, "state differs"),
+    ],
+)
+def test_wrong_options_or_state_of_adam(change, text, tmp_path):
+    golden = recorded(tmp_path / "golden", with_adam)
+    cause = compare(recorded(tmp_path / "target", change), golden, tmp_path / "out").cause
+    assert cause["kind"] == "optimizer"
+    assert text in cause["message"]
+
+
+def test_wrong_output_of_the_model_is_found_at_level_l1(tmp_path):
+    x = torch.randn(4, 8)
+    for name, layers in {"target": [nn.Tanh()], "golden": [nn.Tanh(), nn.Softmax(1)]}.items():
+        model = nn.Sequential(*layers)
+        record(tmp_path / name, model, lambda _, model=model: model(x), level="L1")
+    cause = compare(tmp_path / "target", tmp_path / "golden", tmp_path / "out").cause
+    assert (cause["kind"], cause["name"]) == ("different_calls", "Functional.softmax.0.forward")
+
+
+@pytest.mark.parametrize("level", ["L0", "L1"])
+def test_operator_that_hides_autocast_inside(level, tmp_path):
+    cell, x = nn.GRUCell(16, 16), torch.randn(8, 16)
+    for name in ("target", "golden"):
+        with torch.autocast("cpu", enabled=name == "target"):
+            record(tmp_path / name, cell, lambda _: cell(x).sum().backward(), level=level)
+    assert compare(tmp_path / "target", tmp_path / "golden", tmp_path / "out").status == 0
+
+
+def test_a_run_that_is_mostly_unchecked_is_no_pass(tmp_path):
+    x = torch.ones(2, device="meta")
+    path = record(tmp_path / "run", None, lambda _: (x.sin().cos().exp(), torch.ones(1)))
+    answer = compare(path, path, tmp_path / "out")
+    assert (answer.status, "Too little could be judged" in answer.err) == (2, True)
 
 
 def test_other_code_for_the_same_function_is_no_cause(tmp_path):
@@ -222,7 +272,7 @@ def test_a_flipped_metric_does_not_excuse_other_data(tmp_path):
 @pytest.mark.parametrize(
     ("dtype", "choose", "status"),
     [
-        (torch.bfloat16, lambda x: x.argmax(1), 0),
+        (torch.bfloat16, lambda x: x.argmax(1), 2),
         (torch.bfloat16, lambda x: x.argmax(0), 1),
         (torch.float32, lambda x: x.argmin(1), 1),
     ],
@@ -234,11 +284,13 @@ def test_noise_may_flip_a_few_choices_only(dtype, choose, status, tmp_path):
     golden = record(tmp_path / "b", None, lambda _: x.argmax(1))
     answer = compare(target, golden, tmp_path / "out")
     assert answer.status == status
-    assert ("Noise changed a discrete choice" in answer.out) == (status == 0)
+    assert ("Noise changed a discrete choice" in answer.out) == (status != 1)
 
 
 def test_recording_that_begins_after_the_runs_have_drifted(tmp_path):
-    assert against_clean(tmp_path, in_bfloat16, step=[2]).verdict == "within_noise"
+    answer = against_clean(tmp_path, in_bfloat16, step=[2])
+    assert answer.verdict == "within_noise"
+    assert "when step 2 begins" in answer.summary["notes"][0]
 
 
 def test_uninitialised_memory_is_no_difference(tmp_path):

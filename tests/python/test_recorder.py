@@ -3,6 +3,7 @@
 import gc
 import weakref
 import zlib
+from collections import UserDict
 
 import numpy as np
 import pytest
@@ -64,7 +65,7 @@ def test_names_and_order_at_level_mix(tmp_path):
     ("level", "prefixes"),
     [
         ("L0", {"Module", "Input", "Buffers", "Optimizer"}),
-        ("L1", {"Functional", "Tensor", "Input", "Buffers", "Optimizer"}),
+        ("L1", {"Functional", "Tensor", "Input", "Output", "Buffers", "Optimizer"}),
     ],
 )
 def test_levels(level, prefixes, tmp_path):
@@ -324,6 +325,23 @@ def test_start_and_stop_within_a_step_and_backward_after_stop(tmp_path):
         capture.step()
     names = ["sin.0.forward", "sin.1.forward", "sin.1.backward", "sin.0.backward"]
     assert list(records(tmp_path / "dump")) == [f"Tensor.{name}" for name in names]
+
+
+def test_lazy_module_and_user_dict(tmp_path):
+    model = nn.LazyLinear(2)
+    batch = UserDict(x=torch.ones(3))
+    found = calls(tmp_path, lambda: model(nn.Identity()(batch)["x"]))
+    assert found["Input.Identity.0.forward"]["input_args"][0]["x"]["Max"] == 1
+    assert found["Functional.linear.0.forward"]["input_args"][1]["shape"] == [2, 3]
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript")
+@pytest.mark.filterwarnings("ignore:.*jit.script")
+def test_attention_can_be_scripted_while_recording(tmp_path):
+    attention, x = nn.MultiheadAttention(8, 2), torch.randn(3, 8)
+    results = []
+    calls(tmp_path, lambda: results.append(torch.jit.script(attention)(x, x, x)))
+    torch.testing.assert_close(results[0], attention(x, x, x))
 
 
 def test_nothing_is_left_behind(tmp_path):

@@ -46,7 +46,6 @@ class CallMode(TorchFunctionMode):
 
     def install(self, patches: Patches) -> None:
         run_backward = getattr(*_internals.ENGINE_ENTRY)
-        has_torch_function = torch.overrides.has_torch_function
 
         # `backward` is itself a torch call, so the mode is off beneath it, where custom backward
         # functions, hooks and recomputation run.
@@ -57,13 +56,22 @@ class CallMode(TorchFunctionMode):
             with _internals.mode_set(self, True):
                 return run_backward(*args, **kwargs)
 
-        # Attention modules ask this before they take their fast paths, whose results differ.
-        @_internals.not_compiled
-        def has_other_torch_function(arguments: Any) -> Any:
-            if _internals.is_tracing():
-                return has_torch_function(arguments)
-            with _internals.mode_set(self, False):
-                return has_torch_function(arguments)
-
         patches.set(*_internals.ENGINE_ENTRY, run_backward_in_mode)
-        patches.set(torch.overrides, "has_torch_function", has_other_torch_function)
+        patches.set(torch.overrides, "has_torch_function", _has_other_torch_function)
+
+
+_has_torch_function = torch.overrides.has_torch_function
+
+
+@_internals.not_compiled
+def _has_other_torch_function(arguments: Any) -> Any:
+    """Attention modules ask this before they take their fast paths, whose results differ."""
+    if not _internals.is_tracing():
+        for mode in _internals.mode_stack():
+            if isinstance(mode, CallMode):
+                with _internals.mode_set(mode, False):
+                    return _has_torch_function(arguments)
+    return _has_torch_function(arguments)
+
+
+_internals.script_as(_has_other_torch_function, _has_torch_function)

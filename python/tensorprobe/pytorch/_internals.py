@@ -159,5 +159,12 @@ def is_tracing() -> bool:
     return bool(_frame_callback()) or _C._is_tracing() or torch.compiler.is_compiling()
 
 
+def script_as(stand_in: Callable[..., Any], builtin: Callable[..., Any]) -> None:
+    """Have TorchScript compile a call of the stand-in as one of the built-in function."""
+    table: Any = sys.modules.get("torch.jit._builtins")
+    if table is not None and (name := table._find_builtin(builtin)):
+        table._register_builtin(stand_in, name)
+
+
 def is_compiled(module: torch.nn.Module) -> bool:
     return module._compiled_call_impl is not None or "_torchdynamo_orig_callable" in vars(module)

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import nn
 
-from tensorprobe._core import Kind
+from tensorprobe._core import Call, Kind
 from tensorprobe._patches import Patches
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._calls import CallMode
@@ -44,9 +44,12 @@ class ModuleCalls:
             wants_mode = session.recorder.records_calls and not _internals.is_compiled(module)
             had_mode = _internals.set_mode(self._mode, wants_mode)
             try:
-                return self._observer.run(entry, call_module, (module, *args), kwargs)
+                result = self._observer.run(entry, call_module, (module, *args), kwargs)
             finally:
                 _internals.set_mode(self._mode, had_mode and session.is_on)
+            if path is not None and not session.recorder.records_modules:
+                session.guarded(self._note_root, Kind.OUTPUTS, module, path, (result,), {})
+            return result
 
         patches.set(nn.Module, "__call__", __call__)
 
@@ -54,15 +57,27 @@ class ModuleCalls:
         self, module: nn.Module, path: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Entry:
         recorder = self._session.recorder
-        names = (type(module).__name__, qualified_name(type(module)), path)
-        if self._models.is_root(module):
-            # A module's record follows its contents, but a step that dies still needs its inputs.
-            inputs = self._session.begin(Kind.INPUTS, *names)
-            recorder.add_inputs(inputs, args, kwargs)
-            recorder.finish(inputs)
-        call = self._session.begin(Kind.MODULE, *names)
+        # A module's record follows its contents, but a step that dies still needs its inputs.
+        self._note_root(Kind.INPUTS, module, path, args, kwargs)
+        call = self._begin(Kind.MODULE, module, path)
         if not recorder.records_modules:
             return Entry(call, None, [], [], None)
         entry = self._observer.enter(call, args, kwargs)
         recorder.add_parameters(call, _internals.own_parameters(module))
         return entry
+
+    def _begin(self, kind: Kind, module: nn.Module, path: str) -> Call:
+        return self._session.begin(kind, type(module).__name__, qualified_name(type(module)), path)
+
+    def _note_root(
+        self,
+        kind: Kind,
+        module: nn.Module,
+        path: str,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> None:
+        if self._models.is_root(module):
+            call = self._begin(kind, module, path)
+            self._session.recorder.add_inputs(call, args, kwargs)
+            self._session.recorder.finish(call)

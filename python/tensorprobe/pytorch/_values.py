@@ -42,6 +42,8 @@ def unwrap(tensor: Tensor) -> Unwrapped:
         shard = None if offset is None else (tuple(tensor.shape), offset)
         return unwrap(part)._replace(type=name, shard=shard)
     known = Unwrapped(name, str(tensor.device))
+    if torch.nn.parameter.is_lazy(tensor):
+        return known._replace(unread="not initialised")
     if tensor.is_nested:
         return known._replace(unread="nested")
     if all(isinstance(extent, int) for extent in tensor.shape):

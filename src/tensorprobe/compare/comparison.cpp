@@ -9,6 +9,7 @@
 
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/parallel.h"
+#include "tensorprobe/compare/explain.h"
 #include "tensorprobe/compare/judge.h"
 #include "tensorprobe/compare/pairing.h"
 
@@ -100,6 +101,11 @@ class Comparer {
       if (result_.findings.empty())
         result_.findings = across_ranks(std::exchange(of_this_step, {}));
     }
+    if (result_.findings.empty() && 2 * result_.coverage.unchecked > results_) {
+      result_.problems.push_back(fmt::format(
+          "Too little could be judged: {} of {} results have no values, or are lost in noise.",
+          result_.coverage.unchecked, results_));
+    }
     result_.coverage.steps = std::ssize(steps_);
     result_.coverage.ranks = std::ssize(histories_);
   }
@@ -121,15 +127,30 @@ class Comparer {
     History& history = histories_[{places.target.rank, places.target.extra_process}];
     const bool have_parted = !result_.findings.empty();
     std::ranges::move(judge_step(pair, history, have_parted), std::back_inserter(findings));
-    if (history.has_flipped() && !have_parted && findings.empty() &&
-        !std::exchange(has_flipped_, true)) {
-      result_.notes.push_back(fmt::format(
-          "Noise changed a discrete choice, first at {}. What depends on that was not judged.",
-          history.first_flip()));
-    }
+    if (!have_parted && findings.empty()) note_caveats(history, pair.step);
     steps_.insert(pair.step);
     tally(pair);
     hooks_.on_pair(pair);
+  }
+
+  void note_once(bool& is_noted, std::string note) {
+    if (!std::exchange(is_noted, true)) result_.notes.push_back(std::move(note));
+  }
+
+  void note_caveats(const History& history, int64_t step) {
+    if (history.has_flipped()) {
+      note_once(
+          has_flipped_,
+          fmt::format(
+              "Noise changed a discrete choice, first at {}. What depends on that was not judged.",
+              history.first_flip()));
+    }
+    if (history.has_unseen_past() && history.typical_drift() > 0) {
+      note_once(has_drifted_,
+                fmt::format("The weights differ by about {} when step {} begins, which was taken "
+                            "for noise. Record the steps before it to check that.",
+                            error_text(history.typical_drift()), step));
+    }
   }
 
   void tally(const StepPair& pair) {
@@ -153,8 +174,7 @@ class Comparer {
     if (results == 0 || static_cast<double>(compared) < kLeastInCommon * smaller) {
       result_.problems.push_back(
           fmt::format("Too little in common to judge step {}, rank {}: the target has {} records "
-                      "and the golden "
-                      "run {}; {} match, with {} comparable results.",
+                      "and the golden run {}; {} match, with {} comparable results.",
                       pair.step, pair.rank, targets, goldens, compared, results));
     }
   }
@@ -168,6 +188,12 @@ class Comparer {
     ++result_.coverage.by_method[static_cast<size_t>(cell.measurement.method)];
     if (leaf.is_output && cell.outcome == Outcome::kUnchecked && !cell.is_garbage)
       ++result_.coverage.unchecked;
+    if (leaf.is_output) ++results_;
+    if (leaf.tensor->nan_count > 0 && cell.outcome == Outcome::kPass && !cell.is_garbage) {
+      note_once(has_nan_,
+                fmt::format("Both runs have NaN in the same places, first in {} in step {}.",
+                            pair.target[port.node].record->name, pair.step));
+    }
     return leaf.is_output && cell.measurement.is_known();
   }
 
@@ -183,7 +209,10 @@ class Comparer {
   std::map<std::pair<int64_t, int>, History> histories_;
   std::set<int64_t> steps_;
   bool all_identical_ = false;
+  int64_t results_ = 0;
   bool has_flipped_ = false;
+  bool has_drifted_ = false;
+  bool has_nan_ = false;
 };
 
 }  // namespace

@@ -12,16 +12,6 @@ namespace {
 
 using enum FindingKind;
 
-Finding finding_at(const StepPair& pair, const Graph& graph, size_t index, FindingKind kind,
-                   std::string message) {
-  const Record& record = *graph[index].record;
-  Finding finding{kind,          record.name,          record.op,
-                  record.module, record.phase,         pair.step,
-                  pair.rank,     *graph[index].source, std::move(message)};
-  finding.position = static_cast<double>(index) / static_cast<double>(graph.size());
-  return finding;
-}
-
 double largest_input_error(const StepPair& pair, size_t node) {
   double error = 0;
   for (Port port{node, 0}; port.leaf < pair.cells[node].size(); ++port.leaf) {
@@ -75,6 +65,29 @@ std::string how_it_differs(const StepPair& pair, Port port) {
       return rounding_of(target) == 0 ? "holds other values"
                                       : "differs by " + error_text(measured.error());
   }
+}
+
+// A mask of -inf that only the golden run has is not that.
+bool is_nan_or_inf(const StepPair& pair, Port port) {
+  const TensorInfo& target = *pair.leaf(port).tensor;
+  const bool is_finite = !target.sketch.empty() && target.nan_count + target.inf_count == 0;
+  return pair.cell(port).measurement.mismatch == Mismatch::kNonFinite &&
+         (!is_finite || pair.golden_leaf(port)->tensor->nan_count > 0);
+}
+
+// Whether a gradient comes into the record in just one run.
+bool lacks_a_gradient(const StepPair& pair, size_t node) {
+  for (Port port{node, 0}; port.leaf < pair.cells[node].size(); ++port.leaf) {
+    const Leaf& target = pair.leaf(port);
+    const Leaf* golden = pair.golden_leaf(port);
+    const bool is_gradient = pair.target[node].record->is_gradient
+                                 ? !target.is_output
+                                 : is_parameter_gradient(pair.target[node], target);
+    if (is_gradient && golden != nullptr &&
+        (target.tensor == nullptr) != (golden->tensor == nullptr))
+      return true;
+  }
+  return false;
 }
 
 bool underflows(const StepPair& pair, Port result) {
@@ -151,19 +164,17 @@ std::optional<Finding> explain_different_calls(const StepPair& pair, Port port) 
                   pair.golden[golden_from.node].record->name, how));
 }
 
-std::set<std::string> parameters_of(const Graph& graph, bool with_gradient) {
-  std::set<std::string> names;
-  for (const Node& node : graph.nodes()) {
-    for (const Leaf& leaf : node.leaves) {
-      if (is_parameter_gradient(node, leaf) || !with_gradient)
-        names.insert(parameter_name(node, leaf));
-    }
-  }
-  names.erase("");
-  return names;
-}
-
 }  // namespace
+
+Finding finding_at(const StepPair& pair, const Graph& graph, size_t index, FindingKind kind,
+                   std::string message) {
+  const Record& record = *graph[index].record;
+  Finding finding{kind,          record.name,          record.op,
+                  record.module, record.phase,         pair.step,
+                  pair.rank,     *graph[index].source, std::move(message)};
+  finding.position = static_cast<double>(index) / static_cast<double>(graph.size());
+  return finding;
+}
 
 std::string error_text(double error) {
   if (error == 0 || !std::isfinite(error)) return fmt::format("{}", error);
@@ -188,8 +199,12 @@ Finding explain_result(const StepPair& pair, Port result) {
   const bool is_substitute =
       node.record->kind == RecordKind::kCall && node.subject != other.subject;
   FindingKind kind = kOperator;
-  if (cell.measurement.mismatch == Mismatch::kNonFinite) {
+  if (is_nan_or_inf(pair, result)) {
     kind = kNanOrInf;
+  } else if (is_gradient && lacks_a_gradient(pair, result.node)) {
+    kind = kMissingGradient;
+    message =
+        "One of its outputs gets a gradient in only one run; look for a detach or no_grad after it";
   } else if (is_substitute) {
     kind = kDifferentCalls;
   } else if (!arguments.empty()) {
@@ -224,7 +239,7 @@ Finding explain_result(const StepPair& pair, Port result) {
 Finding explain_arrival(const StepPair& pair, Port tensor, double error_in) {
   const Cell& cell = pair.cell(tensor);
   if (auto finding = explain_different_calls(pair, tensor)) {
-    if (cell.measurement.mismatch == Mismatch::kNonFinite) finding->kind = kNanOrInf;
+    if (is_nan_or_inf(pair, tensor)) finding->kind = kNanOrInf;
     return with_errors(std::move(*finding), cell, error_in);
   }
   const Node& node = pair.target[tensor.node];
@@ -261,7 +276,15 @@ Finding explain_arrival(const StepPair& pair, Port tensor, double error_in) {
 Finding explain_update(const StepPair& pair, size_t node, const UpdateCheck& check) {
   const Node& target = pair.target[node];
   const Node& golden = *pair.golden_node(node);
+  if (lacks_a_gradient(pair, node)) {
+    Finding missing = finding_at(
+        pair, pair.target, node, kMissingGradient,
+        fmt::format("{} has a gradient at the optimizer's step in only one run.", target.subject));
+    missing.error_out = check.error;
+    return missing;
+  }
   std::string reason = differing_arguments(target, golden);
+  if (reason.empty() && check.state_error > check.allowed) reason = "the optimizer's state differs";
   if (target.record->op != golden.record->op) reason = "the golden run uses " + golden.record->op;
   Finding finding = finding_at(
       pair, pair.target, node, kOptimizer,
@@ -269,38 +292,10 @@ Finding explain_update(const StepPair& pair, size_t node, const UpdateCheck& che
                   "target, {:.3g} in the golden run){}{}.",
                   target.subject, error_text(check.error), check.target_size, check.golden_size,
                   reason.empty() ? "" : ": ", reason));
-  finding.error_in = largest_input_error(pair, node);
+  finding.error_in = check.gradient_error;
   finding.error_out = check.error;
   finding.allowed = check.allowed;
   return finding;
-}
-
-std::optional<Finding> find_missing_gradient(const StepPair& pair) {
-  for (const bool in_golden : {true, false}) {
-    const Graph& has = in_golden ? pair.golden : pair.target;
-    const Graph& lacks = in_golden ? pair.target : pair.golden;
-    const std::set<std::string> present = parameters_of(lacks, true);
-    // Without any gradients the other run is inference, or was recorded without its backward pass.
-    if (present.empty() || !lacks.trace().problems.empty()) continue;
-    const std::set<std::string> known = parameters_of(lacks, false);
-    const std::set<std::string> expected = parameters_of(has, true);
-    for (size_t index = 0; index < has.size(); ++index) {
-      const Node& node = has[index];
-      if (node.record->phase == Phase::kForward || node.record->kind == RecordKind::kCall) continue;
-      for (const Leaf& leaf : node.leaves) {
-        const std::string name = parameter_name(node, leaf);
-        if (!expected.contains(name) || present.contains(name) || !known.contains(name)) continue;
-        Finding finding = finding_at(
-            pair, has, index, kMissingGradient,
-            fmt::format("{} gets a gradient in the {}, and none in the {}.", name,
-                        in_golden ? "golden run" : "target", in_golden ? "target" : "golden run"));
-        finding.phase = Phase::kBackward;
-        finding.error_out = 1;
-        return finding;
-      }
-    }
-  }
-  return std::nullopt;
 }
 
 }  // namespace tensorprobe

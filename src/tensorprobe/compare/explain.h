@@ -2,13 +2,15 @@
 
 // Puts into words what the judge has found.
 
-#include <optional>
-
 #include "tensorprobe/compare/finding.h"
 #include "tensorprobe/compare/step_pair.h"
 #include "tensorprobe/compare/update_check.h"
 
 namespace tensorprobe {
+
+// `graph` is the one of the pair that has the record.
+Finding finding_at(const StepPair& pair, const Graph& graph, size_t index, FindingKind kind,
+                   std::string message);
 
 // A result is too far off for the inputs that it was made from.
 Finding explain_result(const StepPair& pair, Port result);
@@ -17,9 +19,6 @@ Finding explain_result(const StepPair& pair, Port result);
 Finding explain_arrival(const StepPair& pair, Port tensor, double error_in);
 
 Finding explain_update(const StepPair& pair, size_t node, const UpdateCheck& check);
-
-// A parameter of both models that gets a gradient in just one run, if there is one.
-std::optional<Finding> find_missing_gradient(const StepPair& pair);
 
 // "0.31%", "47%", "3.2e-07".
 std::string error_text(double error);

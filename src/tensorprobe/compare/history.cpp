@@ -1,6 +1,7 @@
 #include "tensorprobe/compare/history.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "tensorprobe/kernels/sketch.h"
 
@@ -12,22 +13,10 @@ constexpr double kMostTypicalDrift = 0.25;
 // Running means lie near zero, so their relative error is well above that of what they average.
 constexpr double kBufferGain = 16;
 
-double median_weight_error(const StepPair& pair) {
-  std::vector<double> errors;
-  for (size_t index = 0; index < pair.target.size(); ++index) {
-    const Node& node = pair.target[index];
-    for (Port port{index, 0}; port.leaf < node.leaves.size(); ++port.leaf) {
-      const Leaf& leaf = pair.leaf(port);
-      const Measurement& measured = pair.cell(port).measurement;
-      if (measured.is_known() && !leaf.is_output && leaf.tensor->requires_grad.value_or(false) &&
-          leaf.tensor->shape.size() > 1 && !parameter_name(node, leaf).empty()) {
-        errors.push_back(measured.error());
-      }
-    }
-  }
-  if (errors.empty()) return 0;
-  const auto middle = errors.begin() + std::ssize(errors) / 2;
-  std::nth_element(errors.begin(), middle, errors.end());
+double median(std::vector<double>& values) {
+  if (values.empty()) return 0;
+  const auto middle = values.begin() + std::ssize(values) / 2;
+  std::nth_element(values.begin(), middle, values.end());
   return *middle;
 }
 
@@ -39,13 +28,31 @@ double value_or_zero(const Map& map, const std::string& key) {
 
 }  // namespace
 
+History::Typical History::median_weight(const StepPair& pair) {
+  std::vector<double> errors;
+  std::vector<double> sizes;
+  for (size_t index = 0; index < pair.target.size(); ++index) {
+    const Node& node = pair.target[index];
+    for (Port port{index, 0}; port.leaf < node.leaves.size(); ++port.leaf) {
+      const Leaf& leaf = pair.leaf(port);
+      const Measurement& measured = pair.cell(port).measurement;
+      if (measured.is_known() && !leaf.is_output && leaf.tensor->requires_grad.value_or(false) &&
+          leaf.tensor->shape.size() > 1 && !parameter_name(node, leaf).empty()) {
+        errors.push_back(measured.error());
+        sizes.push_back(rms_of(*leaf.tensor));
+      }
+    }
+  }
+  return {median(errors), median(sizes)};
+}
+
 void History::begin_step(const StepPair& pair) {
   const bool follows = pair.step == last_step_.value_or(-1) + 1;
   has_unseen_past_ = has_unseen_past_ || !follows;
   if (!follows) drift_.clear();
   last_step_ = pair.step;
-  typical_drift_ = median_weight_error(pair);
-  if (!follows && typical_drift_ < kMostTypicalDrift) note_noise(Phase::kForward, typical_drift_);
+  typical_ = median_weight(pair);
+  if (!follows && typical_.error < kMostTypicalDrift) note_noise(Phase::kForward, typical_.error);
   gradient_errors_.clear();
   is_training_ = is_training_ || std::ranges::any_of(pair.target.nodes(), [](const Node& node) {
                    return node.record->phase == Phase::kBackward;
@@ -98,12 +105,15 @@ double History::expected_drift(const std::string& name, const TensorInfo& tensor
   if (!tensor.requires_grad.value_or(false)) {
     return has_past() || used_.contains(name) ? std::max(known, kBufferGain * forward_noise_) : 0;
   }
-  // It was trained out of sight. One that began at zero may then differ by any share of itself.
-  const bool has_drifted = has_past() && typical_drift_ > 0 && typical_drift_ < kMostTypicalDrift;
-  if (!has_drifted) return known;
-  return tensor.shape.size() > 1
-             ? std::max(known, 8 * std::max(typical_drift_, ambient(Phase::kBackward)))
-             : 1;
+  // It was trained out of sight. If the steps before were compared, their noise bounds the drift.
+  const double noise = ambient(Phase::kBackward);
+  const double most = has_unseen_past_ ? kMostTypicalDrift
+                                       : std::min(kMostTypicalDrift, kTolerance * std::sqrt(noise));
+  if (!has_past() || typical_.error == 0 || typical_.error > most) return known;
+  const double drift = std::max(known, 8 * std::max(typical_.error, noise));
+  // One that began at zero may differ by any share of itself, but not by more than a weight's size.
+  const bool may_be_all_drift = tensor.shape.size() <= 1 && rms_of(tensor) < typical_.rms;
+  return may_be_all_drift ? 1 : std::min(drift, kMostTypicalDrift / 2);
 }
 
 void History::note_use(const std::string& name, double error) { used_[name] = error; }
@@ -114,6 +124,14 @@ double History::gradient_error(const std::string& name) const {
 
 void History::note_gradient(const std::string& name, double distance) {
   gradient_errors_[name] += distance;
+}
+
+double History::worst_gradient_error(const std::string& name) const {
+  return value_or_zero(worst_gradient_errors_, name);
+}
+
+void History::note_update(const std::string& name, double gradient_error) {
+  worst_gradient_errors_[name] = std::max(worst_gradient_error(name), gradient_error);
 }
 
 }  // namespace tensorprobe

@@ -25,6 +25,12 @@ class History {
   // Whether training may have changed the model since the runs began.
   bool has_past() const { return has_unseen_past_ || has_trained_; }
 
+  // Whether some steps before this one were not compared.
+  bool has_unseen_past() const { return has_unseen_past_; }
+
+  // The median error of the weight matrices in this step.
+  double typical_drift() const { return typical_.error; }
+
   // Whether this step or an earlier one has a backward pass.
   bool is_training() const { return is_training_; }
 
@@ -42,7 +48,17 @@ class History {
   double gradient_error(const std::string& name) const;
   void note_gradient(const std::string& name, double distance);
 
+  // The largest relative error that a parameter's gradient has had at an optimizer's step.
+  double worst_gradient_error(const std::string& name) const;
+  void note_update(const std::string& name, double gradient_error);
+
  private:
+  struct Typical {
+    double error = 0;
+    double rms = 0;
+  };
+
+  static Typical median_weight(const StepPair& pair);
   void note_updates(const Graph& graph, const std::vector<size_t>& counterparts);
 
   std::optional<int64_t> last_step_;
@@ -50,12 +66,13 @@ class History {
   double backward_noise_ = 0;
   std::string first_flip_;
   bool is_training_ = false;
-  bool has_unseen_past_ = false;  // Some steps before this one were not compared.
+  bool has_unseen_past_ = false;
   bool has_trained_ = false;
-  double typical_drift_ = 0;
+  Typical typical_;
   std::unordered_map<std::string, double> drift_;  // As each optimizer step left it.
   std::unordered_map<std::string, double> used_;
   std::unordered_map<std::string, double> gradient_errors_;
+  std::unordered_map<std::string, double> worst_gradient_errors_;
 };
 
 }  // namespace tensorprobe

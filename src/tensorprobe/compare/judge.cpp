@@ -4,6 +4,7 @@
 #include <set>
 
 #include "tensorprobe/compare/explain.h"
+#include "tensorprobe/compare/omissions.h"
 #include "tensorprobe/compare/tolerance.h"
 
 namespace tensorprobe {
@@ -35,7 +36,7 @@ class Judge {
       if (suspect.state == State::kConfirmed) findings.push_back(std::move(suspect.finding));
     }
     if (findings.empty() && !have_parted_ && !history_.has_flipped()) {
-      if (auto missing = find_missing_gradient(pair_)) findings.push_back(std::move(*missing));
+      if (auto missing = find_omission(pair_)) findings.push_back(std::move(*missing));
     }
     return findings;
   }
@@ -122,7 +123,8 @@ class Judge {
         have_parted_ ||
         (is_weight ? wrong_weights_.contains(parameter_name(node, leaf)) : has_cause_);
     const bool is_training_data =
-        history_.is_training() && node.record->kind == RecordKind::kInputs;
+        history_.is_training() && (node.record->kind == RecordKind::kInputs ||
+                                   (node.is_outside_modules() && !is_past_gradients_));
     unknown.is_flipped = history_.has_flipped() && !is_weight && !is_training_data;
     if (node.record->is_gradient && !suspects_.empty() && suspects_.back().state == State::kOpen &&
         suspects_.back().finding.phase == Phase::kBackward) {
@@ -213,9 +215,11 @@ class Judge {
   Lineage judge_update(Port port, Lineage inputs) {
     Cell& cell = pair_.cell(port);
     inputs.noise = std::min(cell.measurement.error(), 1.0);
-    const auto check = pair_.golden_node(port.node) ? check_update(pair_, port.node) : std::nullopt;
+    const auto check =
+        pair_.golden_node(port.node) ? check_update(pair_, port.node, history_) : std::nullopt;
     if (!check) return inputs;
     cell.allowed = check->allowed;
+    history_.note_update(std::string(pair_.target[port.node].subject), check->gradient_error);
     const bool is_broken = cell.measurement.mismatch != Mismatch::kNo;
     if (!is_broken && check->error <= check->allowed) {
       cell.outcome = is_blind(check->error, check->allowed) ? Outcome::kUnchecked : Outcome::kPass;
@@ -254,8 +258,8 @@ class Judge {
     Cell& cell = pair_.cell(port);
     if (lineage.is_tainted) cell.outcome = Outcome::kConsequence;
     if (lineage.is_tainted) return true;
-    // No choice between finite values makes a NaN.
-    if (!lineage.is_flipped || pair_.leaf(port).tensor->nan_count > 0) return false;
+    // No choice between finite values makes a NaN or an Inf.
+    if (!lineage.is_flipped || cell.measurement.mismatch == Mismatch::kNonFinite) return false;
     const bool is_exact = rounding_of(*pair_.leaf(port).tensor) == 0;
     if (!is_exact && cell.measurement.mismatch == Mismatch::kNo) {
       lineage.noise = cell.measurement.error();

@@ -27,6 +27,20 @@ bool uses_tf32(const Trace& trace, const Node& node) {
   return trace.settings[is_convolution ? "cuda_tf32_convolution" : "cuda_tf32_matmul"].is_true();
 }
 
+// A composite operator, such as a recurrent cell, may take and return float32 and still multiply
+// its matrices in autocast's dtype.
+double autocast_rounding(const Node& node) {
+  const std::string& autocast = node.record->autocast;
+  if (autocast.empty() || node.family != Family::kUnknown) return 0;
+  const auto is_weight_matrix = [&](const Leaf& leaf) {
+    return !parameter_name(node, leaf).empty() && leaf.tensor->shape.size() > 1;
+  };
+  const std::optional<DType> dtype = parse_dtype(autocast.substr(autocast.rfind(':') + 1));
+  const bool may_multiply = node.record->kind == RecordKind::kModule ||
+                            std::ranges::any_of(node.leaves, is_weight_matrix);
+  return dtype && may_multiply ? traits(*dtype).rounding_unit : 0;
+}
+
 // Without calls, or without producers, the way from one record to the next is not known.
 bool shows_dataflow(const Trace& trace) { return trace.is_ours && trace.level != "L0"; }
 
@@ -78,6 +92,8 @@ double Tolerance::rounding_in_play(size_t node) const {
     unit = std::max(unit, rounding({node, leaf}));
   }
   const Node* golden = pair_.golden_node(node);
+  unit = std::max({unit, autocast_rounding(pair_.target[node]),
+                   golden != nullptr ? autocast_rounding(*golden) : 0});
   const bool is_reduced = uses_tf32(pair_.target.trace(), pair_.target[node]) ||
                           (golden != nullptr && uses_tf32(pair_.golden.trace(), *golden));
   return is_reduced ? std::max(unit, kTf32Rounding) : unit;

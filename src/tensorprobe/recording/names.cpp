@@ -10,8 +10,8 @@ namespace {
 using enum RecordKind;
 
 std::string_view prefix_of(RecordKind kind) {
-  constexpr std::array<std::string_view, 6> kPrefixes{"",           "Module.", "Module.",
-                                                      "Optimizer.", "Input.",  "Buffers."};
+  constexpr std::array<std::string_view, 7> kPrefixes{"",       "Module.", "Module.", "Optimizer.",
+                                                      "Input.", "Output.", "Buffers."};
   return kPrefixes[static_cast<size_t>(kind)];
 }
 
@@ -52,7 +52,7 @@ ParsedName parse_name(std::string_view name) {
             without_last_part(stem)};
   }
   stem = without_counter(stem);
-  for (const RecordKind kind : {kUpdate, kInputs, kBuffers}) {
+  for (const RecordKind kind : {kUpdate, kInputs, kOutputs, kBuffers}) {
     if (!stem.starts_with(prefix_of(kind))) continue;
     stem.remove_prefix(prefix_of(kind).size());
     if (kind == kUpdate) return {kind, false, stem, without_last_part(stem)};

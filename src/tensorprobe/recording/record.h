@@ -62,6 +62,7 @@ enum class RecordKind : uint8_t {
   kParameterGradients,
   kUpdate,   // What an optimizer did to one parameter.
   kInputs,   // What a root module was given.
+  kOutputs,  // What it returned, at a level without module records.
   kBuffers,  // A root module's buffers when the step began.
 };
 
