@@ -54,6 +54,11 @@ class Comparer {
   }
 
  private:
+  struct Results {
+    int64_t all = 0;
+    int64_t unchecked = 0;
+  };
+
   template <typename Result, typename Argument>
   std::optional<Result> attempt(Result (*read)(const Argument&), const Argument& argument) {
     try {
@@ -101,13 +106,25 @@ class Comparer {
       if (result_.findings.empty())
         result_.findings = across_ranks(std::exchange(of_this_step, {}));
     }
-    if (result_.findings.empty() && 2 * result_.coverage.unchecked > results_) {
-      result_.problems.push_back(fmt::format(
-          "Too little could be judged: {} of {} results have no values, or are lost in noise.",
-          result_.coverage.unchecked, results_));
-    }
+    if (result_.findings.empty()) weigh_unchecked();
     result_.coverage.steps = std::ssize(steps_);
     result_.coverage.ranks = std::ssize(histories_);
+  }
+
+  // The gradients of a deep network with kinks are mostly lost in the noise of bfloat16, in any two
+  // runs. That alone is a caveat. With the forward pass lost too, nothing is left to pass.
+  void weigh_unchecked() {
+    const Results& basis = forward_results_.all > 0 ? forward_results_ : backward_results_;
+    if (2 * basis.unchecked > basis.all) {
+      result_.problems.push_back(fmt::format(
+          "Too little could be judged: {} of {} results have no values, or are lost in noise.",
+          result_.coverage.unchecked, forward_results_.all + backward_results_.all));
+    } else if (2 * backward_results_.unchecked > backward_results_.all) {
+      result_.notes.push_back(
+          fmt::format("A fault in the backward pass may have gone unseen: {} of {} gradients and "
+                      "updates have no values, or are lost in noise.",
+                      backward_results_.unchecked, backward_results_.all));
+    }
   }
 
   void compare_pair(const LocationPair& places, const StepPair::Progress& progress,
@@ -186,9 +203,15 @@ class Comparer {
     all_identical_ = all_identical_ && (cell.measurement.is_identical || cell.is_garbage);
     if (leaf.tensor == nullptr || cell.outcome == Outcome::kUnmatched) return false;
     ++result_.coverage.by_method[static_cast<size_t>(cell.measurement.method)];
-    if (leaf.is_output && cell.outcome == Outcome::kUnchecked && !cell.is_garbage)
-      ++result_.coverage.unchecked;
-    if (leaf.is_output) ++results_;
+    if (leaf.is_output) {
+      const bool is_forward = pair.target[port.node].record->phase == Phase::kForward;
+      Results& results = is_forward ? forward_results_ : backward_results_;
+      ++results.all;
+      if (cell.outcome == Outcome::kUnchecked && !cell.is_garbage) {
+        ++results.unchecked;
+        ++result_.coverage.unchecked;
+      }
+    }
     if (leaf.tensor->nan_count > 0 && cell.outcome == Outcome::kPass && !cell.is_garbage) {
       note_once(has_nan_,
                 fmt::format("Both runs have NaN in the same places, first in {} in step {}.",
@@ -209,7 +232,8 @@ class Comparer {
   std::map<std::pair<int64_t, int>, History> histories_;
   std::set<int64_t> steps_;
   bool all_identical_ = false;
-  int64_t results_ = 0;
+  Results forward_results_;
+  Results backward_results_;  // With the updates.
   bool has_flipped_ = false;
   bool has_drifted_ = false;
   bool has_nan_ = false;
