@@ -51,7 +51,7 @@ if(TENSORPROBE_PYTHON)
   execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
     OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
   find_package(nanobind CONFIG REQUIRED)
-  file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
+  file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
   nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE ${binding_sources})
   target_link_libraries(_core PRIVATE tensorprobe tensorprobe_warnings)
   install(TARGETS _core LIBRARY DESTINATION tensorprobe)

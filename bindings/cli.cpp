@@ -12,7 +12,8 @@ namespace tensorprobe::bindings {
 
 void bind_cli(nb::module_& module) {
   // The arguments are bytes, since a path need not be UTF-8.
-  module.def("run_cli", [](const nb::list& arguments, const nb::callable& record_demo) {
+  module.def("run_cli", [](const nb::list& arguments, const nb::callable& record_demo,
+                           const Path& startup_folder) {
     std::vector<std::string> words;
     for (const nb::handle argument : arguments)
       words.emplace_back(nb::cast<nb::bytes>(argument).c_str());
@@ -24,7 +25,7 @@ void bind_cli(nb::module_& module) {
         throw;
       }
     };
-    return run_cli(words, {record});
+    return run_cli(words, {record, startup_folder});
   });
 }
 

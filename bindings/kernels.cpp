@@ -1,4 +1,4 @@
-// The kernels and tensor files by themselves, for tests and benchmarks.
+// The kernels and tensor files by themselves, and the tables from which a device makes sketches.
 
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/filesystem.h>
@@ -11,7 +11,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "areas.h"
-#include "tensorprobe/base/error.h"
+#include "python_view.h"
 #include "tensorprobe/kernels/difference.h"
 #include "tensorprobe/kernels/instruction_sets.h"
 #include "tensorprobe/kernels/summary.h"
@@ -23,17 +23,6 @@ using namespace nb::literals;
 
 namespace tensorprobe::bindings {
 namespace {
-
-// Address, dtype, shape, and strides in elements. The caller keeps the memory alive.
-using RawView = std::tuple<nb::int_, std::string, Shape, Shape>;
-
-View to_view(const RawView& raw) {
-  const auto& [address, name, shape, strides] = raw;
-  const std::optional<DType> dtype = parse_dtype(name);
-  if (!dtype) fail("unsupported dtype {}", name);
-  if (shape.size() != strides.size()) fail("the shape and the strides do not match");
-  return {static_cast<const std::byte*>(PyLong_AsVoidPtr(address.ptr())), *dtype, shape, strides};
-}
 
 nb::tuple read_pt(const Path& path) {
   const PtFile file(path);
@@ -58,16 +47,45 @@ void bind_summary(nb::module_& module) {
       .def_ro("sketch", &Summary::sketch)
       .def_ro("kept_norm", &Summary::kept_norm)
       .def_ro("positions", &Summary::positions)
-      .def_ro("crc", &Summary::crc);
+      .def_ro("crc", &Summary::crc)
+      .def_ro("xor_sum", &Summary::xor_sum);
   module.def(
       "summarize",
       [](const RawView& view, bool checksum, int threads,
          const std::optional<std::pair<Shape, Shape>>& shard) {
-        SummaryOptions options{checksum, threads};
+        SummaryOptions options{.checksum = checksum, .threads = threads, .xor_sum = checksum};
         if (shard) options.placement = {shard->first, shard->second};
         return summarize(to_view(view), options);
       },
       "view"_a, nb::kw_only(), "checksum"_a = false, "threads"_a = 1, "shard"_a = nb::none());
+}
+
+// For each scramble and each position: the entry that goes there, and by entry, its sign.
+template <typename Get>
+std::pair<nb::bytearray, nb::bytearray> scramble_tables(size_t count, Get scramble_of) {
+  std::string sources;
+  std::string signs;
+  for (size_t index = 0; index < count; ++index) {
+    const Scramble scramble = scramble_of(index);
+    for (size_t entry = 0; entry < kBuckets; ++entry) {
+      sources += static_cast<char>(entry ^ scramble.mask);
+      signs += static_cast<char>(static_cast<int8_t>(scramble.sign(entry)));
+    }
+  }
+  return {nb::bytearray(sources.data(), sources.size()), nb::bytearray(signs.data(), signs.size())};
+}
+
+void bind_sketch_tables(nb::module_& module) {
+  module.def("row_tables", [] {
+    return scramble_tables(kTileRows, [](size_t row) { return row_scrambles()[row]; });
+  });
+  module.def("tile_tables", [](uint64_t first, size_t count) {
+    return scramble_tables(count, [&](size_t tile) { return tile_scramble(first + tile); });
+  });
+  module.def("mask_limits", [](std::string_view name) {
+    const DType dtype = parse_dtype(name).value();
+    return std::tuple(mask_limits(dtype).low, mask_limits(dtype).high, masked_scale(dtype));
+  });
 }
 
 void bind_difference(nb::module_& module) {
@@ -94,6 +112,7 @@ void bind_difference(nb::module_& module) {
 
 void bind_kernels(nb::module_& module) {
   bind_summary(module);
+  bind_sketch_tables(module);
   bind_difference(module);
   module.def("instruction_sets", instruction_sets);
   module.def("use_instruction_set", use_instruction_set);

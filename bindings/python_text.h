@@ -17,6 +17,10 @@ inline nanobind::object checked(PyObject* result) {
 
 // str(object), in UTF-8.
 inline std::string to_text(nanobind::handle object) {
+  if (PyUnicode_CheckExact(object.ptr()) && PyUnicode_IS_COMPACT_ASCII(object.ptr())) {
+    return {static_cast<const char*>(PyUnicode_DATA(object.ptr())),
+            static_cast<size_t>(PyUnicode_GET_LENGTH(object.ptr()))};
+  }
   const nanobind::object bytes =
       checked(PyUnicode_AsEncodedString(nanobind::str(object).ptr(), "utf-8", "backslashreplace"));
   return {PyBytes_AS_STRING(bytes.ptr()), static_cast<size_t>(PyBytes_GET_SIZE(bytes.ptr()))};

@@ -2,11 +2,9 @@
 
 #include <nanobind/nanobind.h>
 
-#include <string>
 #include <unordered_map>
-#include <vector>
 
-#include "tensorprobe/capture/recorder.h"
+#include "tensorprobe/capture/step_output.h"
 
 namespace tensorprobe::bindings {
 
@@ -17,14 +15,14 @@ class StackTable {
   // Frames of files whose path starts with one of `own_paths` are left out.
   explicit StackTable(nanobind::object own_paths) : own_paths_(std::move(own_paths)) {}
 
-  // The recorder's number for the caller's stack.
-  int current(Recorder& recorder);
+  // The output's number for the caller's stack, or -1.
+  int current(StepOutput& output);
 
  private:
   Frames format_current();
 
   nanobind::object own_paths_;
-  std::unordered_map<std::string, int> numbers_;
+  std::unordered_map<uint64_t, int> numbers_;
   // Code objects are kept alive, so that their addresses stay theirs.
   std::unordered_map<const void*, nanobind::object> codes_;
 };

@@ -20,7 +20,8 @@ def _record_demo(dump: Path, is_target: bool) -> str:
 def main() -> int:
     # Python's handler would wait for the C++ code to return.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    return _core.run_cli([os.fsencode(argument) for argument in sys.argv[1:]], _record_demo)
+    arguments = [os.fsencode(argument) for argument in sys.argv[1:]]
+    return _core.run_cli(arguments, _record_demo, Path(__file__).resolve().with_name("_startup"))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ using testing::HasSubstr;
 class ConfigTest : public ScratchTest {
  protected:
   Config load(std::string_view text, const Json& arguments = {}) const {
-    return load_config(write("config.json", text), arguments);
+    return make_config(read_settings(write("config.json", text)), {arguments, "arguments"});
   }
 };
 
@@ -22,7 +22,7 @@ TEST_F(ConfigTest, ReadsWhatPeopleTypeAndEditorsSave) {
       "\"tensor\": {\"list\": [\"gelu\"], \"summary_mode\": \"md5\", \"scope\": []},\r\n}");
   EXPECT_EQ(config.dump_path, "/a/b \"#数据");
   EXPECT_THAT(config.list, ElementsAre("gelu"));
-  EXPECT_TRUE(config.checksums);
+  EXPECT_EQ(config.summary_mode, SummaryMode::kCrc);
   EXPECT_THAT(config.warnings, ElementsAre());
   for (int64_t step = 0; step < 9; ++step) {
     EXPECT_EQ(config.steps.contains(step), step == 0 || (step >= 4 && step <= 6));
@@ -34,7 +34,7 @@ TEST_F(ConfigTest, ArgumentsOverrideTheFile) {
   const Config config =
       load(R"({"task": "structure", "level": "L0", "tensor": {"list": ["a"]}})",
            Json::Object{{"task", "tensor"}, {"dump_path", "out"}, {"level", Json()}});
-  EXPECT_EQ(config.level, "L0");
+  EXPECT_EQ(config.level, Level::kL0);
   EXPECT_EQ(config.dump_path, std::filesystem::current_path() / "out");
   EXPECT_THAT(config.list, ElementsAre("a"));
 }

@@ -41,18 +41,21 @@ class Recording : public ScratchTest {
     TensorSource source{{.type = "torch.Tensor", .dtype = "torch.float32", .shape = {2}},
                         contiguous_view(values.data(), DType::kFloat32, {2})};
     call->record.outputs.push_back(recorder.tensor(*call, "output.0", Role::kResult, source));
-    call->record.stack = recorder.add_stack({"frame"});
+    call->record.stack = recorder.output().add_stack({"frame"});
     recorder.finish(*call);
   }
 
+  ConfigSource config() const {
+    return {std::nullopt, {Json::Object{{"dump_path", folder.string()}}}};
+  }
   Trace read() const { return read_trace(find_layout(folder).locations.at(0)); }
 };
 
 TEST_F(Recording, ComesBackAsItWasWritten) {
-  Recorder recorder({.dump_path = folder});
+  Recorder recorder(config());
   ASSERT_TRUE(recorder.start({.rank = 3}));
   record(recorder, {2.5F, -INFINITY});
-  recorder.next_step();
+  recorder.go_to_step(1);
   EXPECT_EQ(find_layout(folder).locations.at(0).rank, 3);
   const Trace trace = read();
   EXPECT_THAT(trace.problems, testing::IsEmpty());
@@ -66,7 +69,7 @@ TEST_F(Recording, ComesBackAsItWasWritten) {
 }
 
 TEST_F(Recording, AJournalThatIsNewerThanTheFilesWins) {
-  Recorder recorder({.dump_path = folder});
+  Recorder recorder(config());
   recorder.start({});
   record(recorder, {1, 2});
   recorder.stop();
@@ -78,7 +81,7 @@ TEST_F(Recording, AJournalThatIsNewerThanTheFilesWins) {
 }
 
 TEST_F(Recording, AJournalTornAnywhereKeepsItsWholeRecords) {
-  Recorder recorder({.dump_path = folder});
+  Recorder recorder(config());
   recorder.start({});
   for (int call = 0; call < 3; ++call) record(recorder, {1, 2});
   recorder.stop();

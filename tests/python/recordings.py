@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tensorprobe._debugger import Start
 from tensorprobe.pytorch._capture import TorchCapture
 
 COMMAND = str(Path(sys.executable).with_name("tensorprobe"))
@@ -35,7 +36,7 @@ def record(path, model, run_step, *, steps=1, rank=0, **settings):
     """Record `run_step(step)` for each step."""
     with capturing(path, **settings) as capture:
         for step in range(steps):
-            capture.start(model, rank)
+            capture.start(Start(model, rank))
             run_step(step)
             capture.stop()
             capture.step()

@@ -138,6 +138,6 @@ def test_any_value_in_any_place_gets_an_answer(golden, tmp_path):
         (target / DUMP).write_text(json.dumps(dump))
         sides = [(target, golden), (golden, target), (target, target)][trial % 3]
         arguments = [b"compare", *map(bytes, sides), b"-o", bytes(tmp_path / "out")]
-        statuses.add(_core.run_cli(arguments, print))
+        statuses.add(_core.run_cli(arguments, print, tmp_path))
         (tmp_path / "out/summary.json").unlink()
     assert statuses == {0, 1, 2}

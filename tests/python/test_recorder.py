@@ -13,6 +13,7 @@ from torch import nn
 
 import oracle
 from recordings import capturing, load, record, records, unpack
+from tensorprobe._debugger import Start
 
 
 class Net(nn.Module):
@@ -312,13 +313,13 @@ def test_tensors_without_plain_values_are_described(tmp_path):
 def test_start_and_stop_within_a_step_and_backward_after_stop(tmp_path):
     x = torch.randn(3, requires_grad=True)
     with capturing(tmp_path / "dump") as capture:
-        capture.start(None, 0)
+        capture.start(Start(None, 0))
         y = x.sin()
         capture.stop()
         assert list(records(tmp_path / "dump")) == ["Tensor.sin.0.forward"]
         y = y.cos()
         with torch.device("cpu"):
-            capture.start(None, 0)
+            capture.start(Start(None, 0))
         y = y.sin()
         capture.stop()
         y.sum().backward()

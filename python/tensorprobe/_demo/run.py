@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 
+from tensorprobe._debugger import Start
 from tensorprobe._demo.model import LENGTH, VOCABULARY, Attention, Transformer
 from tensorprobe.pytorch._capture import TorchCapture
 
@@ -25,7 +26,7 @@ def record(dump: Path, is_target: bool) -> str:
     # PrecisionDebugger is one to a process, and this process records twice.
     capture = TorchCapture(None, {"dump_path": str(dump), "level": "mix"})
     for text in batches:
-        capture.start(model, rank=0)
+        capture.start(Start(model, rank=0))
         optimizer.zero_grad()
         with torch.autocast("cpu", torch.bfloat16, enabled=is_target):
             loss = F.cross_entropy(model(text[:, :-1]).flatten(0, 1), text[:, 1:].flatten())

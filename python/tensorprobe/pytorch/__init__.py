@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+from torch import nn
+
 from tensorprobe._debugger import Capture, Debugger
 from tensorprobe.pytorch._capture import TorchCapture
 from tensorprobe.pytorch._seeding import seed_all
 
-__all__ = ["PrecisionDebugger", "seed_all"]
+__all__ = ["PrecisionDebugger", "module_dump", "module_dump_end", "seed_all"]
 
 
 class PrecisionDebugger(Debugger):
@@ -22,3 +24,26 @@ class PrecisionDebugger(Debugger):
 
     def _make_capture(self, config_file: Path | None, arguments: dict[str, object]) -> Capture:
         return TorchCapture(config_file, arguments)
+
+
+def module_dump(module: nn.Module, dump_name: str) -> None:
+    """Until `module_dump_end`, record this module as `Module.<dump_name>.<Class>`, and no calls.
+
+    It has no effect on a module that is recorded anyway.
+    """
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"module must be a torch.nn.Module, not {type(module).__name__}")
+    if not isinstance(dump_name, str):
+        raise TypeError(f"dump_name must be a string, not {type(dump_name).__name__}")
+    _capture().models.single_out(module, dump_name)
+
+
+def module_dump_end() -> None:
+    """Record calls again. The module's gradients are still recorded when they come."""
+    _capture().models.end_singling_out()
+
+
+def _capture() -> TorchCapture:
+    capture = PrecisionDebugger._current()._capture
+    assert isinstance(capture, TorchCapture)
+    return capture

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
-from tensorprobe._core import Kind
+from tensorprobe._core import Recorder
 from tensorprobe._patches import Patches
 from tensorprobe.pytorch import _internals
-from tensorprobe.pytorch._naming import Operator, operator_of
-from tensorprobe.pytorch._observer import Entry, Observer
-from tensorprobe.pytorch._session import Session
 
 
 class CallMode(TorchFunctionMode):
-    def __init__(self, session: Session, observer: Observer) -> None:
+    """At level L0 it records nothing, but still sees what makes an earlier reading stale."""
+
+    def __init__(self, recorder: Recorder) -> None:
         super().__init__()
-        self._session = session
-        self._observer = observer
+        self._recorder = recorder
+        self._call = recorder.call_function
 
     @_internals.not_compiled
     def __torch_function__(
@@ -31,33 +30,32 @@ class CallMode(TorchFunctionMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        kwargs = kwargs or {}
-        if _internals.is_tracing() or not self._session.is_on:
-            return func(*args, **kwargs)
-        operator = operator_of(func, sys._getframe().f_back)
-        if operator is None or self._session.is_quiet():
-            return func(*args, **kwargs)
-        entry = self._session.guarded(self._enter, operator, args, kwargs)
-        return self._observer.run(entry, func, args, kwargs)
-
-    def _enter(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
-        call = self._session.begin(Kind.CALL, operator.subject, operator.qualified)
-        return self._observer.enter(call, tuple(args), kwargs, operator)
+        if is_dynamo_compiling():
+            return func(*args, **(kwargs or {}))
+        return self._call(func, tuple(args), kwargs)
 
     def install(self, patches: Patches) -> None:
         run_backward = getattr(*_internals.ENGINE_ENTRY)
+        recorder = self._recorder
 
         # `backward` is itself a torch call, so the mode is off beneath it, where custom backward
         # functions, hooks and recomputation run.
         @_internals.not_compiled
         def run_backward_in_mode(*args: Any, **kwargs: Any) -> Any:
-            if _internals.is_tracing() or not self._session.is_on:
+            if _internals.is_tracing() or not recorder.is_on:
                 return run_backward(*args, **kwargs)
-            with _internals.mode_set(self, True):
-                return run_backward(*args, **kwargs)
+            outer = recorder.swap_creates_graph(_internals.creates_graph(args, kwargs))
+            scope = recorder.scope
+            try:
+                with _internals.mode_set(self, True):
+                    return run_backward(*args, **kwargs)
+            finally:
+                recorder.swap_creates_graph(outer)
+                recorder.set_scope(scope)  # A backward function that raised has left its own.
 
         patches.set(*_internals.ENGINE_ENTRY, run_backward_in_mode)
         patches.set(torch.overrides, "has_torch_function", _has_other_torch_function)
+        _internals.before_swap_of_tensors(patches, recorder.release_tensors)
 
 
 _has_torch_function = torch.overrides.has_torch_function

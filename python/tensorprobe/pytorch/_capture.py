@@ -2,109 +2,196 @@
 
 from __future__ import annotations
 
-import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
-import torch.distributed as dist
 
-from tensorprobe._core import Recorder
+from tensorprobe import _core
+from tensorprobe._debugger import Start
 from tensorprobe._patches import Patches
-from tensorprobe.pytorch import _internals, _values
+from tensorprobe.pytorch import _internals
+from tensorprobe.pytorch._bridge import make_bridge
 from tensorprobe.pytorch._calls import CallMode
+from tensorprobe.pytorch._collectives import Collectives
+from tensorprobe.pytorch._compiled import CompiledRegions
+from tensorprobe.pytorch._custom_apis import CustomApis
+from tensorprobe.pytorch._device_queue import DeviceQueue
 from tensorprobe.pytorch._functions import CustomFunctions
-from tensorprobe.pytorch._gradients import Gradients
+from tensorprobe.pytorch._host import place_in_job
+from tensorprobe.pytorch._kernels import Kernels
 from tensorprobe.pytorch._models import Models, models_by_path
 from tensorprobe.pytorch._modules import ModuleCalls
-from tensorprobe.pytorch._observer import Observer
 from tensorprobe.pytorch._optimizers import OptimizerSteps
 from tensorprobe.pytorch._parameter_gradients import ParameterGradients
+from tensorprobe.pytorch._saving import Saving, why_unsavable
 from tensorprobe.pytorch._session import Session
+from tensorprobe.pytorch._stepping import LoaderSteps, ModelSteps
 
 
 class TorchCapture:
     def __init__(self, config_file: Path | None, arguments: dict[str, object]) -> None:
-        self._recorder = Recorder(config_file, arguments, _values)
-        self._session = session = Session(self._recorder)
-        self._patches = Patches()
-        self._gradients = Gradients(session)
-        self._parameter_gradients = ParameterGradients(session)
-        self._models = Models(session, self._parameter_gradients)
-        observer = Observer(session, self._gradients)
-        self._mode = CallMode(session, observer)
-        self._functions = CustomFunctions(session, observer, self._gradients, self._mode)
-        self._module_calls = ModuleCalls(session, observer, self._models, self._mode)
-        self._optimizer_steps = OptimizerSteps(session, self._models)
-
-    def start(self, model: object, rank: int | None) -> None:
-        models = models_by_path(model)
-        own_rank, world_size = _place_in_job()
-        is_selected = self._recorder.start(
-            framework="pytorch",
-            version=str(torch.__version__),
-            rank=own_rank if rank is None else rank,
-            world_size=world_size,
-            threads=torch.get_num_threads(),
-            settings=_numerical_settings(),
+        self._device_queue = device_queue = DeviceQueue()
+        self._recorder = recorder = _core.Recorder(
+            config_file, arguments, make_bridge(device_queue)
         )
-        if is_selected:
-            self._session.guarded(self._models.give, models)
+        self._session = device_queue.session = session = Session(recorder)
+        self._patches = Patches()
+        self._parameter_gradients = ParameterGradients(session)
+        self.models = Models(session, self._parameter_gradients)
+        self._mode = CallMode(recorder)
+        self._regions = CompiledRegions(session, self._mode)
+        self._functions = CustomFunctions(session, self._mode, self._regions)
+        self._collectives = Collectives(session)
+        self._module_calls = ModuleCalls(session, self.models, self._mode, self._collectives)
+        self._optimizer_steps = OptimizerSteps(session, self.models)
+        self._kernels = Kernels(session, device_queue)
+        self._saving = Saving(session)
+        custom_apis = CustomApis(recorder)
+        self.wrap_api, self.unwrap_api = custom_apis.wrap, custom_apis.unwrap
+
+        self._given: dict[str, torch.nn.Module] = {}
+        self._rank: int | None = None
+        self._has_opened = False
+        self._warned: set[str] = set()
+        self._stepper: ModelSteps | LoaderSteps | None = (
+            LoaderSteps(self) if recorder.enable_dataloader else None
+        )
+
+    def set_default_model(self, model: object) -> None:
+        self._given = models_by_path(model)
+
+    def start(self, start: Start) -> None:
+        if start.model is not None:
+            self.set_default_model(start.model)
+        if start.rank is not None:
+            self._rank = start.rank
+        if not self._open(start):
+            self._turn_off()
+            self._collectives.uninstall()
+        elif self._recorder.level != "debug":
             self._session.guarded(self._turn_on)
+            self._session.guarded(self.models.give, self._given)
 
     def stop(self) -> None:
-        self._turn_off()
-        self._flush()
-        self._recorder.stop()
+        if self._has_opened:
+            self._flush()
+            self._turn_off()
+            self._recorder.stop()
 
-    def step(self) -> None:
-        self._flush()
-        self._forget_step()
-        self._recorder.next_step()
+    def step(self, to: int | None = None) -> None:
+        recorder = self._recorder
+        if to != recorder.step:
+            self._end_step()
+            recorder.go_to_step(recorder.step + 1 if to is None else to)
 
     def close(self, finished: bool) -> None:
-        self._flush()
-        self._forget_step()
+        self.give_steps_to_program()
+        self._end_step()
+        self._collectives.uninstall()
         self._recorder.close(finished)
 
     def abandon(self) -> None:
-        self._forget_step()
         self._recorder.abandon()
+        self._device_queue.abandon()
+        self._forget_step()
+        if self._stepper is not None:
+            self._stepper.forget()
+
+    def find_steps(self) -> None:
+        """Start and step by itself, until the program does either."""
+        if self._stepper is None and self._recorder.level != "debug":
+            self._stepper = ModelSteps(self)
+
+    def give_steps_to_program(self) -> None:
+        stepper, self._stepper = self._stepper, None
+        if stepper is not None:
+            stepper.uninstall()
+
+    def watch_outermost(self, callback: Callable[[object], None] | None) -> None:
+        """Have it called before each outermost module or compiled function, recording or not."""
+        self._module_calls.on_outermost = self._regions.on_outermost = callback
+        self._module_calls.update()
+        self._regions.update()
+
+    def save(self, variable: object, name: str, with_gradient: bool) -> None:
+        if _internals.is_tracing():
+            return
+        recorder = self._recorder
+        is_selected = recorder.selects_step()
+        if recorder.level != "debug":
+            self._warn(f'save() does nothing at level {recorder.level}; set "level" to "debug"')
+        elif reason := why_unsavable(variable):
+            self._warn(f"save() skips {name!r}: {reason}")
+        elif is_selected and self._open(Start()):
+            self._session.guarded(self._saving.save, variable, name, with_gradient)
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            _core.warn(message)
+
+    def _open(self, start: Start) -> bool:
+        if not self._recorder.selects_step():
+            return False
+        rank, world_size = place_in_job()
+        is_open = self._recorder.start(
+            version=str(torch.__version__),
+            rank=rank if self._rank is None else self._rank,
+            world_size=world_size if self._rank is None else max(world_size, self._rank + 1),
+            threads=torch.get_num_threads(),
+            settings=_numerical_settings(),
+            token_range=start.token_range,
+            scheduled_tokens=start.scheduled_tokens,
+        )
+        self._has_opened |= is_open
+        return is_open
 
     def _turn_on(self) -> None:
-        if not self._session.is_on:
-            self._session.is_on = True
-            self._module_calls.install(self._patches)
+        recorder = self._recorder
+        was_on, recorder.is_on = recorder.is_on, True
+        if not was_on:
+            recorder.run_collective = self._collectives.run
+            recorder.run_listed = self._kernels.run if recorder.level == "L2" else None
+            self._module_calls.update()
             self._optimizer_steps.install()
-            if self._recorder.records_calls:
-                self._mode.install(self._patches)
-                self._functions.install(self._patches)
-        _internals.set_mode(self._mode, self._recorder.records_calls)
+            self._mode.install(self._patches)
+            self._functions.install(self._patches)
+        self._regions.update()
+        self._collectives.install()
+        _internals.set_mode(self._mode, True)
 
     def _turn_off(self) -> None:
-        self._session.is_on = False
+        if not self._recorder.is_on:
+            return
+        self._recorder.is_on = False
         _internals.set_mode(self._mode, False)
         self._patches.restore()
+        self._module_calls.update()
+        self._regions.update()
         self._optimizer_steps.uninstall()
 
     def _flush(self) -> None:
-        self._session.guarded(self._gradients.flush)
+        self._kernels.ascend.close()
+        self._session.guarded(self._recorder.flush_gradients)
         self._parameter_gradients.flush()
+        self._collectives.settle_completed()
+        self._device_queue.drain()
+
+    def _end_step(self) -> None:
+        if self._has_opened:
+            self._flush()
+            self._forget_step()
 
     def _forget_step(self) -> None:
+        self._has_opened = False
         self._turn_off()
-        self._gradients.forget()
         self._parameter_gradients.forget()
-        self._models.forget()
-        self._session.thread.scope = None
-
-
-def _place_in_job() -> tuple[int, int]:
-    """This process's rank, and the number of ranks."""
-    if dist.is_available() and dist.is_initialized():
-        return dist.get_rank(), dist.get_world_size()
-    rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
-    return int(rank) if rank.isdecimal() else 0, int(size) if size.isdecimal() else 1
+        self._saving.forget()
+        self._collectives.forget()
+        self.models.forget()
+        self._recorder.forget_step()
 
 
 def _numerical_settings() -> dict[str, object]:

@@ -8,20 +8,21 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
-from tensorprobe._core import Call, Kind
+from tensorprobe._core import Call, Entry, Operator
 from tensorprobe._patches import Patches
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._calls import CallMode
-from tensorprobe.pytorch._gradients import Gradients, Grads
+from tensorprobe.pytorch._compiled import CompiledRegions
 from tensorprobe.pytorch._internals import Node
-from tensorprobe.pytorch._observer import Entry, Observer
 from tensorprobe.pytorch._session import Session, qualified_name
+
+Grads = Sequence[Tensor | None]
 
 
 class _NewNode(threading.local):
@@ -29,13 +30,11 @@ class _NewNode(threading.local):
 
 
 class CustomFunctions:
-    def __init__(
-        self, session: Session, observer: Observer, gradients: Gradients, mode: CallMode
-    ) -> None:
+    def __init__(self, session: Session, mode: CallMode, regions: CompiledRegions) -> None:
         self._session = session
-        self._observer = observer
-        self._gradients = gradients
+        self._recorder = session.recorder
         self._mode = mode
+        self._regions = regions
         self._new = _NewNode()
 
     def install(self, patches: Patches) -> None:
@@ -43,10 +42,10 @@ class CustomFunctions:
 
         @_internals.not_compiled
         def on_new_node(node: Node) -> None:
-            # Without the mode we are inside an operator, which has its own record.
-            if _internals.is_tracing() or self._mode not in _internals.mode_stack():
+            if _internals.is_tracing() or self._regions.claims(node):
                 return
-            if not self._session.is_on or self._session.is_quiet():
+            # Without the mode we are inside an operator, which has its own record.
+            if self._mode not in _internals.mode_stack() or not self._recorder.is_watching:
                 return
             function = _internals.function_of(node)
             if function not in wrapped:
@@ -57,6 +56,8 @@ class CustomFunctions:
         patches.set(BackwardCFunction, "__init__", on_new_node)
 
     def _wrap(self, forward: Callable[..., Any]) -> Callable[..., Any]:
+        recorder = self._recorder
+
         @functools.wraps(forward)
         @_internals.not_compiled
         def recorded_forward(*args: Any, **kwargs: Any) -> Any:
@@ -65,34 +66,43 @@ class CustomFunctions:
             node, self._new.node = self._new.node, None
             inputs = args[1:] if args and args[0] is node else args
             entry = self._session.guarded(self._enter, node, inputs, kwargs)
-            return self._observer.run(entry, forward, args, kwargs)
+            if entry is None:
+                result = forward(*args, **kwargs)
+            else:
+                result = recorder.run(entry, forward, args, kwargs)
+            recorder.note_unknown_write()  # This is where custom kernels run.
+            if entry is not None:
+                recorder.leave(entry, result)
+            return result
 
         return recorded_forward
 
-    def _enter(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
-        function = _internals.function_of(node)
-        subject = f"Function.{function.__name__}"
-        call = self._session.begin(Kind.CALL, subject, f"{qualified_name(function)}.apply")
-        entry = self._observer.enter(call, args, kwargs)
+    def _enter(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry | None:
+        entry = None
+        if self._recorder.records_calls:
+            function = _internals.function_of(node)
+            name = f"{qualified_name(function)}.apply"
+            operator = Operator(f"Function.{function.__name__}", name, has_insides=True)
+            entry = self._recorder.enter(operator, args, kwargs, follows_gradients=False)
         if node.next_functions:
-            # The node has an edge for each argument that is itself a tensor.
-            slots = {id(tensor): slot for slot, tensor in enumerate(entry.inputs)}
-            tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
-            is_flat = len(tensors) == len(entry.inputs)
-            order = [at if is_flat else slots[id(tensor)] for at, tensor in enumerate(tensors)]
-            _Backward(self._session, self._gradients, call, order, len(entry.inputs)).attach(node)
-        return entry._replace(origins=None)
+            _Backward(self._session, entry, (*args, *kwargs.values())).attach(node)
+        return entry
 
 
 class _Backward:
     """Records a Function's backward, and is the scope of the calls that it makes."""
 
-    def __init__(
-        self, session: Session, gradients: Gradients, call: Call, slots: list[int], count: int
-    ) -> None:
-        self._session, self._gradients = session, gradients
-        self._call, self._slots, self._count = call, slots, count
+    def __init__(self, session: Session, entry: Entry | None, arguments: tuple[Any, ...]) -> None:
+        self._session, self._recorder = session, session.recorder
+        self._call = entry.call if entry else None
         self._open: tuple[Call, Call | None] | None = None  # The record and the scope around it.
+        # The node has an edge for each argument that is itself a tensor.
+        inputs = entry.inputs if entry else []
+        tensors = [value for value in arguments if isinstance(value, Tensor)] if inputs else []
+        slots = {id(tensor): slot for slot, tensor in enumerate(inputs)}
+        is_flat = len(tensors) == len(inputs)
+        self._slots = [at if is_flat else slots[id(tensor)] for at, tensor in enumerate(tensors)]
+        self._count = len(inputs)
 
     def attach(self, node: Node) -> None:
         number = _internals.node_number(node)
@@ -105,19 +115,25 @@ class _Backward:
             self._session.guarded(take, grads)
 
     def _begin(self, node_number: int, grads: Grads) -> None:
-        self._gradients.reach(node_number)
-        recorder, thread = self._session.recorder, self._session.thread
+        if self._call is None:
+            return
+        recorder = self._recorder
+        recorder.reach_node(node_number)
         record = recorder.begin_gradient(self._call, len(grads), self._count)
         for slot, gradient in enumerate(grads):
             if gradient is not None:
                 recorder.set_gradient(record, False, slot, gradient)
-        self._open, thread.scope = (record, thread.scope), record
+        self._open = (record, recorder.scope)
+        recorder.set_scope(record)
 
     def _end(self, grads: Grads) -> None:
+        recorder = self._recorder
+        recorder.note_unknown_write()
         if self._open is None:
             return
-        (record, self._session.thread.scope), self._open = self._open, None
+        (record, scope), self._open = self._open, None
+        recorder.set_scope(scope)
         for slot, gradient in zip(self._slots, grads, strict=False):
             if gradient is not None:
-                self._session.recorder.set_gradient(record, True, slot, gradient)
-        self._session.recorder.finish(record)
+                recorder.set_gradient(record, True, slot, gradient)
+        recorder.finish(record)

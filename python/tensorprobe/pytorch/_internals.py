@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
+import weakref
 from collections.abc import Callable, Iterator
-from types import FunctionType
+from types import FrameType, FunctionType, SimpleNamespace
 from typing import Any, TypeVar
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils import _python_dispatch
 from torch.utils._device import DeviceContext
-from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+from tensorprobe._patches import Patches
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _C: Any = torch._C
@@ -22,8 +28,6 @@ _eval_frame = _C._dynamo.eval_frame
 Node = Any
 
 torch_function_disabled = _C.DisableTorchFunction
-# Dispatch modes, such as selective checkpointing's, must not see our own operations.
-unseen_by_modes: Callable[[], contextlib.AbstractContextManager[object]] = _disable_current_modes
 any_autocast_enabled: Callable[[], bool] = _C._is_any_autocast_enabled
 next_node_number: Callable[[], int] = _C._autograd._get_sequence_nr
 backward_pass_id: Callable[[], int] = _C._current_graph_task_id
@@ -33,7 +37,40 @@ NO_BACKWARD_PASS = -1
 ENGINE_ENTRY = (torch.autograd, "_engine_run_backward")
 OPERATOR_TYPES = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 BUILTIN_OPERATORS = _C._VariableFunctions
+RECURRENT_OPERATORS = torch._VF
 LEAF_NODE_TYPE = _C._functions.AccumulateGrad
+LOADER_FETCH = (_BaseDataLoaderIter, "__next__")
+DispatchMode = _python_dispatch.TorchDispatchMode
+push_dispatch_mode: Callable[[DispatchMode], None] = _python_dispatch._push_mode
+pop_dispatch_mode: Callable[[], object] = _python_dispatch._pop_mode
+
+
+class own_operations:
+    """Operations in this block build no graph, and no autocast, transform or mode acts on them.
+
+    Selective checkpointing's mode, for one, would count them.
+    """
+
+    def __enter__(self) -> None:
+        self._grad_was_enabled = torch.is_grad_enabled()
+        _C._set_grad_enabled(False)
+        self._guards = []
+        if _C._len_torch_dispatch_stack():
+            self._guards.append(_python_dispatch._disable_current_modes())
+        if _C._are_functorch_transforms_active():
+            self._guards.append(_C._DisableFuncTorch())
+        if any_autocast_enabled():
+            self._guards.append(_C._DisableAutocast())
+        for guard in self._guards:
+            guard.__enter__()
+
+    def __exit__(self, *_error: object) -> None:
+        while self._guards:
+            self._guards.pop().__exit__(None, None, None)
+        _C._set_grad_enabled(self._grad_was_enabled)
+
+
+# Autograd
 
 
 def node_number(node: Node) -> int:
@@ -42,8 +79,9 @@ def node_number(node: Node) -> int:
     return number
 
 
-def is_cast(node: Node) -> bool:
-    return type(node).__name__ == "ToCopyBackward0"
+def creates_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """From the arguments of ENGINE_ENTRY."""
+    return bool(args[3] if len(args) > 3 else kwargs.get("create_graph"))
 
 
 def after_backward_pass(callback: Callable[[], object]) -> None:
@@ -56,46 +94,135 @@ def function_of(node: Node) -> Any:
     return node._forward_cls
 
 
-def version(tensor: Tensor) -> int:
-    """Rises with each change in place. Tensors made in inference mode do not count theirs."""
-    return -1 if tensor.is_inference() else tensor._version
-
-
-def view_base(tensor: Tensor) -> Tensor | None:
-    return tensor._base
+# Modules and tensors
 
 
 def own_parameters(module: torch.nn.Module) -> dict[str, Tensor]:
     return {name: value for name, value in module._parameters.items() if value is not None}
 
 
-def is_transformed(tensor: Tensor) -> bool:
-    """Whether this is torch.func's stand-in for a tensor."""
-    return bool(_C._functorch.is_functorch_wrapped_tensor(tensor))
+def own_buffers(module: torch.nn.Module) -> dict[str, Tensor]:
+    return {name: value for name, value in module._buffers.items() if value is not None}
 
 
-def has_memory(tensor: Tensor) -> bool:
-    """Whether a dense tensor's own storage holds its values. A subclass may keep them elsewhere."""
-    dispatch = getattr(type(tensor), "__torch_dispatch__", None)
-    is_wrapper = dispatch is not _C._disabled_torch_dispatch_impl
-    if is_wrapper or tensor.is_meta or not _C._has_storage(tensor) or tensor._is_zerotensor():
+def view_base(tensor: Tensor) -> Tensor | None:
+    return tensor._base
+
+
+def shares_storage(a: Tensor, b: Tensor) -> bool:
+    return bool(_C._is_alias_of(a, b))
+
+
+def plain_extent(extent: Any) -> int:
+    """A symbolic extent's present value, without making the program depend on it; else 0."""
+    hint = extent if isinstance(extent, int) else getattr(extent.node, "hint", None)
+    return hint if isinstance(hint, int) else 0
+
+
+def is_fake(tensor: Tensor) -> bool:
+    return isinstance(tensor, torch._subclasses.FakeTensor)
+
+
+def has_own_values(tensor: Tensor) -> bool:
+    """A subclass may keep them elsewhere."""
+    if getattr(type(tensor), "__torch_dispatch__", None) is not _C._disabled_torch_dispatch_impl:
         return False
-    return tensor.numel() == 0 or tensor.untyped_storage().nbytes() > 0
+    if tensor.layout is not torch.strided:
+        return True
+    return bool(_C._has_storage(tensor)) and not tensor._is_zerotensor()
 
 
-def local_shard(tensor: Any) -> tuple[Tensor, tuple[int, ...] | None] | None:
-    """A DTensor's local part and its offset in the whole, if it is one box. None for the rest."""
-    api = sys.modules.get("torch.distributed.tensor")
-    if api is None or not isinstance(tensor, api.DTensor):
-        return None
+def stored_count(sparse: Tensor) -> int:
+    return sparse._nnz()
+
+
+def jagged_buffer(nested: Any) -> Tensor | None:
+    return nested._values if nested.layout is torch.jagged else None
+
+
+def wrapped_tensor(tensor: Any) -> tuple[str, Tensor | None, str] | None:
+    """For a stand-in of PyTorch's own: its name, if any, and the real tensor or why there is none."""
+    functorch = _C._functorch
+    if functorch.is_gradtrackingtensor(tensor):
+        return "GradTrackingTensor", functorch.get_unwrapped(tensor), ""
+    if functorch.is_batchedtensor(tensor):
+        return "BatchedTensor", None, "inside vmap"
+    if functorch.is_functorch_wrapped_tensor(tensor):
+        return "", None, "inside a torch.func transform"
+    if type(tensor).__name__ == "AsyncCollectiveTensor":
+        return "", tensor.elem if tensor.completed else None, "its collective is under way"
+    return None
+
+
+def local_shard(tensor: Any, api: Any) -> tuple[Tensor, tuple[int, ...] | None]:
+    """A DTensor's local part, and its offset in the whole if it is one box of that."""
     from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
 
     kinds = {type(placement) for placement in tensor.placements}
     if api.Shard not in kinds or not kinds <= {api.Shard, api.Replicate, api.Partial}:
         return tensor._local_tensor, None
     layout = (tensor.shape, tensor.device_mesh, tensor.placements)
-    shape, offset = compute_local_shape_and_global_offset(*layout)
+    with own_operations():
+        shape, offset = compute_local_shape_and_global_offset(*layout)
     return tensor._local_tensor, offset if shape == tuple(tensor._local_tensor.shape) else None
+
+
+def before_swap_of_tensors(patches: Patches, release: Callable[[], None]) -> None:
+    """`swap_tensors` refuses a tensor that has a weak reference, so ours must go first."""
+
+    def references_to(tensor: object) -> list[Any]:
+        release()
+        return weakref.getweakrefs(tensor)
+
+    patches.set(
+        torch.utils, "weakref", SimpleNamespace(**vars(weakref) | {"getweakrefs": references_to})
+    )
+
+
+# Modes and the dispatcher
+
+
+def has_dispatch_mode(kind: type) -> bool:
+    stack = _python_dispatch._get_current_dispatch_mode_stack()
+    return any(isinstance(mode, kind) for mode in stack)
+
+
+def written_arguments(operator: Any, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
+    """Those that an ATen operator's schema marks as changed."""
+    written: list[Tensor] = []
+    for index, formal in enumerate(operator._schema.arguments):
+        if formal.alias_info is not None and formal.alias_info.is_write:
+            value = args[index] if index < len(args) else kwargs.get(formal.name)
+            written += value if isinstance(value, list | tuple) else [value]
+    return [tensor for tensor in written if isinstance(tensor, Tensor)]
+
+
+def intercept(
+    namespace: str,
+    names: list[str],
+    callback: Callable[[str, Callable[[], Any], dict[str, Any]], Any],
+) -> object:
+    """Have every call of these operators, from C++ too, go through `callback(name, run, arguments)`.
+
+    BackendSelect is the one key that no mode of operation skips, and that they leave unused.
+    """
+    library = torch.library.Library(namespace, "IMPL")
+    below = _C._dispatch_keyset_full_after(_C.DispatchKey.BackendSelect)
+
+    def kernel(name: str, operator: Any, keys: Any, *args: Any) -> Any:
+        formals = [formal.name for formal in operator._schema.arguments]
+        run = functools.partial(operator.redispatch, keys & below, *args)
+        return callback(name, run, dict(zip(formals, args, strict=False)))
+
+    for name in names:
+        if packet := getattr(getattr(torch.ops, namespace), name, None):
+            handler = functools.partial(kernel, name, packet.default)
+            library.impl(name, handler, "BackendSelect", with_keyset=True)
+    return library
+
+
+def end_interception(library: Any) -> None:
+    library._destroy()
 
 
 def mode_stack() -> list[TorchFunctionMode]:
@@ -136,6 +263,40 @@ def mode_set(mode: TorchFunctionMode, wanted: bool) -> Iterator[None]:
         set_mode(mode, was_there)
 
 
+# Process groups
+
+
+def group_of(boxed: Any) -> Any:
+    return dist.ProcessGroup.unbox(boxed)
+
+
+def ranks_of(group: Any) -> list[int]:
+    """The global rank of each member. A group made by hand knows only its own numbering."""
+    known = dist.distributed_c10d._world.pg_group_ranks.get(group)
+    return list(known or range(group.size()))
+
+
+def reduction_of(boxed: Any) -> str:
+    return str(dist.ReduceOp.RedOpType(boxed.op()).name).lower()
+
+
+def work_of(result: Any) -> Any:
+    """The handle among a c10d operator's results. None if the operator has done the waiting."""
+    boxed = result[-1] if isinstance(result, tuple) else result
+    return None if boxed is None else dist.Work.unbox(boxed)
+
+
+def is_called_through_torch_ops() -> bool:
+    """Whether Python reached the intercepted operator through another, as functional ones do."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("tensorprobe."):
+        frame = frame.f_back
+    return frame is not None and frame.f_globals is vars(torch._ops)
+
+
+# Compilers
+
+
 def not_compiled(function: _F) -> _F:
     """Keep Dynamo from compiling a function as a frame of its own. It may still inline it."""
     assert isinstance(function, FunctionType)
@@ -166,5 +327,56 @@ def script_as(stand_in: Callable[..., Any], builtin: Callable[..., Any]) -> None
         table._register_builtin(stand_in, name)
 
 
-def is_compiled(module: torch.nn.Module) -> bool:
-    return module._compiled_call_impl is not None or "_torchdynamo_orig_callable" in vars(module)
+def like(original: Callable[..., Any], stand_in: Callable[..., Any]) -> Callable[..., Any]:
+    """Have a wrapper pass for the function that it replaces."""
+    script_as(stand_in, original)
+    return functools.update_wrapper(stand_in, original)
+
+
+def around_compiled_calls(
+    patches: Patches, enter: Callable[[FrameType], None], leave: Callable[[FrameType], None]
+) -> bool:
+    """Have these called from the wrapper that `torch.compile` returns, while Dynamo is off.
+
+    That wrapper was made before recording began, so it is caught through the functions that it
+    calls. `leave` may come without `enter`. False if Dynamo has not been imported.
+    """
+    dynamo = sys.modules.get("torch._dynamo.eval_frame")
+    if dynamo is None or not hasattr(dynamo, "_callback_from_stance"):
+        return False
+    choose, switch = dynamo._callback_from_stance, dynamo._maybe_set_eval_frame
+    entering: set[FrameType] = set()
+
+    @not_compiled
+    def choose_and_enter(callback: object) -> object:
+        frame = sys._getframe(1)
+        if frame.f_code.co_name == "compile_wrapper":
+            entering.add(frame)
+            if not is_tracing():
+                enter(frame)
+        return choose(callback)
+
+    @not_compiled
+    def leave_and_switch(callback: object) -> object:
+        frame = sys._getframe(1)
+        if frame in entering:
+            entering.remove(frame)
+        elif frame.f_code.co_name == "compile_wrapper":
+            leave(frame)
+        return switch(callback)
+
+    patches.set(dynamo, "_callback_from_stance", choose_and_enter)
+    patches.set(dynamo, "_maybe_set_eval_frame", leave_and_switch)
+    return True
+
+
+def compiled_call(frame: FrameType) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    """The function and the arguments of that wrapper's frame."""
+    names = frame.f_locals
+    return names["fn"], names["args"], names["kwargs"]
+
+
+def compiled_outcome(frame: FrameType) -> tuple[object, str]:
+    """Its result, or the name of the exception that is leaving it."""
+    names, error = frame.f_locals, sys.exc_info()[0]
+    return names.get("result"), error.__name__ if error and "result" not in names else ""

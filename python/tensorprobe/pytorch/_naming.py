@@ -4,24 +4,15 @@ from __future__ import annotations
 
 import dis
 import functools
-from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor
 
+from tensorprobe._core import Hazard, Operator
 from tensorprobe.pytorch import _internals
-
-
-class Operator(NamedTuple):
-    subject: str  # As in record names: "Torch.norm".
-    qualified: str  # "torch.linalg.norm".
-    writes_first: bool = False  # By its name, it changes its first argument.
-    is_collective: bool = False
-    as_syntax: Operator | None = None  # What it is called when spelt `a + b`.
-
 
 # Methods that ask about a tensor, or manage it, without reading or making values.
 _BOOKKEEPING = frozenset(
@@ -51,39 +42,45 @@ _SYNTAX = {
     "remainder": "__mod__",
     "remainder_": "__imod__",
 }
-_SYNTAX_OPCODES = frozenset(
-    code
-    for name, code in dis.opmap.items()
-    if name.startswith(("BINARY_", "INPLACE_", "UNARY_", "COMPARE_"))
+# For each opcode, whether it is such an operator.
+SYNTAX_OPCODES = bytes(
+    name.startswith(("BINARY_", "INPLACE_", "UNARY_", "COMPARE_")) for name in dis.opname[:256]
 )
 _IN_PLACE_SYNTAX = frozenset(
     f"__i{name}__"
     for name in "add sub mul div truediv floordiv mod pow and or xor lshift rshift".split()
 ) | {"__setitem__"}
 
-_known: dict[Any, Operator | None] = {}
+# These leave version counters alone when they write, or hand out something that does.
+_WRITE_UNSEEN = frozenset(
+    "data data_ptr storage untyped_storage __cuda_array_interface__ apply_ map_ map2_".split()
+)
+_LEND_MEMORY = frozenset({"numpy", "__array__", "__dlpack__"})
 
 
-def operator_of(func: Any, caller: FrameType | None) -> Operator | None:
-    """None for a function that is not to be recorded."""
-    try:
-        found = _known[func]
-    except KeyError:
-        found = _known[func] = _resolve(func)
-    except TypeError:
-        found = _unlisted(func)
-    if found is None or found.as_syntax is None or caller is None:
-        return found
-    return found.as_syntax if caller.f_code.co_code[caller.f_lasti] in _SYNTAX_OPCODES else found
+def _hazard(name: str) -> Hazard:
+    if name in _LEND_MEMORY:
+        return Hazard.LENDS
+    updates_statistics = "batch_norm" in name or "instance_norm" in name
+    is_fused = name.startswith(("_fused", "fused_", "_amp_"))
+    return Hazard.WRITES if name in _WRITE_UNSEEN or updates_statistics or is_fused else Hazard.NONE
 
 
-def _operator(prefix: str, namespace: str, name: str) -> Operator:
-    writes_first = name in _IN_PLACE_SYNTAX or (name.endswith("_") and not name.endswith("__"))
+def _unrecorded(name: str) -> Operator:
+    return Operator("", "", hazard=_hazard(name))
+
+
+def _operator(prefix: str, namespace: str, name: str, overload: str = "") -> Operator:
     syntax = _SYNTAX.get(name) if prefix == "Tensor" else None
-    as_syntax = _operator(prefix, namespace, syntax) if syntax else None
-    is_collective = prefix == "Distributed"
+    # What PyTorch did not write itself may be any kernel.
+    is_foreign = prefix not in ("Functional", "Torch", "Tensor", "VF", "Aten")
     return Operator(
-        f"{prefix}.{name}", f"{namespace}.{name}", writes_first, is_collective, as_syntax
+        f"{prefix}.{name}",
+        f"{namespace}.{name}{overload}",
+        writes_first=name in _IN_PLACE_SYNTAX or (name.endswith("_") and not name.endswith("__")),
+        is_collective=prefix == "Distributed",
+        hazard=Hazard.WRITES if is_foreign else _hazard(name),
+        as_syntax=_operator(prefix, namespace, syntax) if syntax else None,
     )
 
 
@@ -116,18 +113,21 @@ def _public_names() -> dict[int, tuple[object, str, str, str]]:
     return places
 
 
-def _resolve(func: Any) -> Operator | None:
+def operator_of(func: Any) -> Operator:
     name = getattr(func, "__name__", "")
     if name in ("__get__", "__set__", "__delete__"):
         attribute = getattr(func.__self__, "__name__", "")
-        is_computed = name == "__get__" and attribute in _COMPUTED_PROPERTIES
-        return _operator("Tensor", "torch.Tensor", attribute) if is_computed else None
+        if name == "__get__" and attribute in _COMPUTED_PROPERTIES:
+            return _operator("Tensor", "torch.Tensor", attribute)
+        return _unrecorded(attribute)
     if isinstance(func, _internals.OPERATOR_TYPES):
-        namespace, name, *_ = str(func).split(".")
-        named = _operator("Aten" if namespace == "aten" else namespace, namespace, name)
-        return named._replace(qualified=f"torch.ops.{func}")
+        namespace, name, *overload = str(func).split(".")
+        if namespace == "profiler" or namespace.endswith("c10d_functional"):
+            return _unrecorded(name)  # The collective beneath the latter gets the record.
+        prefix = {"aten": "Aten", "npu": "NPU"}.get(namespace, namespace)
+        return _operator(prefix, f"torch.ops.{namespace}", name, "".join(f".{x}" for x in overload))
     if name in _BOOKKEEPING:
-        return None
+        return _unrecorded(name)
     if place := _public_names().get(id(func)):
         return _operator(*place[1:])
     return _unlisted(func)
@@ -136,6 +136,8 @@ def _resolve(func: Any) -> Operator | None:
 def _unlisted(func: Any) -> Operator:
     name = getattr(func, "__name__", type(func).__name__)
     module = getattr(func, "__module__", None) or "torch"
+    if module.startswith("torch.distributed.distributed_c10d"):
+        return _operator("Distributed", "torch.distributed", name)
     if hasattr(func, "__objclass__") or module == "torch._tensor":
         return _operator("Tensor", "torch.Tensor", name)
     if module.startswith("torch.nn.functional"):

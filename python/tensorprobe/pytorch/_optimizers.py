@@ -55,9 +55,10 @@ class OptimizerSteps:
         self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Arguments | None:
         # An optimizer that wraps another is recorded once, as the outer one.
-        if _internals.is_tracing() or self._session.is_quiet():
+        if _internals.is_tracing() or not self._session.recorder.is_watching:
             return None
-        self._step.frame = self._session.thread.quiet_frame = sys._getframe(1)
+        self._step.frame = sys._getframe(1)
+        self._session.recorder.set_quiet_frame(self._step.frame)
         self._step.updates = None
         if callable(kwargs.get("closure")):
             return args, {**kwargs, "closure": self._recorded(optimizer, kwargs["closure"])}
@@ -70,12 +71,11 @@ class OptimizerSteps:
         """A closure is the user's own code, and the gradients exist only once it has run."""
 
         def recorded_closure(*args: Any, **kwargs: Any) -> Any:
-            thread = self._session.thread
-            quiet_frame, thread.quiet_frame = thread.quiet_frame, None
+            self._session.recorder.set_quiet_frame(None)
             try:
                 loss = closure(*args, **kwargs)
             finally:
-                thread.quiet_frame = quiet_frame
+                self._session.recorder.set_quiet_frame(self._step.frame)
             if self._step.updates is None:
                 self._step.updates = self._session.guarded(self._begin, optimizer)
             return loss
@@ -87,7 +87,8 @@ class OptimizerSteps:
         if _internals.is_tracing() or sys._getframe(1) is not self._step.frame:
             return
         self._session.guarded(self._end, self._step.updates or [])
-        self._step.frame = self._step.updates = self._session.thread.quiet_frame = None
+        self._session.recorder.set_quiet_frame(None)
+        self._step.frame = self._step.updates = None
 
     def _begin(self, optimizer: Optimizer) -> list[tuple[Call, Tensor]]:
         operator = f"{qualified_name(type(optimizer))}.step"
@@ -99,7 +100,7 @@ class OptimizerSteps:
                     continue
                 known = self._models.name_of(parameter)
                 name = known or f"group{group_index}.parameter{index}"
-                call = self._session.begin(
+                call = self._session.recorder.begin(
                     Kind.UPDATE, name, operator, (known or "").rpartition(".")[0]
                 )
                 # Indexing would add an entry to the optimizer's state.
@@ -110,6 +111,7 @@ class OptimizerSteps:
         return updates
 
     def _end(self, updates: list[tuple[Call, Tensor]]) -> None:
+        self._session.recorder.note_unknown_write()  # Fused steps move no version counter.
         for call, parameter in updates:
             self._session.recorder.add_outputs(call, (parameter,), [parameter])
             self._session.recorder.finish(call)

@@ -2,20 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import importlib
+import importlib.util
 import os
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
 
-from tensorprobe import _core
 from tensorprobe._patches import Patches
+from tensorprobe.pytorch import _internals
 
-_dropout_patches = Patches()
+_patches = Patches()
+
+# Each function's argument for the probability, and its place among the positional ones.
+_DROPOUTS = {
+    **dict.fromkeys(("dropout", "dropout1d", "dropout2d", "dropout3d"), ("p", 1)),
+    **dict.fromkeys(("alpha_dropout", "feature_alpha_dropout"), ("p", 1)),
+    "scaled_dot_product_attention": ("dropout_p", 4),
+}
+_TORCH_DRAWS = """bernoulli multinomial normal poisson rand rand_like randint randint_like randn
+    randn_like randperm"""
+_TENSOR_DRAWS = """bernoulli bernoulli_ cauchy_ exponential_ geometric_ log_normal_ multinomial
+    normal_ random_ uniform_"""
+_NOT_DRAWS = ("seed", "getstate", "setstate", "get_state", "set_state")
 
 
 def seed_all(
@@ -23,39 +37,111 @@ def seed_all(
 ) -> None:
     """Seed Python, NumPy and PyTorch on every device, and ask libraries for repeatable kernels.
 
-    `mode` goes to `torch.use_deterministic_algorithms`. `rm_dropout` makes the dropout functions
-    and modules of `torch.nn` drop nothing, since two devices draw different masks from one seed.
+    `mode` goes to `torch.use_deterministic_algorithms`. `rm_dropout` makes the dropout of
+    `torch.nn` drop nothing, since two devices draw different masks from one seed. With
+    `is_enhanced`, a random function leaves its generator as it found it, so that what it draws
+    does not depend on the calls before it.
     """
     if isinstance(seed, bool) or not isinstance(seed, int) or not 0 <= seed < 2**32:
         raise ValueError(f"seed must be an integer from 0 to {2**32 - 1}, not {seed!r}")
-    if is_enhanced:
-        _core.warn("seed_all: is_enhanced is not supported, and is ignored")
     os.environ["PYTHONHASHSEED"] = str(seed)
     os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
     os.environ["HCCL_DETERMINISTIC"] = str(bool(mode)).lower()
+    has_numpy = importlib.util.find_spec("numpy") is not None
+    numpy_random = importlib.import_module("numpy.random") if has_numpy else None
     random.seed(seed)
-    _seed_numpy(seed)
+    if numpy_random:
+        numpy_random.seed(seed)
     torch.manual_seed(seed)
-    torch.use_deterministic_algorithms(bool(mode))
+    if mode or torch.are_deterministic_algorithms_enabled():  # It takes a second to import.
+        torch.use_deterministic_algorithms(bool(mode))
     torch.backends.cudnn.deterministic = True
     torch.backends.cudnn.benchmark = False
-    _dropout_patches.restore()
+    _patches.restore()
     if rm_dropout:
-        for name in ("dropout", "dropout1d", "dropout2d", "dropout3d"):
-            _dropout_patches.set(F, name, _without_dropping(getattr(F, name)))
+        _remove_dropout()
+    if is_enhanced:
+        _pin_generators(numpy_random)
 
 
-def _seed_numpy(seed: int) -> None:
+def _remove_dropout() -> None:
+    for name, (keyword, position) in _DROPOUTS.items():
+        _patches.set(F, name, _with_zero(getattr(F, name), keyword, position))
+    for name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
+        owner = _internals.RECURRENT_OPERATORS
+        _patches.set(owner, name, _with_zero_float(getattr(owner, name)))
+
+
+def _with_zero(function: Callable[..., Any], keyword: str, position: int) -> Callable[..., Any]:
+    def keep_all(*args: Any, **kwargs: Any) -> Any:
+        if len(args) > position:
+            return function(*args[:position], 0.0, *args[position + 1 :], **kwargs)
+        return function(*args, **{**kwargs, keyword: 0.0})
+
+    return _internals.like(function, keep_all)
+
+
+def _with_zero_float(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The probability is a recurrent operator's only float, in either of its two signatures."""
+
+    def keep_all(*args: Any) -> Any:
+        return function(*(0.0 if isinstance(value, float) else value for value in args))
+
+    return _internals.like(function, keep_all)
+
+
+def _pin_generators(numpy_random: Any) -> None:
+    for owner, names in ((torch, _TORCH_DRAWS.split()), (torch.Tensor, _TENSOR_DRAWS.split())):
+        _pin(owner, names, _torch_state_kept)
+    _pin(F, list(_DROPOUTS), _torch_state_kept)
+    keep_python = functools.partial(_state_kept, random.getstate, random.setstate)
+    _pin(random, _draws_of(random), keep_python)
+    if numpy_random:
+        keep_numpy = functools.partial(_state_kept, numpy_random.get_state, numpy_random.set_state)
+        _pin(numpy_random, _draws_of(numpy_random), keep_numpy)
+
+
+def _draws_of(module: Any) -> list[str]:
+    """The module's functions that are methods of its one hidden generator."""
+    generator = module.random.__self__
+    return [
+        name
+        for name, value in vars(module).items()
+        if getattr(value, "__self__", None) is generator and name not in _NOT_DRAWS
+    ]
+
+
+def _pin(
+    owner: object, names: list[str], kept: Callable[[], contextlib.AbstractContextManager[None]]
+) -> None:
+    def pinned(function: Callable[..., Any]) -> Callable[..., Any]:
+        def draw(*args: Any, **kwargs: Any) -> Any:
+            if _internals.is_tracing():
+                return function(*args, **kwargs)
+            with kept():
+                return function(*args, **kwargs)
+
+        return _internals.like(function, draw)
+
+    for name in names:
+        _patches.set(owner, name, pinned(getattr(owner, name)))
+
+
+@contextlib.contextmanager
+def _state_kept(get: Callable[[], Any], put: Callable[[Any], object]) -> Iterator[None]:
+    state = get()
     try:
-        import numpy
-    except ImportError:
-        return
-    numpy.random.seed(seed)
+        yield
+    finally:
+        put(state)
 
 
-def _without_dropping(dropout: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    @functools.wraps(dropout)
-    def keep_all(input: Tensor, p: float = 0.5, *args: Any, **kwargs: Any) -> Tensor:
-        return dropout(input, 0.0, *args, **kwargs)
-
-    return keep_all
+@contextlib.contextmanager
+def _torch_state_kept() -> Iterator[None]:
+    accelerator = torch.accelerator.current_accelerator()
+    device: Any = getattr(torch, accelerator.type) if accelerator else None
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_state_kept(torch.get_rng_state, torch.set_rng_state))
+        if device is not None and getattr(device, "is_initialized", lambda: True)():
+            stack.enter_context(_state_kept(device.get_rng_state, device.set_rng_state))
+        yield

@@ -1,70 +1,18 @@
-"""Describes the tensors and objects that the C++ encoder does not know by itself."""
+"""Describes the arguments that the C++ encoder does not know by itself."""
 
 from __future__ import annotations
 
 import enum
 import operator
-import os
 import sys
-from pathlib import Path
-from typing import Any, NamedTuple
+import zlib
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from tensorprobe import _debugger
 from tensorprobe.pytorch import _internals
-
-tensor_type = Tensor
-plain_types = (Tensor, torch.nn.Parameter)
-strided = torch.strided
-# The paths of our own frames, which stacks leave out, start with one of these.
-own_paths = (str(Path(__file__).parent) + os.sep, _debugger.__file__)
-
-
-class Unwrapped(NamedTuple):
-    type: str
-    device: str
-    shape: tuple[int, ...] = ()
-    strides: tuple[int, ...] = ()
-    address: int = 0
-    values: Tensor | None = None  # Dense and on the host.
-    unread: str = ""  # Why there are no values.
-    shard: tuple[tuple[int, ...], tuple[int, ...]] | None = None  # Global shape and offset.
-
-
-def unwrap(tensor: Tensor) -> Unwrapped:
-    kind = type(tensor)
-    name = "torch.Tensor" if kind in plain_types else f"{kind.__module__}.{kind.__qualname__}"
-    if local := _internals.local_shard(tensor):
-        part, offset = local
-        shard = None if offset is None else (tuple(tensor.shape), offset)
-        return unwrap(part)._replace(type=name, shard=shard)
-    known = Unwrapped(name, str(tensor.device))
-    if torch.nn.parameter.is_lazy(tensor):
-        return known._replace(unread="not initialised")
-    if tensor.is_nested:
-        return known._replace(unread="nested")
-    if all(isinstance(extent, int) for extent in tensor.shape):
-        known = known._replace(shape=tuple(tensor.shape))
-    if reason := _why_unreadable(tensor):
-        return known._replace(unread=reason)
-    with _internals.unseen_by_modes(), torch.no_grad():
-        values = tensor.cpu().resolve_conj().resolve_neg()
-    return known._replace(strides=tensor.stride(), address=tensor.data_ptr(), values=values)
-
-
-def _why_unreadable(tensor: Tensor) -> str:
-    if tensor.layout is not torch.strided:
-        return f"layout {tensor.layout}"
-    if _internals.is_transformed(tensor):
-        return "inside a torch.func transform"
-    if not _internals.has_memory(tensor):
-        return "no storage"
-    device = getattr(torch, tensor.device.type, None)
-    is_capturing = getattr(device, "is_current_stream_capturing", bool)
-    return "inside a graph capture" if is_capturing() else ""
 
 
 def describe(value: Any) -> dict[str, object] | Tensor | None:
@@ -83,8 +31,8 @@ def describe(value: Any) -> dict[str, object] | Tensor | None:
         return {"type": "torch.memory_format", "format": str(value).removeprefix("torch.")}
     if isinstance(value, enum.Enum):
         return _typed(type(value).__name__, value.name)
-    if dist.is_available() and isinstance(value, dist.ReduceOp.RedOpType):
-        return _typed("torch.distributed.ReduceOp", f"RedOpType.{value.name}")
+    if dist.is_available() and (described := _describe_distributed(value)):
+        return described
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(value, numpy.generic | numpy.ndarray) and value.dtype.kind in "biufc":
         return _describe_numpy(value, is_array=isinstance(value, numpy.ndarray))
@@ -93,6 +41,17 @@ def describe(value: Any) -> dict[str, object] | Tensor | None:
     for kind in (int, float, str):
         if isinstance(value, kind):
             return _typed(kind.__name__, value)
+    return None
+
+
+def _describe_distributed(value: Any) -> dict[str, object] | None:
+    if type(value) in (dist.ReduceOp, dist.ReduceOp.RedOpType):
+        kind = value.op if type(value) is dist.ReduceOp else value
+        return _typed("torch.distributed.ReduceOp", f"RedOpType.{kind.name}")
+    if isinstance(value, dist.ProcessGroup):
+        ranks = _internals.ranks_of(value)
+        group_id = f"{zlib.crc32(str(ranks).encode()):08x}"
+        return {"type": "torch.ProcessGroup", "group_ranks": ranks, "group_id": group_id}
     return None
 
 
@@ -115,7 +74,7 @@ def _describe_numpy(value: Any, is_array: bool) -> dict[str, object] | Tensor | 
             else _typed(value.dtype.name, value.item())
         )
     try:
-        with _internals.unseen_by_modes():
+        with _internals.own_operations():
             return torch.from_numpy(value.copy())  # PyTorch refuses some strides and flags.
     except (TypeError, ValueError):
         return None

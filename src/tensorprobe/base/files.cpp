@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 
@@ -49,6 +50,10 @@ MappedFile::MappedFile(const Path& path) {
 
 MappedFile::~MappedFile() {
   if (address_ != nullptr) munmap(address_, size_);
+}
+
+void MappedFile::release_memory() const {
+  if (address_ != nullptr) madvise(address_, size_, MADV_DONTNEED);
 }
 
 OutputFile::OutputFile(Path path)
@@ -103,6 +108,31 @@ void AtomicFile::commit() {
   flush();
   if (rename(path().c_str(), final_path_.c_str()) != 0) fail_with_errno("write", final_path_);
   committed_ = true;
+}
+
+std::string fitted_file_name(std::string_view name) {
+  constexpr size_t kLongest = 230;
+  std::string fitted(name.substr(0, kLongest));
+  const bool is_cut = name.size() > kLongest;
+  std::ranges::replace_if(
+      fitted,
+      [&](char letter) {
+        const auto code = static_cast<uint8_t>(letter);
+        return letter == '/' || code < ' ' || (is_cut && code >= 0x80);
+      },
+      '_');
+  if (fitted != name || name.find_first_not_of('.') == std::string::npos)
+    fitted += fmt::format(".{:016x}", std::hash<std::string_view>()(name));
+  return fitted;
+}
+
+Descriptor reserve_space(const Path& folder, uint64_t bytes) {
+  const Path path = temporary_beside(folder / "reserve");
+  Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, kFileMode));
+  if (!file) return {};
+  unlink(path.c_str());
+  if (posix_fallocate(file.get(), 0, static_cast<off_t>(bytes)) != 0) return {};
+  return file;
 }
 
 void make_folders(const Path& path) {

@@ -39,6 +39,9 @@ class MappedFile {
 
   std::string_view bytes() const { return {static_cast<const char*>(address_), size_}; }
 
+  // Gives back the pages that have been read. They return when they are read again.
+  void release_memory() const;
+
  private:
   void* address_ = nullptr;
   size_t size_ = 0;
@@ -79,6 +82,13 @@ class AtomicFile : public OutputFile {
   Path final_path_;
   bool committed_ = false;
 };
+
+// Users' text, such as a module's name, as the name of one file, with room for a short suffix. Text
+// that a file system would not take is made to fit, and a hash of the original keeps it distinct.
+std::string fitted_file_name(std::string_view name);
+
+// Holds disk space, under no name, until the descriptor is closed. None if there is no such space.
+Descriptor reserve_space(const Path& folder, uint64_t bytes);
 
 // Creates the folder and its parents.
 void make_folders(const Path& path);

@@ -6,120 +6,154 @@
 #include <array>
 
 #include "tensorprobe/base/error.h"
+#include "tensorprobe/base/spelling.h"
 #include "tensorprobe/base/typed_text.h"
+#include "tensorprobe/capture/setting.h"
 
 namespace tensorprobe {
 namespace {
 
-// msprobe's keys that this version does not act on, each with the value that asks for nothing.
-// Any other value gets a warning.
-const Json& inert_defaults() {
-  static const Json defaults = parse_json(
-      R"({"async_dump": false, "enable_dataloader": false, "dump_enable": true, "acl_config": "",
-          "extra_info": true, "risk_level": "ALL", "custom_op_namespaces": [], "scope": [],
-          "data_mode": ["all"], "slice": [], "file_format": "npy", "backward_input": [],
-          "online_run_ut": false, "nfs_path": "", "host": "", "port": -1, "tls_path": "",
-          "request_id": "", "bench_path": "", "diff_nums": 1})",
+template <size_t Count>
+using Words = std::array<std::string_view, Count>;
+
+// Each is in the order of its enum.
+constexpr Words<3> kTasks{"statistics", "tensor", "structure"};
+constexpr Words<5> kLevels{"L0", "L1", "L2", "mix", "debug"};
+constexpr Words<3> kSummaryModes{"statistics", "md5", "xor"};
+constexpr Words<3> kRiskLevels{"ALL", "FOCUS", "CORE"};
+
+constexpr Words<11> kSections{"statistics",     "tensor",     "structure",     "overflow_check",
+                              "nan_check",      "run_ut",     "acc_check",     "grad_probe",
+                              "free_benchmark", "diff_check", "exception_dump"};
+
+enum class Place : uint8_t { kTop, kSection, kEither };
+
+struct Key {
+  std::string_view name;
+  Place place;
+  void (*read)(Config& c, const Setting& s);
+};
+
+// For msprobe's keys that nothing here acts on: they get a warning if they ask for something.
+void unsupported(Config& config, const Setting& setting) {
+  static const Json idle = parse_json(
+      R"({"acl_config": "", "file_format": "npy", "backward_input": [], "online_run_ut": false,
+          "online_run_ut_recompute": false, "nfs_path": "", "host": "", "port": -1, "tls_path": "",
+          "bench_path": "", "diff_nums": 1, "device": "host"})",
       "defaults");
-  return defaults;
+  if (setting.value == idle[setting.key]) return;
+  config.warnings.push_back(fmt::format(R"({}: "{}" is ignored: this version does not support it)",
+                                        setting.origin, setting.key));
 }
 
-// Sections of other tasks, and `precision`: statistics are always computed in high precision.
-constexpr std::array<std::string_view, 12> kIrrelevantKeys{
-    "statistics", "tensor",     "structure",      "overflow_check", "nan_check",      "run_ut",
-    "acc_check",  "grad_probe", "free_benchmark", "diff_check",     "exception_dump", "precision"};
+void read_dump_path(Config& config, const Setting& setting) {
+  if (setting.value.text().empty()) setting.refuse("the path of a folder");
+  config.dump_path = setting.value.text();
+}
 
-std::optional<int64_t> read_index(std::string_view text) { return parse_index(trimmed(text)); }
+void read_scope(Config& config, const Setting& setting) {
+  config.scope = setting.strings();
+  if (config.scope.size() > 2) setting.refuse("the names of a first and a last record");
+}
 
-class ConfigReader {
- public:
-  ConfigReader(Config& config, std::string origin) : config_(config), origin_(std::move(origin)) {}
+using enum Place;
+using C = Config&;
+using S = const Setting&;
 
-  void read_top(const Json& settings, const Json& overrides) {
-    for (const auto& [key, value] : settings.members()) {
-      if (value.is_null() || !overrides[key].is_null()) continue;
-      if (key == "task") {
-        config_.task = read_choice(key, value, {"statistics", "tensor"});
-      } else if (key == "level") {
-        config_.level = read_choice(key, value, {"L0", "L1", "mix"});
-      } else if (key == "dump_path") {
-        if (value.text().empty()) refuse(key, value, "the path of a folder");
-        config_.dump_path = value.text();
-      } else if (key == "step" || key == "rank") {
-        (key == "step" ? config_.steps : config_.ranks) = read_indices(key, value);
-      } else {
-        pass_over(key, value);
-      }
+constexpr auto kKeys = std::to_array<Key>({
+    {"task", kTop, [](C c, S s) { c.task = static_cast<Task>(s.choice(kTasks)); }},
+    {"level", kTop, [](C c, S s) { c.level = static_cast<Level>(s.choice(kLevels)); }},
+    {"dump_path", kTop, read_dump_path},
+    {"step", kTop, [](C c, S s) { c.steps = s.indices(); }},
+    {"rank", kTop, [](C c, S s) { c.ranks = s.indices(); }},
+    {"risk_level", kTop,
+     [](C c, S s) { c.risk_level = static_cast<RiskLevel>(s.choice(kRiskLevels)); }},
+    {"dump_enable", kTop, [](C c, S s) { c.dump_enable = s.flag(); }},
+    {"async_dump", kTop, [](C c, S s) { c.async_dump = s.flag(); }},
+    {"extra_info", kTop, [](C c, S s) { c.extra_info = s.flag(); }},
+    {"enable_dataloader", kTop, [](C c, S s) { c.enable_dataloader = s.flag(); }},
+    {"reread", kTop, [](C c, S s) { c.reread = s.flag(); }},
+    {"disk_budget", kTop, [](C c, S s) { c.disk_budget = s.bytes(); }},
+    // Statistics are always computed in high precision, and every namespace is always recorded.
+    {"precision", kEither,
+     [](C /*c*/, S s) {
+       s.choice(Words<2>{"low", "high"});
+     }},
+    {"custom_op_namespaces", kTop, [](C /*c*/, S s) { s.strings(); }},
+    {"acl_config", kTop, unsupported},
+
+    {"scope", kSection, read_scope},
+    {"list", kSection, [](C c, S s) { c.list = s.strings(); }},
+    {"tensor_list", kSection, [](C c, S s) { c.tensor_list = s.strings(); }},
+    {"data_mode", kSection, [](C c, S s) { c.data_mode = s.data_mode(); }},
+    {"summary_mode", kSection,
+     [](C c, S s) { c.summary_mode = static_cast<SummaryMode>(s.choice(kSummaryModes)); }},
+    {"slice", kSection, [](C c, S s) { c.slices = s.slices(); }},
+    {"request_id", kSection, [](C c, S s) { c.request_id = s.text(); }},
+    {"file_format", kSection, unsupported},
+    {"backward_input", kSection, unsupported},
+    {"online_run_ut", kSection, unsupported},
+    {"online_run_ut_recompute", kSection, unsupported},
+    {"nfs_path", kSection, unsupported},
+    {"host", kSection, unsupported},
+    {"port", kSection, unsupported},
+    {"tls_path", kSection, unsupported},
+    {"bench_path", kSection, unsupported},
+    {"diff_nums", kSection, unsupported},
+    {"device", kSection, unsupported},
+});
+
+std::string advice_on(std::string_view name, Place place, Task task) {
+  std::vector<std::string_view> names(kSections.begin(), kSections.end());
+  for (const Key& key : kKeys) names.push_back(key.name);
+  const auto* nearest = std::ranges::find(kKeys, nearest_word(name, names), &Key::name);
+  const bool is_known = nearest != kKeys.end() && nearest->name == name;
+  std::string advice = is_known ? "" : "there is no such setting" + did_you_mean(name, names);
+  if (nearest != kKeys.end() && nearest->place != kEither && nearest->place != place) {
+    advice += is_known ? "it belongs " : " That belongs ";
+    advice += place == kTop ? fmt::format("inside \"{}\"", task_name(task)) : "at the top level";
+  }
+  return advice;
+}
+
+void read_members(Config& config, const Settings& settings, Place place, const Json& overrides) {
+  for (const auto& [name, value] : settings.values.members()) {
+    if (value.is_null() || !overrides[name].is_null()) continue;
+    const auto* key = std::ranges::find(kKeys, name, &Key::name);
+    if (key != kKeys.end() && (place == kEither || key->place == kEither || key->place == place)) {
+      key->read(config, {settings.origin, name, value});
+    } else if (place != kTop || std::ranges::count(kSections, name) == 0) {
+      config.warnings.push_back(fmt::format(R"({}: "{}" is ignored: {})", settings.origin, name,
+                                            advice_on(name, place, config.task)));
     }
   }
+}
 
-  void read_task_section(const Json& section) {
-    if (!section.is_null() && section.object() == nullptr) {
-      refuse(config_.task, section, "an object that holds the task's options");
-    }
-    for (const auto& [key, value] : section.members()) {
-      if (value.is_null()) continue;
-      if (key == "list" || key == "tensor_list") {
-        (key == "list" ? config_.list : config_.tensor_list) = read_strings(key, value);
-      } else if (key == "summary_mode") {
-        config_.checksums = read_choice(key, value, {"statistics", "md5"}) == "md5";
-      } else {
-        pass_over(key, value);
-      }
-    }
+void read_file(Config& config, const Settings& file, const Json& overrides) {
+  read_members(config, file, kTop, overrides);
+  const Setting section{file.origin, task_name(config.task), file.values[task_name(config.task)]};
+  if (!section.value.is_null() && section.value.object() == nullptr) {
+    section.refuse("an object that holds the task's options");
   }
-
- private:
-  [[noreturn]] void refuse(std::string_view key, const Json& value, std::string_view wanted) const {
-    fail("{}: \"{}\" must be {}, not {}", origin_, key, wanted, compact_json(value));
+  read_members(config, {section.value, file.origin}, kSection, overrides);
+  if (file.values["dump_path"].is_null() && overrides["dump_path"].is_null()) {
+    config.warnings.push_back(file.origin + ": \"dump_path\" is missing");
+    fail("{}", fmt::join(config.warnings.rbegin(), config.warnings.rend(), "\n"));
   }
+}
 
-  std::string read_choice(std::string_view key, const Json& value,
-                          const std::vector<std::string_view>& choices) const {
-    if (std::ranges::find(choices, value.text()) == choices.end()) {
-      refuse(key, value, fmt::format("one of \"{}\"", fmt::join(choices, "\", \"")));
-    }
-    return value.text();
+void reconcile(Config& config, std::string_view origin) {
+  if (config.task == Task::kStructure && config.level != Level::kL0) config.level = Level::kMix;
+  if (config.task == Task::kStructure && !config.extra_info) {
+    fail(R"({}: the task "structure" writes nothing if "extra_info" is false)", origin);
   }
-
-  std::vector<std::string> read_strings(std::string_view key, const Json& value) const {
-    std::vector<std::string> strings;
-    for (const Json& item : value.items()) {
-      if (item.string() != nullptr) strings.push_back(item.text());
-    }
-    if (value.array() == nullptr || strings.size() != value.items().size()) {
-      refuse(key, value, "a list of strings");
-    }
-    return strings;
+  if (config.level == Level::kL2 && config.list.empty()) {
+    fail(R"({}: level "L2" needs a "list" of calls, as in ["Functional.linear.0.forward"])",
+         origin);
   }
-
-  IndexSet read_indices(std::string_view key, const Json& value) const {
-    constexpr std::string_view kWanted = R"(a list of numbers and rising ranges, as in [0, "2-5"])";
-    if (value.array() == nullptr) refuse(key, value, kWanted);
-    IndexSet set;
-    for (const Json& item : value.items()) {
-      const std::string text = item.string() != nullptr ? item.text() : compact_json(item);
-      const size_t dash = text.find('-');
-      const std::optional<int64_t> first = read_index(std::string_view(text).substr(0, dash));
-      const std::optional<int64_t> last = read_index(std::string_view(text).substr(dash + 1));
-      if (!first || !last || *last < *first) refuse(key, value, kWanted);
-      set.ranges.emplace_back(*first, *last);
-    }
-    return set;
-  }
-
-  void pass_over(const std::string& key, const Json& value) {
-    const Json& harmless = inert_defaults()[key];
-    if (value == harmless || std::ranges::count(kIrrelevantKeys, key) > 0) return;
-    config_.warnings.push_back(fmt::format("{}: \"{}\" is ignored: {}", origin_, key,
-                                           harmless.is_null()
-                                               ? "there is no such setting in this place"
-                                               : "this version does not support it"));
-  }
-
-  Config& config_;
-  std::string origin_;
-};
+  // The job may change its working directory.
+  config.dump_path = std::filesystem::absolute(config.dump_path).lexically_normal();
+}
 
 }  // namespace
 
@@ -129,21 +163,32 @@ bool IndexSet::contains(int64_t index) const {
          });
 }
 
-Config load_config(const std::optional<Path>& file, const Json& arguments) {
-  Config config;
-  ConfigReader(config, "PrecisionDebugger").read_top(arguments, {});
-  if (file) {
-    const std::string origin = file->string();
-    const Json settings = parse_json(strict_json_text(read_typed_text(*file)), origin);
-    if (settings["dump_path"].is_null() && arguments["dump_path"].is_null()) {
-      fail("{}: \"dump_path\" is missing", origin);
-    }
-    ConfigReader reader(config, origin);
-    reader.read_top(settings, arguments);
-    reader.read_task_section(settings[config.task]);
+int64_t IndexSet::count_below(int64_t limit) const {
+  int64_t count = 0;
+  for (int64_t index = 0; index < limit; ++index) count += contains(index) ? 1 : 0;
+  return count;
+}
+
+std::string IndexSet::text() const {
+  std::vector<std::string> parts;
+  for (const auto& [first, last] : ranges) {
+    parts.push_back(first == last ? std::to_string(first) : fmt::format("{}-{}", first, last));
   }
-  // The job may change its working directory.
-  config.dump_path = std::filesystem::absolute(config.dump_path).lexically_normal();
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+std::string_view task_name(Task task) { return kTasks[static_cast<size_t>(task)]; }
+std::string_view level_name(Level level) { return kLevels[static_cast<size_t>(level)]; }
+
+Settings read_settings(const Path& file) {
+  return {parse_json(strict_json_text(read_typed_text(file)), file.string()), file.string()};
+}
+
+Config make_config(const std::optional<Settings>& file, const Settings& arguments) {
+  Config config;
+  read_members(config, arguments, kEither, {});
+  if (file) read_file(config, *file, arguments.values);
+  reconcile(config, file ? file->origin : arguments.origin);
   return config;
 }
 

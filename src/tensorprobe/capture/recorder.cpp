@@ -1,19 +1,9 @@
 #include "tensorprobe/capture/recorder.h"
 
-#include <fmt/core.h>
-
-#include <algorithm>
-
 #include "tensorprobe/recording/names.h"
 
 namespace tensorprobe {
 namespace {
-
-bool matches_any(const std::vector<std::string>& patterns, const std::string& name) {
-  return std::ranges::any_of(patterns, [&](const std::string& pattern) {
-    return name.find(pattern) != std::string::npos;
-  });
-}
 
 Phase phase_of(const CallSite& site) {
   if (site.kind == RecordKind::kUpdate) return Phase::kOptimizer;
@@ -21,97 +11,116 @@ Phase phase_of(const CallSite& site) {
   return site.kind == RecordKind::kInputs ? Phase::kInput : Phase::kForward;
 }
 
-// construct.json links records to modules only.
-const Call* enclosing_module(const Call& call) {
-  const Call* scope = call.parent.get();
-  while (scope != nullptr && scope->record.kind != RecordKind::kModule) scope = scope->parent.get();
-  return scope;
-}
-
-void describe_values(const Summary& summary, DType dtype, TensorInfo& info) {
-  if (summary.count > 0) {
-    info.max = summary.max;
-    info.min = summary.min;
-    info.mean = summary.mean;
-    // In msprobe's format the norm of a 0-d tensor keeps its sign.
-    const bool is_signed = info.shape.empty() && traits(dtype).category != DTypeClass::kComplex;
-    info.norm = is_signed ? summary.mean : summary.norm;
-  }
-  info.nan_count = summary.nan_count;
-  info.inf_count = summary.inf_count;
-  info.masked_count = summary.masked_count;
-  info.sketch.assign(summary.sketch.begin(), summary.sketch.end());
-  if (summary.nan_count + summary.inf_count + summary.masked_count > 0) {
-    info.positions.assign(summary.positions.begin(), summary.positions.end());
-    info.kept_norm = summary.kept_norm;
-  }
-}
-
-std::vector<double> sketch_of_change(const Record& record) {
-  if (record.args.empty() || record.outputs.empty()) return {};
-  const auto* before = std::get_if<Value::Tensor>(&record.args.front().content);
-  const auto* after = std::get_if<Value::Tensor>(&record.outputs.front().content);
-  if (before == nullptr || after == nullptr || (*before)->sketch.empty()) return {};
-  std::vector<double> change = (*after)->sketch;
-  std::ranges::transform(change, (*before)->sketch, change.begin(), std::minus<>());
-  return change;
+// Only a forward pass turns gradients on within a backward pass, unless that builds a graph itself.
+bool is_recomputation(const CallSite& site, const Call* parent) {
+  if (!site.in_backward) return false;
+  if (parent != nullptr && parent->record.is_recompute) return true;
+  return site.grad_enabled && (!site.creates_graph || site.kind == RecordKind::kModule);
 }
 
 }  // namespace
 
-Recorder::Recorder(Config config) : config_(std::move(config)) {
+Recorder::Recorder(ConfigSource source) : source_(std::move(source)), config_(source_.config()) {
   make_folders(config_.dump_path);
   for (const std::string& warning : config_.warnings) warn(warning);
 }
 
-bool Recorder::start(const Run& run) {
-  if (!step_opened_ && config_.steps.contains(step_) && config_.ranks.contains(run.rank)) {
-    step_opened_ = true;
-    output_.open(config_.dump_path, step_, run.rank, header(run));
+bool Recorder::selects_step() {
+  if (source_.refresh()) {
+    config_is_stale_ = true;
+    config_.dump_enable = source_.config().dump_enable;
+    for (const std::string& warning : source_.config().warnings) warn(warning);
   }
+  if (!step_opened_ && std::exchange(config_is_stale_, false)) config_ = source_.config();
+  silence_.note_step(step_);
+  return config_.dump_enable != false && config_.steps.contains(step_);
+}
+
+bool Recorder::start(const Run& run) {
+  if (!selects_step()) return false;
+  silence_.note_rank(run.rank, run.world_size);
+  if (!step_opened_ && !config_.ranks.contains(run.rank)) return false;
   threads_ = run.threads;
+  token_range_ = run.token_range;
+  token_ = -1;
+  request_rows_.reset();
+  if (!config_.request_id.empty()) {
+    if (run.scheduled_tokens) {
+      request_rows_ = rows_of_request(*run.scheduled_tokens, config_.request_id);
+    }
+    silence_.note_request(run.scheduled_tokens.has_value(), request_rows_.has_value());
+    if (run.scheduled_tokens && !request_rows_) return false;
+  }
+  if (!std::exchange(step_opened_, true)) {
+    std::optional<uint64_t> share = config_.disk_budget;
+    if (share) *share /= std::max<uint64_t>(1, config_.ranks.count_below(run.world_size));
+    output_.open(config_.dump_path, step_, run.rank, header(run), share);
+  }
   return output_.is_open();
 }
 
 Json::Object Recorder::header(const Run& run) const {
-  const bool may_save = config_.task == "tensor" || !config_.tensor_list.empty();
-  return {{"task", config_.task},
-          {"level", config_.level},
+  const bool may_save = config_.task == Task::kTensor || !config_.tensor_list.empty();
+  Json::Object own{{"format", kFormatVersion},
+                   {"version", TENSORPROBE_VERSION},
+                   {"framework_version", run.framework_version},
+                   {"step", step_},
+                   {"rank", run.rank},
+                   {"world_size", run.world_size},
+                   {"gradient_order", "inputs"},
+                   {"settings", run.settings}};
+  if (!config_.extra_info) own.emplace_back("extra_info", false);
+  return {{"task", task_name(config_.task)},
+          {"level", level_name(config_.level)},
           {"framework", run.framework},
           {"dump_data_dir", may_save ? Json(kTensorFolder) : Json()},
-          {std::string(kOwnKey), Json::Object{{"format", kFormatVersion},
-                                              {"version", TENSORPROBE_VERSION},
-                                              {"framework_version", run.framework_version},
-                                              {"step", step_},
-                                              {"rank", run.rank},
-                                              {"world_size", run.world_size},
-                                              {"gradient_order", "inputs"},
-                                              {"settings", run.settings}}}};
+          {std::string(kOwnKey), std::move(own)}};
 }
 
 void Recorder::stop() { output_.publish(); }
 
-void Recorder::next_step() {
-  close(true);
-  ++step_;
-  step_opened_ = false;
+void Recorder::go_to_step(int64_t step) {
+  end_step(true);
+  step_ = step;
 }
 
 void Recorder::close(bool finished) {
-  output_.close(finished);
-  counters_.clear();
-  producers_.clear();
+  end_step(finished);
+  if (finished) silence_.note_exit();
 }
 
 void Recorder::abandon() {
-  output_ = {};
-  step_opened_ = false;
-  close(false);
+  output_.abandon();
+  end_step(false);
+  silence_.forget_steps();
 }
 
-int Recorder::add_stack(const Frames& frames) {
-  stacks_.push_back(compact_json(Json::Array(frames.begin(), frames.end())));
-  return static_cast<int>(stacks_.size()) - 1;
+void Recorder::end_step(bool finished) {
+  if (!std::exchange(step_opened_, false)) return;
+  queue_.end_step();
+  if (finished && output_.is_open()) {
+    std::vector<std::string_view> stems;
+    stems.reserve(counters_.size());
+    for (const auto& [stem, count] : counters_) stems.push_back(stem);
+    silence_.note_step_end(step_, output_.record_count(), selection_->unmatched(stems),
+                           token_range_ && token_ < token_range_->first);
+  }
+  output_.close(finished);
+  counters_.clear();
+  selection_.emplace(config_);
+  ++epoch_;
+}
+
+bool Recorder::is_in_token_range() const {
+  return !token_range_ || (token_range_->first <= token_ && token_ <= token_range_->second);
+}
+
+std::vector<Cut> Recorder::cuts_for(Shape& shape, bool is_parameter) const {
+  std::vector<Cut> cuts;
+  // A weight may have as many rows as the batch has tokens, by chance.
+  if (request_rows_ && !is_parameter) add_cuts({&*request_rows_, 1}, shape, cuts);
+  add_cuts(config_.slices, shape, cuts);
+  return cuts;
 }
 
 CallPtr Recorder::begin(const CallSite& site, const CallPtr& parent) {
@@ -119,10 +128,12 @@ CallPtr Recorder::begin(const CallSite& site, const CallPtr& parent) {
   const bool is_call = site.kind == RecordKind::kCall;
   const bool has_path = !is_call && site.kind != RecordKind::kUpdate;
   call->parent = parent;
-  call->step = step_;
+  call->epoch = epoch_;
+  call->is_forced = site.is_forced;
   call->stem = name_stem(site.kind, site.subject, has_path ? site.path : "");
   const bool of_parameters = site.kind == RecordKind::kParameterGradients;
-  call->index = counters_[of_parameters ? call->stem + ".parameters_grad" : call->stem]++;
+  call->index =
+      of_parameters ? counters_[call->stem + ".parameters_grad"]++ : counters_[call->stem]++;
 
   Record& record = call->record;
   record.name = record_name(site.kind, call->stem, call->index, false);
@@ -132,100 +143,115 @@ CallPtr Recorder::begin(const CallSite& site, const CallPtr& parent) {
   record.module = is_call && parent ? parent->record.module : site.path;
   record.autocast = site.autocast;
   record.grad_enabled = site.grad_enabled;
-  record.is_recompute = site.in_backward && site.grad_enabled;
+  record.is_recompute = is_recomputation(site, parent.get());
   if (parent) parent->has_children = true;
-  if (const Call* scope = enclosing_module(*call)) {
-    // Code that runs inside a backward function belongs to the module's backward record.
-    const bool is_inside_gradient = site.in_backward && scope->record.phase != Phase::kBackward;
-    record.parent = record_name(RecordKind::kModule, scope->stem, scope->index, is_inside_gradient);
-  }
-  select(*call);
+  link_to_parent(*call, site.in_backward);
+  selection_->enter(*call);
   return call;
 }
 
 CallPtr Recorder::begin_gradient(const CallPtr& forward) {
   auto call = std::make_shared<Call>();
   call->parent = forward->parent;
-  call->step = forward->step;
+  call->epoch = forward->epoch;
+  call->is_forced = forward->is_forced;
   call->stem = forward->stem;
-  // A second pass through the same graph needs a name of its own.
-  call->index =
-      std::exchange(forward->has_gradient, true) ? counters_[call->stem]++ : forward->index;
+  call->index = forward->index;
   call->has_children = forward->has_children;
 
   Record& record = call->record;
+  record.is_gradient = true;
+  if (!is_current(*call)) return call;
+  // A second pass through the same graph needs a name of its own.
+  if (std::exchange(forward->has_gradient, true)) call->index = counters_[call->stem]++;
   record.kind = forward->record.kind;
   record.name = record_name(record.kind, call->stem, call->index, true);
-  record.is_gradient = true;
   record.phase = Phase::kBackward;
   record.op = forward->record.op;
   record.module = forward->record.module;
   record.forward = forward->record.name;
-  if (const Call* scope = enclosing_module(*call)) {
-    record.parent = record_name(RecordKind::kModule, scope->stem, scope->index, true);
-  }
-  select(*call);
+  link_to_parent(*call, true);
+  selection_->enter(*call);
   return call;
 }
 
-void Recorder::select(Call& call) const {
+// construct.json links records to modules, and at level L2 to the calls around them.
+void Recorder::link_to_parent(Call& call, bool in_backward) const {
+  const RecordKind kind = config_.level == Level::kL2 ? RecordKind::kCall : RecordKind::kModule;
+  const Call* scope = call.parent.get();
+  while (scope != nullptr && scope->record.kind != kind) scope = scope->parent.get();
+  if (scope == nullptr) return;
+  // Code that runs inside a backward function belongs to the module's backward record.
+  const bool is_inside_gradient = call.record.is_gradient || scope->record.is_gradient ||
+                                  (in_backward && scope->record.phase != Phase::kBackward);
+  call.record.parent =
+      is_inside_gradient ? record_name(kind, scope->stem, scope->index, true) : scope->record.name;
+}
+
+bool Recorder::wants_values(const Call& call, Role role) const {
   const Record& record = call.record;
-  const bool is_listed = config_.list.empty() || matches_any(config_.list, record.name) ||
-                         (call.parent && call.parent->selects_children);
-  const bool is_of_module =
-      record.kind == RecordKind::kModule || record.kind == RecordKind::kParameterGradients;
-  const bool is_at_level = record.kind == RecordKind::kCall
-                               ? config_.records_calls()
-                               : !is_of_module || config_.records_modules();
-  call.is_selected = is_listed && is_at_level;
-  call.selects_children = is_listed && config_.level == "mix";
-  call.saves_tensors = config_.task == "tensor" || matches_any(config_.tensor_list, record.name);
+  return wants(call) && config_.task != Task::kStructure &&
+         (role == Role::kInput ? record.has_inputs : record.has_outputs);
 }
 
-bool Recorder::wants(const Call& call) const {
-  return call.is_selected && call.step == step_ && output_.is_open();
+bool Recorder::wants_bytes(const Call& call) const {
+  return call.saves_tensors || config_.summary_mode != SummaryMode::kStatistics;
 }
 
-Value Recorder::tensor(const Call& call, const std::string& slot, Role role, TensorSource source) {
-  auto info = std::make_shared<TensorInfo>(std::move(source.info));
+Value Recorder::tensor(const Call& call, std::string_view slot, Role role, TensorSource& source) {
+  auto info = std::make_shared<TensorInfo>(source.info);
   if (!source.values) return {info};
   const View& view = *source.values;
-  const Summary summary = summarize(view, {.checksum = config_.checksums || call.saves_tensors,
-                                           .threads = threads_,
-                                           .placement = info->placement});
-  describe_values(summary, view.dtype, *info);
-  if (config_.checksums) info->checksum = fmt::format("{:08x}", summary.crc.value_or(0));
-  const std::string name = call.record.name + "." + slot;
-  if (call.saves_tensors && summary.count > 0) {
-    info->data_name = output_.add_tensor(name, view, summary);
+  const bool is_on_host = view.data != nullptr || element_count(view.shape) == 0;
+  if (!source.reading) {
+    source.reading = std::make_shared<Reading>();
+    source.reading->placement = info->placement;
   }
+  std::string name;
+  if (call.saves_tensors || role != Role::kInput) name = slot_name(call.record.name, slot);
+  if (call.saves_tensors) source.reading->saves.push_back({info, name});
+  if (is_on_host) read(*source.reading, view);
 
   // The result of a module was made by something inside it, if that was recorded.
-  const auto identity = TensorIdentity::of(source.address, info->strides, view, summary);
   const bool is_call = call.record.kind == RecordKind::kCall;
   const bool passes_on = call.has_children || (!is_call && role == Role::kResult);
-  if (role == Role::kInput || passes_on) info->producer = producers_.find(identity);
-  if (role != Role::kInput && (is_call || info->producer.empty() || !config_.records_calls())) {
-    producers_.add(identity, name, role == Role::kWritten);
-  }
-  return {info};
+  if (role == Role::kInput) name.clear();
+  queue_.add({.info = info,
+              .reading = source.reading,
+              .dtype = view.dtype,
+              .place = source.place,
+              .looks_for_producer = role == Role::kInput || passes_on,
+              .output = std::move(name),
+              .yields_to_producer = !is_call && config_.records_calls(),
+              .is_written = role == Role::kWritten});
+  return {std::move(info)};
 }
 
-void Recorder::finish(Call& call) {
+void Recorder::read(Reading& reading, const View& values) {
+  const bool needs_crc = config_.summary_mode == SummaryMode::kCrc || !reading.saves.empty();
+  if (!reading.summary || (needs_crc && !reading.summary->crc)) {
+    reading.complete(summarize(values, {.checksum = needs_crc,
+                                        .threads = threads_,
+                                        .placement = reading.placement,
+                                        .xor_sum = config_.summary_mode == SummaryMode::kXor}));
+  }
+  for (const auto& [info, name] : std::exchange(reading.saves, {})) {
+    if (reading.summary->count > 0) {
+      info->data_name = output_.add_tensor(name, values, *reading.summary);
+    }
+  }
+}
+
+void Recorder::finish(Call& call, Finality finality) {
   Record& record = call.record;
-  if (wants(call)) {
-    if (record.kind == RecordKind::kUpdate) record.update = sketch_of_change(record);
-    const std::string_view frames =
-        record.stack < 0 ? std::string_view() : stacks_[static_cast<size_t>(record.stack)];
-    output_.add_record(record, frames);
-  }
+  if (wants(call)) queue_.add(record, finality);
+  if (finality == Finality::kDraft) return;
+  if (is_current(call)) selection_->leave(call);
   // The handle lives as long as the autograd graph does.
-  record.args = record.outputs = {};
-  record.kwargs = record.parameters = {};
-}
-
-void Recorder::add_gap(const std::string& message, std::string_view detail) {
-  output_.add_gap(message, detail);
+  record.args = Value::List();
+  record.outputs = Value::List();
+  record.kwargs = Value::Dict();
+  record.parameters = Value::Dict();
 }
 
 }  // namespace tensorprobe

@@ -3,30 +3,15 @@
 // The framework-free half of recording: it names, selects, summarises and stores what an adapter
 // shows it. The adapter makes one call at a time.
 
-#include <memory>
 #include <unordered_map>
 
-#include "tensorprobe/capture/config.h"
-#include "tensorprobe/capture/producers.h"
-#include "tensorprobe/capture/step_output.h"
-#include "tensorprobe/recording/trace.h"
+#include "tensorprobe/capture/config_source.h"
+#include "tensorprobe/capture/cuts.h"
+#include "tensorprobe/capture/record_queue.h"
+#include "tensorprobe/capture/selection.h"
+#include "tensorprobe/capture/silence.h"
 
 namespace tensorprobe {
-
-// A record in the making. Afterwards it is the handle for its children and for its gradient.
-struct Call {
-  Record record;
-  std::shared_ptr<Call> parent;
-  std::string stem;
-  int64_t index = 0;
-  int64_t step = 0;
-  bool is_selected = false;
-  bool selects_children = false;
-  bool saves_tensors = false;
-  bool has_children = false;
-  bool has_gradient = false;
-};
-using CallPtr = std::shared_ptr<Call>;
 
 struct CallSite {
   RecordKind kind;
@@ -36,6 +21,8 @@ struct CallSite {
   std::string_view autocast;
   bool grad_enabled = true;
   bool in_backward = false;
+  bool creates_graph = false;  // The backward pass is itself to be differentiated.
+  bool is_forced = false;
 };
 
 struct Run {
@@ -45,57 +32,77 @@ struct Run {
   int64_t world_size = 1;
   int threads = 1;
   Json settings;
-};
-
-// A tensor as the adapter found it. `info` has all but what follows from the values.
-struct TensorSource {
-  TensorInfo info;
-  std::optional<View> values;  // In host memory.
-  uintptr_t address = 0;       // On its own device.
+  std::optional<std::pair<int64_t, int64_t>> token_range;
+  std::optional<ScheduledTokens> scheduled_tokens;
 };
 
 enum class Role : uint8_t { kInput, kResult, kWritten };
 
 class Recorder {
  public:
-  explicit Recorder(Config config);
+  explicit Recorder(ConfigSource source);
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
 
+  // A change in a watched file takes effect in the next step to open, or at once for dump_enable.
   const Config& config() const { return config_; }
   int64_t step() const { return step_; }
 
-  // Opens the current step unless it is open. False if it is not to be recorded.
+  // Whether start() might record the current step. It costs next to nothing.
+  bool selects_step();
+  // Opens the current step unless it is open. False if nothing is to be recorded now.
   bool start(const Run& run);
   // Writes the step's files. More records may follow.
   void stop();
-  void next_step();
+  void go_to_step(int64_t step);
   // Ends the step as the process exits.
   void close(bool finished);
   // In a forked child: lets go of the parent's files without touching them.
   void abandon();
 
-  int add_stack(const Frames& frames);
+  // The model is about to be called, for the next token.
+  void begin_token() { ++token_; }
+  bool is_in_token_range() const;
+  // Narrows the shape to what is to be recorded of a tensor, and says how.
+  std::vector<Cut> cuts_for(Shape& shape, bool is_parameter) const;
 
   CallPtr begin(const CallSite& site, const CallPtr& parent);
   CallPtr begin_gradient(const CallPtr& forward);
-  bool wants(const Call& call) const;
-  Value tensor(const Call& call, const std::string& slot, Role role, TensorSource source);
-  void finish(Call& call);
+  bool is_current(const Call& call) const { return call.epoch == epoch_ && output_.is_open(); }
+  bool wants(const Call& call) const { return call.is_selected && is_current(call); }
+  bool wants_values(const Call& call, Role role) const;
+  // Whether the call needs more of a tensor than a device's own summary gives.
+  bool wants_bytes(const Call& call) const;
+  Value tensor(const Call& call, std::string_view slot, Role role, TensorSource& source);
+  void finish(Call& call, Finality finality = Finality::kFinal);
 
-  // Notes that the adapter failed to capture something.
-  void add_gap(const std::string& message, std::string_view detail);
+  // Reads values that are on the host, or have come there, and saves them where that is wanted.
+  void read(Reading& reading, const View& values);
+  RecordQueue& queue() { return queue_; }
+  StepOutput& output() { return output_; }
 
  private:
-  void select(Call& call) const;
   Json::Object header(const Run& run) const;
+  void link_to_parent(Call& call, bool in_backward) const;
+  void end_step(bool finished);
 
+  ConfigSource source_;
   Config config_;
-  int64_t step_ = 0;
-  bool step_opened_ = false;
-  int threads_ = 1;
   StepOutput output_;
-  Producers producers_;
+  RecordQueue queue_{config_, output_};
+  std::optional<Selection> selection_{config_};
+  Silence silence_{config_};
+
+  int64_t step_ = 0;
+  int64_t epoch_ = 0;
+  bool step_opened_ = false;
+  bool config_is_stale_ = false;
   std::unordered_map<std::string, int64_t> counters_;
-  std::vector<std::string> stacks_;  // As JSON.
+
+  int threads_ = 1;
+  std::optional<std::pair<int64_t, int64_t>> token_range_;
+  int64_t token_ = -1;
+  std::optional<Slice> request_rows_;
 };
 
 }  // namespace tensorprobe

@@ -13,6 +13,15 @@ namespace {
 
 // An error that recurs with changing details must not flood the job's output.
 constexpr size_t kMostMessages = 20;
+// Enough for the journal's buffer and the error log.
+constexpr uint64_t kReserveBytes = uint64_t{1} << 17;
+// Of the budget, for a step's folders and the ends of its files' last blocks.
+constexpr uint64_t kStepOverhead = uint64_t{1} << 15;
+
+// The same failure names another file in each step.
+std::string without_path(const std::string& message) {
+  return message.starts_with('/') ? message.substr(message.rfind(": ") + 1) : message;
+}
 
 }  // namespace
 
@@ -21,27 +30,43 @@ void warn(std::string_view message) {
   std::fwrite(line.data(), 1, line.size(), stderr);
 }
 
-// After a failure the journal stays on disk as it is, and readers see an unfinished step.
+// After a failure the journal stays on disk, and readers see an unfinished step.
 template <typename Work>
 void StepOutput::write(Work work) {
   try {
     work();
   } catch (const std::exception& error) {
-    journal_.reset();
-    report(fmt::format("{}; the rest of this step is not recorded", error.what()), {});
+    reserve_ = {};
+    const std::string message =
+        fmt::format("{}; the rest of this step is not recorded", error.what());
+    report(message, {});
+    if (!journal_) return;
+    bytes_of_earlier_steps_ += journal_->size();
+    try {
+      journal_->add_gap(message);
+      journal_.reset();
+    } catch (const std::exception&) {
+      journal_.reset();
+    }
   }
 }
 
-void StepOutput::open(const Path& root, int64_t step, int64_t rank, Json::Object header) {
+void StepOutput::open(const Path& root, int64_t step, int64_t rank, Json::Object header,
+                      std::optional<uint64_t> budget) {
+  budget_ = budget.value_or(UINT64_MAX);
+  if (budget_ <= exhausted_budget_) return;
   gaps_.clear();
   folder_.clear();
+  record_count_ = 0;
   tensors_failed_ = false;
   write([&] {
-    if (!claim_ || claim_->rank() != rank) {
+    if (!claim_ || claim_->rank() != rank || claim_->root() != root) {
       const FolderClaim& claim = claim_.emplace(root, rank, step);
       if (!claim.notice().empty()) warn(claim.notice());
     }
     folder_ = claim_->folder(step);
+    if (!reserve_) reserve_ = reserve_space(root, kReserveBytes);
+    bytes_of_earlier_steps_ += kStepOverhead;
     tensors_.begin_step(folder_ / kTensorFolder);
     for (auto& [key, value] : header) {
       if (key == "dump_data_dir" && !value.is_null()) value = (folder_ / kTensorFolder).string();
@@ -50,19 +75,41 @@ void StepOutput::open(const Path& root, int64_t step, int64_t rank, Json::Object
   });
 }
 
-void StepOutput::add_record(const Record& record, std::string_view frames) {
-  write([&] {
-    if (journal_) journal_->add_record(record, frames);
-  });
+int StepOutput::add_stack(const Frames& frames) {
+  stacks_.push_back(compact_json(Json::Array(frames.begin(), frames.end())));
+  return static_cast<int>(stacks_.size()) - 1;
+}
+
+// The journal counts twice: it is still there when the JSON files are written.
+uint64_t StepOutput::bytes_used() const {
+  return bytes_of_earlier_steps_ + tensors_.bytes_written() + 2 * journal_->size();
+}
+
+void StepOutput::add_record(const Record& record, Finality finality) {
+  if (!journal_) return;
+  if (bytes_used() > budget_) {
+    exhausted_budget_ = budget_;
+    add_gap("disk_budget is spent; the rest of this step and all later steps are not recorded");
+    return close(true);
+  }
+  ++record_count_;
+  const std::string_view frames =
+      record.stack < 0 ? std::string_view() : stacks_[static_cast<size_t>(record.stack)];
+  write([&] { journal_->add_record(record, frames, finality); });
 }
 
 std::string StepOutput::add_tensor(std::string_view name, const View& view,
                                    const Summary& summary) {
   if (tensors_failed_ || !journal_) return {};
+  // The last fifth is for records, which say far more for their size.
+  const uint64_t limit = budget_ - budget_ / 5;
   try {
-    return tensors_.save(name, view, summary);
+    std::string file = tensors_.save(name, view, summary, limit - std::min(limit, bytes_used()));
+    if (file.empty()) add_gap("disk_budget is nearly spent; tensors that do not fit are not saved");
+    return file;
   } catch (const std::exception& error) {
     tensors_failed_ = true;
+    reserve_ = {};
     add_gap(fmt::format("{}; no more tensors of this step are saved", error.what()));
     return {};
   }
@@ -85,13 +132,23 @@ void StepOutput::publish() {
 
 void StepOutput::close(bool finished) {
   write([&] {
-    if (journal_) journal_->retire(finished);
+    if (!journal_) return;
+    journal_->retire(finished);
+    // The files repeat each name three times, and the journal only once.
+    bytes_of_earlier_steps_ += journal_->size() + journal_->size() / 8;
   });
   journal_.reset();
 }
 
+void StepOutput::abandon() {
+  journal_.reset();
+  claim_.reset();
+  reserve_ = {};
+  folder_.clear();
+}
+
 void StepOutput::report(const std::string& message, std::string_view detail) {
-  if (reported_.size() >= kMostMessages || !reported_.insert(message).second) return;
+  if (reported_.size() >= kMostMessages || !reported_.insert(without_path(message)).second) return;
   warn(message);
   if (folder_.empty()) return;
   std::ofstream(folder_ / kErrorLogFile, std::ios::app) << fmt::format(

@@ -3,10 +3,10 @@
 #include <optional>
 #include <set>
 
-#include "tensorprobe/capture/config.h"
 #include "tensorprobe/recording/folder_claim.h"
-#include "tensorprobe/recording/journal.h"
+#include "tensorprobe/recording/journal_writer.h"
 #include "tensorprobe/recording/tensor_store.h"
+#include "tensorprobe/recording/trace.h"
 
 namespace tensorprobe {
 
@@ -16,10 +16,17 @@ void warn(std::string_view message);
 // what it lacks, and the job goes on.
 class StepOutput {
  public:
-  void open(const Path& root, int64_t step, int64_t rank, Json::Object header);
+  // `budget` is for all that this process writes, in bytes. Once it is spent, no step opens.
+  void open(const Path& root, int64_t step, int64_t rank, Json::Object header,
+            std::optional<uint64_t> budget);
   bool is_open() const { return journal_.has_value(); }
+  const Path& folder() const { return folder_; }
+  int64_t record_count() const { return record_count_; }
 
-  void add_record(const Record& record, std::string_view frames);
+  // Returns the number by which records refer to the stack, in this step and later ones.
+  int add_stack(const Frames& frames);
+
+  void add_record(const Record& record, Finality finality);
 
   // Returns the file's name, or nothing if it could not be written.
   std::string add_tensor(std::string_view name, const View& view, const Summary& summary);
@@ -27,19 +34,33 @@ class StepOutput {
   // `detail` goes to the error log only.
   void add_gap(const std::string& message, std::string_view detail = {});
 
+  // Prints and logs a message, once, without marking the recording as incomplete.
+  void report(const std::string& message, std::string_view detail = {});
+
   void publish();
   void close(bool finished);
+
+  // In a forked child: lets go of the parent's files without touching them.
+  void abandon();
 
  private:
   template <typename Work>
   void write(Work work);
-  void report(const std::string& message, std::string_view detail);
+  uint64_t bytes_used() const;
 
   std::optional<FolderClaim> claim_;
   Path folder_;
   std::optional<JournalWriter> journal_;
+  int64_t record_count_ = 0;
+  std::vector<std::string> stacks_;  // As JSON.
   TensorStore tensors_;
   bool tensors_failed_ = false;
+
+  uint64_t budget_ = UINT64_MAX;
+  uint64_t exhausted_budget_ = 0;
+  uint64_t bytes_of_earlier_steps_ = 0;
+  Descriptor reserve_;  // Disk space that is given up when the disk is full, to say so.
+
   std::set<std::string> gaps_;
   std::set<std::string> reported_;
 };

@@ -15,6 +15,8 @@ enum ExitStatus : int { kNothingFound = 0, kSomethingFound = 1, kCouldNotJudge =
 struct Framework {
   // Records the demo's model, and returns the path of the module that has the planted bug.
   std::function<std::string(const Path& dump, bool is_target)> record_demo;
+  // Holds the sitecustomize.py that starts recording in a Python process.
+  Path startup_folder;
 };
 
 // `arguments` are without the program's name. Errors are printed, never thrown.

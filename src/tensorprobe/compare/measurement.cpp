@@ -27,6 +27,12 @@ bool has_inf(const TensorInfo& tensor) {
          (tensor.min && std::isinf(to_double(*tensor.min)));
 }
 
+// Else it is an xor: hexadecimal with "0x", or a number.
+bool is_crc(std::string_view checksum) {
+  return checksum.size() == 8 &&
+         checksum.find_first_not_of("0123456789abcdef") == std::string::npos;
+}
+
 bool has_mask(const TensorInfo& tensor) {
   return tensor.min && to_double(*tensor.min) < kLeastMask;
 }
@@ -106,7 +112,8 @@ Measurement measure(const TensorInfo& target, const TensorInfo& golden,
     return result;
   }
   const bool is_alike = target.dtype == golden.dtype && target.shape == golden.shape;
-  const bool has_checksums = is_alike && !target.checksum.empty() && !golden.checksum.empty();
+  const bool has_checksums = is_alike && !target.checksum.empty() && !golden.checksum.empty() &&
+                             is_crc(target.checksum) == is_crc(golden.checksum);
   if (difference) {
     result.method = Method::kTensors;
     result.distance = difference->kept_distance;

@@ -23,13 +23,6 @@ bool squares_are_sound(const TileSums& sums) {
          (largest == 0 || largest > (kIsFloat<T> ? 0x1p-45 : 0x1p-470));
 }
 
-// Brings the squares of mask-sized values into T's range.
-template <typename T>
-T masked_scale(DType dtype) {
-  if constexpr (kIsFloat<T>) return dtype == DType::kFloat16 ? 1.0F : 0x1p-90F;
-  return static_cast<T>(0x1p-520);
-}
-
 // On the heap: static thread-local storage is scarce in a library that is loaded late.
 template <typename Scratch>
 Scratch& scratch_of_this_thread() {
@@ -65,7 +58,7 @@ Accumulator<T>::Accumulator(DType dtype)
     : dtype_(dtype),
       item_size_(traits(dtype).size),
       limits_(mask_limits(dtype)),
-      masked_scale_(masked_scale<T>(dtype)),
+      masked_scale_(static_cast<T>(masked_scale(dtype))),
       scratch_(scratch_of_this_thread<Scratch>()) {}
 
 template <typename T>

@@ -57,6 +57,11 @@ MaskLimits mask_limits(DType dtype) {
   return {traits(dtype).component == DType::kFloat16 ? -64512.0 : -kHuge, kHuge};
 }
 
+double masked_scale(DType dtype) {
+  if (!sketches_in_float(dtype)) return 0x1p-520;
+  return dtype == DType::kFloat16 ? 1 : 0x1p-90;
+}
+
 double sketch_distance(std::span<const double> a, std::span<const double> b) {
   long double squares = 0;
   for (size_t bucket = 0; bucket < kBuckets; ++bucket) {

@@ -49,6 +49,9 @@ struct MaskLimits {
 };
 MaskLimits mask_limits(DType dtype);
 
+// Brings the squares of mask-sized values into the range of the dtype's arithmetic.
+double masked_scale(DType dtype);
+
 // What stands for a left-out value in the sketch of positions: -1 low, 1 high, and this for NaN.
 inline constexpr double kNaNCode = 2;
 

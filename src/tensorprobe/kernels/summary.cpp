@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <vector>
 
 #include "tensorprobe/base/error.h"
@@ -114,12 +115,26 @@ struct Block {
   Totals totals;
   Supplement supplement;
   uint32_t crc = 0;
+  uint64_t xor_sum = 0;
   size_t bytes = 0;
 };
 
+// Every chunk but a tensor's last is a whole number of words.
+uint64_t xor_of_words(const std::byte* bytes, size_t size) {
+  uint64_t total = 0;
+  const size_t whole = size - size % sizeof total;
+  if (whole < size) std::memcpy(&total, bytes + whole, size - whole);
+  for (size_t at = 0; at < whole; at += sizeof total) {
+    uint64_t word = 0;
+    std::memcpy(&word, bytes + at, sizeof word);
+    total ^= word;
+  }
+  return total;
+}
+
 template <typename T>
 Block summarize_block(const View& view, const IndexMap& indices, int64_t begin, int64_t end,
-                      bool checksum) {
+                      const SummaryOptions& options) {
   const DTypeTraits& type = traits(view.dtype);
   const size_t parts = type.category == DTypeClass::kComplex ? 2 : 1;
   Block block;
@@ -139,7 +154,8 @@ Block summarize_block(const View& view, const IndexMap& indices, int64_t begin, 
     if (view.dtype == DType::kInt64) block.supplement.add_integers<int64_t>(packed, count);
     if (view.dtype == DType::kUInt64) block.supplement.add_integers<uint64_t>(packed, count);
     if (parts == 2) block.supplement.add_complex(view.dtype, packed, count);
-    if (checksum) block.crc = libdeflate_crc32(block.crc, packed, count * type.size);
+    if (options.xor_sum) block.xor_sum ^= xor_of_words(packed, count * type.size);
+    if (options.checksum) block.crc = libdeflate_crc32(block.crc, packed, count * type.size);
     block.bytes += count * type.size;
   }
   block.totals = accumulator.finish();
@@ -190,7 +206,7 @@ Summary summarize(const View& view, const SummaryOptions& options) {
   const auto run = sketches_in_float(view.dtype) ? summarize_block<float> : summarize_block<double>;
   const auto run_block = [&](size_t index) {
     const int64_t begin = static_cast<int64_t>(index) * kBlockElements;
-    return run(view, indices, begin, std::min(count, begin + kBlockElements), options.checksum);
+    return run(view, indices, begin, std::min(count, begin + kBlockElements), options);
   };
 
   Block whole;
@@ -203,13 +219,45 @@ Summary summarize(const View& view, const SummaryOptions& options) {
     for (const Block& block : blocks) {
       whole.totals.merge(block.totals);
       whole.supplement.merge(block.supplement);
+      whole.xor_sum ^= block.xor_sum;
       whole.crc = static_cast<uint32_t>(
           crc32_combine(whole.crc, block.crc, static_cast<z_off_t>(block.bytes)));
     }
   }
   Summary summary = conclude(whole, view.dtype, count);
   if (options.checksum) summary.crc = whole.crc;
+  if (options.xor_sum) summary.xor_sum = whole.xor_sum;
   return summary;
+}
+
+Summary summary_of_pieces(std::span<const Number> pieces, DType dtype, int64_t count) {
+  using enum PieceField;
+  const long double shrunk = masked_scale(dtype);
+  Block whole;
+  for (; pieces.size() >= kPieceSize; pieces = pieces.subspan(kPieceSize)) {
+    const auto field = [&](PieceField name) {
+      return to_double(pieces[static_cast<size_t>(name)]);
+    };
+    const auto counted = [&](PieceField name) { return static_cast<int64_t>(field(name)); };
+    const long double scale = field(kScale);
+    Totals piece{.max = field(kMax),
+                 .min = field(kMin),
+                 .kept_sum = field(kKeptSum),
+                 .kept_squares = field(kKeptSquares) * scale * scale,
+                 .masked_sum = field(kMaskedSum) / shrunk,
+                 .masked_squares = field(kMaskedSquares) / shrunk / shrunk,
+                 .left_out = {counted(kNaNCount), counted(kInfCount),
+                              counted(kLeftOutCount) - counted(kNaNCount) - counted(kInfCount)}};
+    const auto sketches = pieces.subspan(static_cast<size_t>(kCount), 2 * kBuckets);
+    std::ranges::transform(sketches.first(kBuckets), piece.sketch.begin(), to_double);
+    std::ranges::transform(sketches.last(kBuckets), piece.positions.begin(), to_double);
+    whole.totals.merge(piece);
+    if (dtype == DType::kInt64) {
+      whole.supplement.include(pieces[static_cast<size_t>(kMin)],
+                               pieces[static_cast<size_t>(kMax)]);
+    }
+  }
+  return conclude(whole, dtype, count);
 }
 
 }  // namespace tensorprobe

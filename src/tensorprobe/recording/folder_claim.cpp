@@ -39,7 +39,11 @@ std::vector<Path> folders_named(const Path& root, std::string_view name) {
   return found;
 }
 
-Path move_aside(const Path& root, std::string_view name, const std::vector<Path>& folders) {
+}  // namespace
+
+std::string move_earlier_run(const Path& root, std::string_view name) {
+  const std::vector<Path> folders = folders_named(root, name);
+  if (folders.empty()) return {};
   Path shelf;
   for (int number = 1; shelf.empty() || !folders_named(shelf, name).empty(); ++number) {
     shelf = root / "previous" / std::to_string(number);
@@ -52,26 +56,19 @@ Path move_aside(const Path& root, std::string_view name, const std::vector<Path>
     if (error) fail("{}: cannot move the earlier run aside: {}", folder.string(), error.message());
     rmdir(folder.parent_path().c_str());  // Succeeds only if no other rank is in it.
   }
-  return shelf;
+  return fmt::format("moved the earlier recording of {} to {}", name, shelf.string());
 }
-
-}  // namespace
 
 FolderClaim::FolderClaim(Path root, int64_t rank, int64_t first_step)
     : root_(std::move(root)), rank_(rank), name_(fmt::format("rank{}", rank)) {
   make_folders(root_);
   const Descriptor one_claim_at_a_time = lock(root_);
-  std::vector<Path> existing = folders_named(root_, name_);
-  if (std::ranges::any_of(existing, is_held)) {
+  if (std::ranges::any_of(folders_named(root_, name_), is_held)) {
     name_ = fmt::format("proc{}", getpid());
     notice_ = fmt::format("another process is recording rank {} in {}; this one writes {}. ", rank,
                           root_.string(), name_);
-    existing = folders_named(root_, name_);
   }
-  if (!existing.empty()) {
-    notice_ += fmt::format("moved the earlier recording of {} to {}", name_,
-                           move_aside(root_, name_, existing).string());
-  }
+  notice_ += move_earlier_run(root_, name_);
   lock_ = lock(folder(first_step));
 }
 

@@ -7,6 +7,10 @@
 
 namespace tensorprobe {
 
+// Moves the folders step<N>/<name> of `root`, if there are any, to previous/<n>/. Returns what the
+// user should be told, or nothing.
+std::string move_earlier_run(const Path& root, std::string_view name);
+
 // A process's exclusive right to the folders step<N>/rank<R> of a dump root, held as a lock on the
 // first of them that it creates. The lock ends with the process, however that ends.
 //
@@ -19,6 +23,7 @@ class FolderClaim {
   // Creates the folder.
   Path folder(int64_t step) const;
 
+  const Path& root() const { return root_; }
   int64_t rank() const { return rank_; }
 
   // What the user should be told about this claim, or nothing.

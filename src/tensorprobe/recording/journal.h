@@ -1,41 +1,16 @@
 #pragma once
 
 // While a step runs, its records are appended to a journal: one line each, of tab-separated JSON
-// values. The JSON files are pieced together from those lines without parsing them.
+// values. The JSON files are pieced together from those lines without parsing them, in memory that
+// does not grow with their number.
 
-#include <chrono>
 #include <functional>
-#include <unordered_set>
+#include <unordered_map>
 
 #include "tensorprobe/base/files.h"
-#include "tensorprobe/recording/record.h"
+#include "tensorprobe/base/json.h"
 
 namespace tensorprobe {
-
-class JournalWriter {
- public:
-  // `header` is the top of dump.json: all but the data, the gaps and whether the step finished.
-  JournalWriter(const Path& folder, const Json& header);
-
-  // `frames` is the JSON array of the record's stack. It is written once for each stack.
-  void add_record(const Record& record, std::string_view frames);
-  void add_gap(std::string_view message);
-
-  // Writes dump.json, stack.json and construct.json, unless they are up to date.
-  void publish(bool finished);
-
-  // Publishes, and deletes the journal.
-  void retire(bool finished);
-
- private:
-  void write_line();
-
-  OutputFile file_;
-  std::string line_;
-  std::unordered_set<int> written_stacks_;
-  std::chrono::steady_clock::time_point flushed_at_;
-  bool published_ = false;
-};
 
 // The whole lines of a journal. A torn last line is dropped.
 class Journal {
@@ -43,6 +18,8 @@ class Journal {
   using Sink = std::function<void(std::string_view)>;
 
   explicit Journal(const Path& path);
+
+  const Json& header() const { return header_; }
 
   // Whether the JSON files beside it hold all that it does.
   bool is_published() const { return published_; }
@@ -59,10 +36,15 @@ class Journal {
     std::string_view record;
   };
 
+  template <typename Visit>
+  void for_each_line(Visit visit) const;
+  template <typename Visit>
+  void for_each_entry(Visit visit) const;
+
   MappedFile file_;
   Json header_;
-  std::vector<Entry> entries_;
-  std::vector<std::pair<std::string_view, std::string_view>> stacks_;
+  std::unordered_map<std::string_view, std::string_view> stacks_;
+  std::unordered_map<std::string_view, const char*> last_drafts_;  // Those that nothing replaced.
   Json::Array gaps_;
   bool published_ = false;
 };

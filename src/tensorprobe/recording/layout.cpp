@@ -64,7 +64,8 @@ Layout find_layout(const Path& path) {
   const fs::file_status status = fs::status(path, error);
   if (error) fail("{}: {}", path.string(), error.message());
   if (!fs::is_directory(status)) return {Extent::kRank, {single(path)}};
-  if (path_exists(path / kDumpFile) || path_exists(path / kJournalFile)) {
+  if (path_exists(path / kDumpFile) || path_exists(path / kDebugFile) ||
+      path_exists(path / kJournalFile)) {
     return {Extent::kRank, {single(path / kDumpFile)}};
   }
 

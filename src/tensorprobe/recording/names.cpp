@@ -1,8 +1,7 @@
 #include "tensorprobe/recording/names.h"
 
-#include <fmt/core.h>
-
 #include <array>
+#include <initializer_list>
 
 namespace tensorprobe {
 namespace {
@@ -10,8 +9,8 @@ namespace {
 using enum RecordKind;
 
 std::string_view prefix_of(RecordKind kind) {
-  constexpr std::array<std::string_view, 7> kPrefixes{"",       "Module.", "Module.", "Optimizer.",
-                                                      "Input.", "Output.", "Buffers."};
+  constexpr std::array<std::string_view, 8> kPrefixes{"",       "Module.", "Module.",  "Optimizer.",
+                                                      "Input.", "Output.", "Buffers.", ""};
   return kPrefixes[static_cast<size_t>(kind)];
 }
 
@@ -26,21 +25,42 @@ std::string_view without_counter(std::string_view name) {
   return parse_index(last_part(name)) ? without_last_part(name) : name;
 }
 
+// Every call is named while the job waits, and this is several times as fast as formatting.
+std::string joined(std::initializer_list<std::string_view> parts) {
+  size_t size = 0;
+  for (const std::string_view part : parts) size += part.size();
+  std::string text(size, '\0');
+  char* end = text.data();
+  for (const std::string_view part : parts) end += part.copy(end, part.size());
+  return text;
+}
+
 }  // namespace
 
+bool has_side_files(const Json& top) {
+  return top["level"].text() != "debug" && top[kOwnKey]["extra_info"] != Json(false);
+}
+
+std::string slot_name(std::string_view record, std::string_view slot) {
+  return joined({record, slot.empty() || slot.front() == '.' ? "" : ".", slot});
+}
+
 std::string name_stem(RecordKind kind, std::string_view subject, std::string_view path) {
-  return fmt::format("{}{}{}{}", prefix_of(kind), path, path.empty() ? "" : ".", subject);
+  return joined({prefix_of(kind), path, path.empty() ? "" : ".", subject});
 }
 
 std::string record_name(RecordKind kind, std::string_view stem, int64_t index, bool is_gradient) {
-  const std::string_view direction = is_gradient ? "backward" : "forward";
-  if (kind == kParameterGradients) return fmt::format("{}.parameters_grad.{}", stem, index);
-  if (kind == kModule) return fmt::format("{}.{}.{}", stem, direction, index);
-  return fmt::format("{}.{}.{}", stem, index, direction);
+  const std::string_view direction = is_gradient ? ".backward" : ".forward";
+  const std::string number = std::to_string(index);
+  if (kind == kParameterGradients) return joined({stem, ".parameters_grad.", number});
+  if (kind == kModule) return joined({stem, direction, ".", number});
+  if (kind == kSaved) return joined({stem, is_gradient ? "_grad." : ".", number, ".debug"});
+  return joined({stem, ".", number, direction});
 }
 
 ParsedName parse_name(std::string_view name) {
   const std::string_view direction = last_part(without_counter(name));
+  if (direction == "debug") return {kSaved, false, without_counter(without_last_part(name)), {}};
   const bool is_gradient = direction == "backward";
   const bool of_parameters = direction == "parameters_grad";
   if (!is_gradient && !of_parameters && direction != "forward") return {kCall, false, name, {}};

@@ -12,6 +12,7 @@ namespace tensorprobe {
 
 inline constexpr int64_t kFormatVersion = 1;
 inline constexpr std::string_view kDumpFile = "dump.json";
+inline constexpr std::string_view kDebugFile = "debug.json";
 inline constexpr std::string_view kStackFile = "stack.json";
 inline constexpr std::string_view kConstructFile = "construct.json";
 inline constexpr std::string_view kJournalFile = "journal.txt";
@@ -21,11 +22,17 @@ inline constexpr std::string_view kTensorFolder = "dump_tensor_data";
 // All that we add to msprobe's format is under this key: at the top, in a record, in a tensor.
 inline constexpr std::string_view kOwnKey = "tensorprobe";
 
+// Whether stack.json and construct.json are written beside a dump that has this top level.
+bool has_side_files(const Json& top);
+
 // A name without its counter and direction: "Functional.gelu", "Module.blocks.2.mlp.MLP".
 // `subject` is the operator, class or parameter, and `path` a module's.
 std::string name_stem(RecordKind kind, std::string_view subject, std::string_view path = {});
 
 std::string record_name(RecordKind kind, std::string_view stem, int64_t index, bool is_gradient);
+
+// "<record>.<slot>", or the record's name for a saved value's empty slot.
+std::string slot_name(std::string_view record, std::string_view slot);
 
 struct ParsedName {
   RecordKind kind = RecordKind::kCall;

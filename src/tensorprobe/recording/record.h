@@ -25,6 +25,7 @@ struct TensorInfo {
   std::optional<bool> requires_grad;
   std::string checksum;
   std::string data_name;  // The tensor's file, if it was saved.
+  Json distribution;      // Of a DTensor: an object of device_mesh and placements.
 
   // The rest is absent from msprobe's dumps.
   std::string device;
@@ -33,6 +34,7 @@ struct TensorInfo {
   std::string producer;   // "<record>.<slot>", or empty where unknown.
   std::string parameter;  // Its name in the model, if it is a parameter or a buffer.
   std::string unread;     // Why the values were not read, if they were not.
+  Json form;              // An object that says how an unusual tensor is laid out, or was cut.
   int64_t nan_count = 0;
   int64_t inf_count = 0;
   int64_t masked_count = 0;
@@ -64,6 +66,7 @@ enum class RecordKind : uint8_t {
   kInputs,   // What a root module was given.
   kOutputs,  // What it returned, at a level without module records.
   kBuffers,  // A root module's buffers when the step began.
+  kSaved,    // A value that the program passed to save(). It is the one output.
 };
 
 enum class Phase : uint8_t { kInput, kForward, kBackward, kOptimizer };
@@ -84,7 +87,10 @@ struct Record {
   bool grad_enabled = true;
   bool is_recompute = false;
   std::string raised;  // The exception that ended the call.
+  Json collective;     // An object: who takes part in a communication, and how.
 
+  bool has_inputs = true;  // False for a side that data_mode left out.
+  bool has_outputs = true;
   Value::List args;  // For a gradient record: the gradients of the outputs.
   Value::Dict kwargs;
   Value::List outputs;     // For a gradient record: the gradients of the inputs.

@@ -115,14 +115,18 @@ Phase decode_phase(const Json& stored, const Record& record) {
 }  // namespace
 
 Record decode_record(std::string_view name, const Json& stored) {
-  if (stored.object() == nullptr) fail("not a JSON object");
   const ParsedName parsed = parse_name(name);
+  if (stored.object() == nullptr && parsed.kind != RecordKind::kSaved) fail("not a JSON object");
   Record record;
   record.name = name;
   record.kind = parsed.kind;
   record.is_gradient = parsed.is_gradient;
   record.op = parsed.subject;
   record.module = parsed.path;
+  if (record.kind == RecordKind::kSaved) {
+    record.outputs.push_back(decode_value(stored));
+    return record;
+  }
   if (record.kind == RecordKind::kParameterGradients) {
     record.phase = Phase::kBackward;
     record.parameters = decode_dict(stored);
@@ -133,6 +137,8 @@ Record decode_record(std::string_view name, const Json& stored) {
   record.kwargs = decode_dict(stored["input_kwargs"]);
   record.outputs = decode_list(stored["output"]);
   record.parameters = decode_dict(stored["parameters"]);
+  record.has_inputs = !stored[record.is_gradient ? "input" : "input_args"].is_null();
+  record.has_outputs = !stored["output"].is_null();
   record.is_recompute = stored["is_recompute"].is_true();
   const Json& own = stored[kOwnKey];
   record.phase = decode_phase(own["phase"], record);
@@ -148,6 +154,7 @@ Record decode_record(std::string_view name, const Json& stored) {
   record.forward = own["forward"].text();
   record.autocast = own["autocast"].text();
   record.grad_enabled = own["grad_enabled"].is_true();
+  record.collective = own["collective"];
   record.raised = own["raised"].text();
   record.written = static_cast<size_t>(decode_count(own["written"]));
   record.tuples = own["tuples"].items();

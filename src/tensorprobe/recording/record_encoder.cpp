@@ -85,6 +85,7 @@ void append_additions(std::string& out, const TensorInfo& tensor) {
     own.add("global_shape", tensor.placement->global_shape);
     own.add("offset", tensor.placement->offset);
   }
+  for (const auto& [name, value] : tensor.form.members()) own.add(name, value);
   own.add_unless_empty("unread", tensor.unread);
   if (!tensor.sketch.empty()) {
     own.add("nan", tensor.nan_count);
@@ -117,7 +118,13 @@ void append(std::string& out, const Value::Tensor& shared) {
   object.add("Mean", statistic(tensor.mean));
   object.add("Norm", statistic(tensor.norm));
   if (tensor.requires_grad) object.add("requires_grad", *tensor.requires_grad);
-  object.add_unless_empty("md5", tensor.checksum);
+  for (const auto& [name, value] : tensor.distribution.members()) object.add(name, value);
+  // The xor of a 0-d float is the number itself.
+  if (tensor.checksum.find_first_of(".+-IN") != std::string::npos) {
+    object.key("md5") += tensor.checksum;
+  } else {
+    object.add_unless_empty("md5", tensor.checksum);
+  }
   object.add_unless_empty("data_name", tensor.data_name);
   append_additions(object.key(kOwnKey), tensor);
   object.close();
@@ -144,6 +151,7 @@ void append_additions(std::string& out, const Record& record) {
     own.add("autocast", record.autocast.empty() ? Json() : Json(record.autocast));
     own.add("grad_enabled", record.grad_enabled);
   }
+  if (!record.collective.is_null()) own.add("collective", record.collective);
   own.add_unless_empty("raised", record.raised);
   if (record.written > 0) own.add("written", static_cast<int64_t>(record.written));
   own.add_unless_empty("tuples", record.tuples);
@@ -157,12 +165,13 @@ void append_additions(std::string& out, const Record& record) {
 void append_record(std::string& out, const Record& record) {
   // msprobe takes every key of such a record for a parameter, so it can hold no additions.
   if (record.kind == RecordKind::kParameterGradients) return append(out, record.parameters);
+  if (record.kind == RecordKind::kSaved) return append(out, record.outputs.at(0));
 
   ObjectWriter object(out);
-  object.add(record.is_gradient ? "input" : "input_args", record.args);
-  if (!record.is_gradient) object.add("input_kwargs", record.kwargs);
-  object.add("output", record.outputs);
-  if (record.kind == RecordKind::kModule && !record.is_gradient) {
+  if (record.has_inputs) object.add(record.is_gradient ? "input" : "input_args", record.args);
+  if (record.has_inputs && !record.is_gradient) object.add("input_kwargs", record.kwargs);
+  if (record.has_outputs) object.add("output", record.outputs);
+  if (record.has_inputs && record.kind == RecordKind::kModule && !record.is_gradient) {
     object.add("parameters", record.parameters);
   }
   if (record.is_recompute) object.add("is_recompute", true);

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <string>
-#include <unordered_map>
 
 #include "tensorprobe/base/files.h"
+#include "tensorprobe/base/recent_map.h"
 #include "tensorprobe/kernels/summary.h"
 
 namespace tensorprobe {
@@ -14,13 +14,17 @@ class TensorStore {
   // The folder is created when the first tensor is saved.
   void begin_step(Path folder);
 
-  // `summary` is the view's, with its CRC. Returns the file's name.
-  std::string save(std::string_view name, const View& view, const Summary& summary);
+  // `summary` is the view's, with its CRC. Returns the file's name, or nothing if the file would
+  // take more than `room` bytes.
+  std::string save(std::string_view name, const View& view, const Summary& summary, uint64_t room);
+
+  uint64_t bytes_written() const { return bytes_written_; }
 
  private:
   Path folder_;
-  std::unordered_map<std::string, Path> this_step_;
-  std::unordered_map<std::string, Path> last_step_;
+  bool has_folder_ = false;
+  RecentMap<std::string, std::string, size_t{1} << 15> paths_by_content_;
+  uint64_t bytes_written_ = 0;
 };
 
 }  // namespace tensorprobe

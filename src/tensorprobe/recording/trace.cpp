@@ -61,7 +61,7 @@ class TraceBuilder {
   // The records can be compared without these files, but not explained.
   void read_side_file(std::string_view name, void (TraceBuilder::*read)(const Json&)) {
     const Path path = trace_.folder / name;
-    if (!trace_.is_ours && !path_exists(path)) return;
+    if (!needs_side_files_ && !path_exists(path)) return;
     try {
       (this->*read)(parse_json(MappedFile(path).bytes(), path.string()));
     } catch (const Error& error) {
@@ -88,6 +88,7 @@ class TraceBuilder {
     const Json& own = top[kOwnKey];
     trace_.is_ours = !own.is_null();
     if (!trace_.is_ours) return;
+    needs_side_files_ = has_side_files(top);
     const int64_t* version = own["format"].integer();
     if (version == nullptr || *version > kFormatVersion) {
       fail("{}: format {} is newer than this tensorprobe reads ({}); upgrade tensorprobe", origin,
@@ -108,6 +109,7 @@ class TraceBuilder {
   }
 
   Trace trace_;
+  bool needs_side_files_ = false;
   std::unordered_map<std::string_view, Record*> by_name_;
 };
 
@@ -135,14 +137,18 @@ Trace read_trace(const Location& location) {
   const Path folder = location.dump_file.parent_path();
   TraceBuilder builder(folder);
   const Path journal_path = folder / kJournalFile;
-  if (location.dump_file.filename() == kDumpFile && path_exists(journal_path)) {
+  const bool is_standard = location.dump_file.filename() == kDumpFile;
+  if (is_standard && path_exists(journal_path)) {
     const Journal journal(journal_path);
     if (!journal.is_published()) {
       read_journal(journal, journal_path.string(), builder);
       return builder.finish();
     }
   }
-  builder.read_dump(MappedFile(location.dump_file).bytes(), location.dump_file.string());
+  const bool is_debug =
+      is_standard && !path_exists(location.dump_file) && path_exists(folder / kDebugFile);
+  const Path file = is_debug ? folder / kDebugFile : location.dump_file;
+  builder.read_dump(MappedFile(file).bytes(), file.string());
   builder.read_side_file(kStackFile, &TraceBuilder::read_stacks);
   builder.read_side_file(kConstructFile, &TraceBuilder::read_construct);
   return builder.finish();

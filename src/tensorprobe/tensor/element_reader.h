@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <vector>
 
@@ -36,5 +37,17 @@ class ElementReader {
   std::unique_ptr<std::byte[]> buffer_;
   int64_t capacity_ = 0;
 };
+
+// Calls take(bytes) on all of the view's elements, in order.
+template <typename Take>
+void for_each_chunk(const View& view, Take take) {
+  const int64_t count = element_count(view.shape);
+  ElementReader reader(view);
+  for (int64_t first = 0; first < count; first += kChunkElements) {
+    const int64_t length = std::min(kChunkElements, count - first);
+    take(std::string_view(reinterpret_cast<const char*>(reader.read(first, length)),
+                          static_cast<size_t>(length) * traits(view.dtype).size));
+  }
+}
 
 }  // namespace tensorprobe

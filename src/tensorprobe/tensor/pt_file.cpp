@@ -156,12 +156,7 @@ void write_pt(const Path& path, const View& view) {
   const int64_t count = element_count(view.shape);
   const size_t item_size = traits(view.dtype).size;
   archive.begin("tensor/data/0", static_cast<uint64_t>(count) * item_size);
-  ElementReader reader(view);
-  for (int64_t first = 0; first < count; first += kChunkElements) {
-    const int64_t length = std::min(kChunkElements, count - first);
-    archive.append({reinterpret_cast<const char*>(reader.read(first, length)),
-                    static_cast<size_t>(length) * item_size});
-  }
+  for_each_chunk(view, [&](std::string_view bytes) { archive.append(bytes); });
   archive.end();
 
   archive.add("tensor/version", "3\n");

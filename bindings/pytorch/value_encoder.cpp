@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "python_json.h"
-#include "python_text.h"
+#include "../python_json.h"
+#include "../python_text.h"
 
 namespace nb = nanobind;
 
@@ -42,29 +42,22 @@ nb::object members_of(nb::handle object) {
 
 }  // namespace
 
-bool holds(nb::handle sequence, nb::handle object) {
-  return std::any_of(sequence.begin(), sequence.end(),
-                     [&](nb::handle item) { return item.is(object); });
+bool holds(std::span<const nb::object> objects, nb::handle object) {
+  return std::ranges::any_of(objects, [&](nb::handle item) { return item.is(object); });
 }
 
 Value ValueEncoder::encode(nb::handle object, const std::string& slot) {
   PyObject* raw = object.ptr();
-  if (reader_.is_tensor(object)) return encode_tensor(object, slot);
+  if (session_.reader.is_tensor(object)) return encode_tensor(object, slot);
   if (object.is_none()) return {};
   if (PyBool_Check(raw) || PyLong_CheckExact(raw) || PyFloat_CheckExact(raw) ||
       PyUnicode_CheckExact(raw)) {
-    return typed(Py_TYPE(raw)->tp_name, to_json(object));
+    return wants_values_ ? typed(Py_TYPE(raw)->tp_name, to_json(object)) : Value{};
   }
   if (!PyTuple_CheckExact(raw) && !PyList_CheckExact(raw) && !PyDict_CheckExact(raw)) {
-    const nb::object described = describe_(object);
-    if (reader_.is_tensor(described)) {
-      nb::object owner;
-      TensorSource source = reader_.read(described, owner);
-      source.info.type = "numpy.ndarray";
-      source.info.dtype.erase(0, source.info.dtype.find('.') + 1);
-      source.info.requires_grad.reset();
-      return recorder_.wants(call_) ? recorder_.tensor(call_, slot, role_, std::move(source))
-                                    : Value{};
+    const nb::object described = session_.api.describe(object);
+    if (session_.reader.is_tensor(described)) {
+      return wants_values_ ? session_.reader.record_array(call_, slot, role_, described) : Value{};
     }
     if (!described.is_none()) return {to_json(described)};
   }
@@ -80,7 +73,8 @@ Value ValueEncoder::encode(nb::handle object, const std::string& slot) {
 Value ValueEncoder::encode_container(nb::handle object, const std::string& slot) {
   PyObject* raw = object.ptr();
   if (PyTuple_Check(raw) || PyList_Check(raw)) {
-    if (Py_SIZE(raw) > kLongestPlainList && !reader_.is_tensor(PySequence_Fast_GET_ITEM(raw, 0))) {
+    if (Py_SIZE(raw) > kLongestPlainList &&
+        !session_.reader.is_tensor(PySequence_Fast_GET_ITEM(raw, 0))) {
       return opaque(object, slot);
     }
     if (PyTuple_Check(raw)) call_.record.tuples.emplace_back(slot);
@@ -93,6 +87,7 @@ Value ValueEncoder::encode_container(nb::handle object, const std::string& slot)
 
 Value::List ValueEncoder::encode_items(nb::handle sequence, const std::string& prefix) {
   Value::List list;
+  list.reserve(static_cast<size_t>(Py_SIZE(sequence.ptr())));
   for (Py_ssize_t index = 0; index < Py_SIZE(sequence.ptr()); ++index) {
     const nb::object item = nb::borrow(PySequence_Fast_GET_ITEM(sequence.ptr(), index));
     list.push_back(encode(item, prefix + std::to_string(index)));
@@ -102,6 +97,7 @@ Value::List ValueEncoder::encode_items(nb::handle sequence, const std::string& p
 
 Value::Dict ValueEncoder::encode_members(nb::handle dict, const std::string& prefix) {
   Value::Dict members;
+  if (PyDict_GET_SIZE(dict.ptr()) == 0) return members;
   for (const nb::handle item : checked(PyDict_Items(dict.ptr()))) {
     const nb::handle key = PyTuple_GET_ITEM(item.ptr(), 0);
     // The text of any other key may hold an address, which would differ from run to run.
@@ -114,16 +110,52 @@ Value::Dict ValueEncoder::encode_members(nb::handle dict, const std::string& pre
 }
 
 Value ValueEncoder::encode_tensor(nb::handle tensor, const std::string& slot) {
-  tensors_.append(tensor);
-  if (!recorder_.wants(call_)) return {};
-  const Role role = written_.is_valid() && holds(written_, tensor) ? Role::kWritten : role_;
-  nb::object owner;
-  return recorder_.tensor(call_, slot, role, reader_.read(tensor, owner));
+  const Seen& seen = tensors_.emplace_back(Seen::of(tensor));
+  if (!wants_values_) return {};
+  return session_.reader.record(call_, slot, holds(written_, tensor) ? Role::kWritten : role_,
+                                seen);
 }
 
 Value ValueEncoder::opaque(nb::handle object, const std::string& slot) {
   call_.record.opaque.emplace_back(fmt::format("{}: {}", slot, Py_TYPE(object.ptr())->tp_name));
   return {};
+}
+
+std::vector<Seen> add_inputs(Session& session, Call& call, nb::handle args, nb::handle kwargs) {
+  ValueEncoder encoder(session, call, Role::kInput);
+  call.record.args = encoder.encode_items(args, "input.");
+  if (!kwargs.is_none()) call.record.kwargs = encoder.encode_members(kwargs, "kwargs.");
+  return std::move(encoder.tensors());
+}
+
+std::vector<Seen> add_outputs(Session& session, Call& call, nb::handle results,
+                              std::span<const nb::object> written) {
+  Record& record = call.record;
+  ValueEncoder encoder(session, call, Role::kResult, written);
+  record.outputs = encoder.encode_items(results, "output.");
+  for (const nb::object& tensor : written) {
+    const auto is_same = [&](const Seen& seen) { return seen.tensor.is(tensor); };
+    if (std::ranges::any_of(encoder.tensors(), is_same)) continue;
+    record.outputs.push_back(
+        encoder.encode(tensor, "output." + std::to_string(record.outputs.size())));
+    ++record.written;
+  }
+  return std::move(encoder.tensors());
+}
+
+void set_saved(Session& session, Call& call, nb::handle value,
+               std::span<const std::pair<size_t, std::string>> place) {
+  std::string slot;
+  for (const auto& level : place) slot += "." + level.second;
+  Value encoded = ValueEncoder(session, call, Role::kResult).encode(value, slot);
+  call.record.outputs.resize(1);
+  Value* part = &call.record.outputs.front();
+  for (const auto& level : place) {
+    auto* list = std::get_if<Value::List>(&part->content);
+    part = list != nullptr ? &list->at(level.first)
+                           : &std::get<Value::Dict>(part->content).at(level.first).value;
+  }
+  *part = std::move(encoded);
 }
 
 }  // namespace tensorprobe::bindings

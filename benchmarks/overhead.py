@@ -1,0 +1,74 @@
+"""What a recorded Llama step costs over a plain one, beside msprobe if its Python is given."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+COMPUTE_BOUND, LAUNCH_BOUND = (256, 128), (64, 16)
+
+
+class Row(NamedTuple):
+    title: str
+    size: tuple[int, int]
+    config: dict[str, object]
+    rounds: int
+    target: float
+
+
+ROWS = [
+    Row("statistics, mix, compute-bound", COMPUTE_BOUND, {}, 40, 1.2),
+    Row("statistics, mix, launch-bound", LAUNCH_BOUND, {}, 200, 3),
+    Row("statistics, L0, compute-bound", COMPUTE_BOUND, {"level": "L0"}, 60, 1.08),
+    Row("md5, mix, compute-bound", COMPUTE_BOUND, {"statistics": {"summary_mode": "md5"}}, 30, 1.5),
+    Row("tensor, mix, compute-bound", COMPUTE_BOUND, {"task": "tensor"}, 12, 5),
+    Row("a step that is not selected", LAUNCH_BOUND, {"step": [0, 1_000_000]}, 500, 1.01),
+]
+
+
+def measure(python: str, tool: str, row: Row, rounds: int) -> tuple[float, float]:
+    """The plain step's seconds, and the ratio."""
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "config.json")
+        settings = {"task": "statistics", "level": "mix", "dump_path": f"{folder}/dump"}
+        config.write_text(json.dumps(settings | row.config))
+        config.chmod(0o640)
+        program = Path(__file__).with_name("llama_steps.py")
+        command = [python, program, tool, config, *map(str, (*row.size, rounds))]
+        done = subprocess.run(command, capture_output=True, text=True)
+    lines = [line for line in done.stdout.splitlines() if line.startswith('{"plain"')]
+    if done.returncode or not lines or "tensorprobe:" in done.stderr:
+        raise SystemExit(f"{tool} failed on {row.title}:\n{done.stderr}")
+    plain, recorded = json.loads(lines[0]).values()
+    if tool == "tensorprobe":
+        ratio = statistics.median(ours / base for ours, base in zip(recorded, plain, strict=True))
+    else:
+        ratio = statistics.median(recorded) / statistics.median(plain)
+    return statistics.median(plain), ratio
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer", metavar="PYTHON", help="the Python that has msprobe")
+    parser.add_argument("--only", metavar="TEXT", default="", help="only the rows that contain it")
+    options = parser.parse_args()
+
+    print(f"\n{'Recording':<34}{'plain step':>12}{'msprobe':>10}{'ours':>9}{'target':>9}")
+    missed = False
+    for row in (row for row in ROWS if options.only in row.title):
+        plain, ours = measure(sys.executable, "tensorprobe", row, row.rounds)
+        peer = ""
+        if options.peer:
+            peer = f"{measure(options.peer, 'msprobe', row, max(3, row.rounds // 10))[1]:.2f}x"
+        missed |= ours > row.target
+        cells = f"{plain * 1000:>9.1f} ms{peer:>10}{ours:>8.3f}x{row.target:>8}x"
+        print(f"{row.title:<34}{cells}{'  MISSED' * (ours > row.target)}", flush=True)
+    return missed
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,296 @@
+// The recorder as python/tensorprobe/pytorch sees it. _core.pyi describes each member.
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "../areas.h"
+#include "../python_json.h"
+#include "../python_text.h"
+#include "../python_view.h"
+#include "observer.h"
+#include "value_encoder.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace tensorprobe::bindings {
+namespace {
+
+struct CallHandle {
+  CallPtr call;
+};
+
+using Objects = std::vector<nb::object>;
+using Class = nb::class_<Observer>;
+
+Objects tensors_of(const std::vector<Seen>& seen) {
+  Objects tensors;
+  tensors.reserve(seen.size());
+  for (const Seen& one : seen) tensors.push_back(one.tensor);
+  return tensors;
+}
+
+void bind_types(nb::module_& module) {
+  nb::enum_<RecordKind>(module, "Kind")
+      .value("CALL", RecordKind::kCall)
+      .value("PARAMETER_GRADIENTS", RecordKind::kParameterGradients)
+      .value("UPDATE", RecordKind::kUpdate)
+      .value("BUFFERS", RecordKind::kBuffers)
+      .value("SAVED", RecordKind::kSaved);
+  nb::enum_<Hazard>(module, "Hazard")
+      .value("NONE", Hazard::kNone)
+      .value("WRITES", Hazard::kWrites)
+      .value("LENDS", Hazard::kLends);
+  const nb::class_<ReadingHandle> reading(module, "Reading");
+
+  nb::class_<Operator>(module, "Operator")
+      .def(
+          "__init__",
+          [](Operator* self, const std::string& subject, const std::string& qualified,
+             bool writes_first, bool has_insides, bool is_collective, Hazard hazard,
+             const Operator* as_syntax) {
+            new (self) Operator{subject,
+                                qualified,
+                                writes_first,
+                                has_insides,
+                                is_collective,
+                                hazard,
+                                as_syntax ? std::make_shared<Operator>(*as_syntax) : nullptr};
+          },
+          "subject"_a, "qualified"_a, nb::kw_only(), "writes_first"_a = false,
+          "has_insides"_a = false, "is_collective"_a = false, "hazard"_a = Hazard::kNone,
+          "as_syntax"_a.none() = nb::none());
+
+  nb::class_<CallHandle>(module, "Call")
+      .def_prop_ro("is_selected", [](const CallHandle& self) { return self.call->is_selected; })
+      .def_prop_ro("wants_gradient",
+                   [](const CallHandle& self) { return self.call->wants_gradient; })
+      .def_prop_ro("operator", [](const CallHandle& self) { return self.call->record.op; })
+      .def("set_collective", [](const CallHandle& self, nb::handle details) {
+        self.call->record.collective = to_json(details);
+      });
+
+  nb::class_<Entry>(module, "Entry")
+      .def_prop_ro("call", [](const Entry& self) { return CallHandle{self.call}; })
+      .def_prop_ro("inputs", [](const Entry& self) { return tensors_of(self.inputs); });
+
+  // Before a node it is given the gradients that come in. After one, those that go out come first.
+  using Hook = Gradients::HookHandle;
+  nb::class_<Hook>(module, "NodeHook")
+      .def("__call__",
+           [](const Hook& self, nb::handle outgoing, nb::handle incoming) {
+             if (const auto gradients = self.hook->gradients.lock()) {
+               gradients->on_node(*self.hook, self.takes_incoming ? incoming : nb::handle(),
+                                  outgoing);
+             }
+           })
+      .def("__call__", [](const Hook& self, nb::handle incoming) {
+        if (const auto gradients = self.hook->gradients.lock()) {
+          gradients->on_node(*self.hook, incoming, {});
+        }
+      });
+}
+
+void bind_steps(Class& type) {
+  type.def(
+          "__init__",
+          [](Observer* self, const std::optional<Path>& file, nb::handle arguments,
+             nb::handle bridge) {
+            new (self)
+                Observer(ConfigSource(file, {to_json(arguments), "PrecisionDebugger"}), bridge);
+          },
+          "config_file"_a.none(), "arguments"_a, "bridge"_a)
+      .def_prop_ro("level", [](Observer& self) { return level_name(self.recorder.config().level); })
+      .def_prop_ro("records_modules",
+                   [](Observer& self) { return self.recorder.config().records_modules(); })
+      .def_prop_ro("async_dump", [](Observer& self) { return self.recorder.config().async_dump; })
+      .def_prop_ro("enable_dataloader",
+                   [](Observer& self) { return self.recorder.config().enable_dataloader; })
+      .def_prop_ro("step", [](Observer& self) { return self.recorder.step(); })
+      .def_prop_ro("folder", [](Observer& self) { return self.recorder.output().folder(); })
+      .def("selects_step", [](Observer& self) { return self.recorder.selects_step(); })
+      .def(
+          "start",
+          [](Observer& self, const std::string& version, int64_t rank, int64_t world_size,
+             int threads, nb::handle settings,
+             const std::optional<std::pair<int64_t, int64_t>>& token_range,
+             const std::optional<ScheduledTokens>& scheduled_tokens) {
+            return self.recorder.start({"pytorch", version, rank, world_size, threads,
+                                        to_json(settings), token_range, scheduled_tokens});
+          },
+          "version"_a, "rank"_a, "world_size"_a, "threads"_a, "settings"_a, "token_range"_a.none(),
+          "scheduled_tokens"_a.none())
+      .def_prop_rw(
+          "is_on", [](Observer& self) { return self.is_on; },
+          [](Observer& self, bool is_on) { self.reader.set_caching(self.is_on = is_on); })
+      .def("stop", [](Observer& self) { self.recorder.stop(); })
+      .def("go_to_step", [](Observer& self, int64_t step) { self.recorder.go_to_step(step); })
+      .def("close", [](Observer& self, bool finished) { self.recorder.close(finished); })
+      .def("abandon", [](Observer& self) { self.recorder.abandon(); })
+      .def("flush_gradients", [](Observer& self) { self.gradients().flush(); })
+      .def("forget_step",
+           [](Observer& self) {
+             self.gradients().forget();
+             self.reader.forget_names();
+             self.modules.clear();
+             this_thread().scope = nullptr;
+           })
+      .def("add_gap", [](Observer& self, nb::handle message, nb::handle detail) {
+        self.recorder.output().add_gap(to_text(message), to_text(detail));
+      });
+}
+
+void bind_state(Class& type) {
+  type.def_prop_ro("records_calls", &Observer::records_calls)
+      .def_prop_ro("is_watching", [](Observer& self) { return self.is_watching(); })
+      .def_rw("calls_paused", &Observer::calls_paused)
+      .def_rw("run_collective", &Observer::run_collective, nb::arg().none())
+      .def_rw("run_listed", &Observer::run_listed, nb::arg().none())
+      .def_prop_ro("is_in_module",
+                   [](Observer& /*self*/) { return this_thread().module_depth > 0; })
+      .def_prop_ro("scope",
+                   [](Observer& /*self*/) {
+                     const CallPtr& scope = this_thread().scope;
+                     return scope ? std::optional(CallHandle{scope}) : std::nullopt;
+                   })
+      .def(
+          "set_scope",
+          [](Observer& /*self*/, const CallHandle* scope) {
+            this_thread().scope = scope != nullptr ? scope->call : nullptr;
+          },
+          nb::arg().none())
+      .def(
+          "set_quiet_frame",
+          [](Observer& /*self*/, nb::handle frame) {
+            this_thread().quiet_frame = frame.is_none() ? nullptr : frame.ptr();
+          },
+          nb::arg().none())
+      .def_prop_ro("is_quiet", [](Observer& self) { return self.is_quiet(); })
+      .def("swap_creates_graph",
+           [](Observer& /*self*/, bool value) {
+             return std::exchange(this_thread().creates_graph, value);
+           })
+      .def("add_module",
+           [](Observer& self, nb::handle module, nb::handle path, nb::handle class_name,
+              nb::handle qualified, bool is_root, bool is_forced) {
+             self.modules[module.ptr()] = std::make_shared<KnownModule>(
+                 KnownModule{nb::borrow(module), to_text(path), to_text(class_name),
+                             to_text(qualified), is_root, is_forced});
+           })
+      .def("remove_module",
+           [](Observer& self, nb::handle module) { self.modules.erase(module.ptr()); })
+      .def("name_tensor", [](Observer& self, nb::handle tensor,
+                             nb::handle name) { self.reader.name(tensor, to_text(name)); })
+      .def("note_unknown_write", [](Observer& self) { self.reader.cache().note_unknown_write(); })
+      .def("release_tensors", [](Observer& self) { self.reader.cache().clear(); });
+}
+
+void bind_calls(Class& type) {
+  const nb::arg any;
+  const auto or_none = nb::arg().none();
+  type.def("call_function", &Observer::call_function, any, any, or_none)
+      .def("call_module", &Observer::call_module)
+      .def(
+          "enter",
+          [](Observer& self, const Operator& op, nb::handle args, nb::handle kwargs,
+             bool follows_gradients, bool is_forced) {
+            return self.enter(std::make_shared<Operator>(op), args, kwargs, follows_gradients,
+                              is_forced);
+          },
+          any, any, or_none, "follows_gradients"_a = true, "is_forced"_a = false)
+      .def("run", &Observer::run, any, any, any, or_none)
+      .def("leave", &Observer::leave, any, or_none, "written"_a.none() = nb::none());
+}
+
+void bind_records(Class& type) {
+  type.def(
+          "begin",
+          [](Observer& self, RecordKind kind, nb::handle subject, nb::handle op, nb::handle path,
+             bool is_forced) {
+            return CallHandle{
+                self.begin(kind, to_text(subject), to_text(op), to_text(path), is_forced)};
+          },
+          "kind"_a, "subject"_a, "operator"_a = "", "path"_a = "", "is_forced"_a = false)
+      .def("add_inputs",
+           [](Observer& self, const CallHandle& handle, const nb::tuple& args,
+              const nb::dict& kwargs) { add_inputs(self, *handle.call, args, kwargs); })
+      .def("add_outputs",
+           [](Observer& self, const CallHandle& handle, const nb::tuple& results,
+              const Objects& written) { add_outputs(self, *handle.call, results, written); })
+      .def("begin_gradient",
+           [](Observer& self, const CallHandle& forward, size_t incoming, size_t outgoing) {
+             return CallHandle{self.begin_gradient(forward.call, incoming, outgoing)};
+           })
+      .def("set_gradient",
+           [](Observer& self, const CallHandle& handle, bool is_outgoing, size_t index,
+              nb::handle gradient) {
+             self.set_gradient(*handle.call, is_outgoing, index, gradient);
+           })
+      .def("reach_node", [](Observer& self, uint64_t number) { self.gradients().reach(number); })
+      .def("add_parameter_gradient",
+           [](Observer& self, const CallHandle& handle, const std::string& name,
+              nb::handle gradient) {
+             Value value = ValueEncoder(self, *handle.call, Role::kResult).encode(gradient, name);
+             handle.call->record.parameters.push_back({name, Value{Value::List{std::move(value)}}});
+           })
+      .def(
+          "set_saved",
+          [](Observer& self, const CallHandle& handle, nb::handle value,
+             const std::vector<std::pair<size_t, std::string>>& place) {
+            set_saved(self, *handle.call, value, place);
+          },
+          nb::arg(), nb::arg().none(), nb::arg())
+      .def("draft",
+           [](Observer& self, const CallHandle& handle) {
+             self.recorder.finish(*handle.call, Finality::kDraft);
+           })
+      .def(
+          "finish",
+          [](Observer& self, const CallHandle& handle, const std::string& raised) {
+            handle.call->record.raised = raised;
+            self.recorder.finish(*handle.call);
+          },
+          "call"_a, "raised"_a = "");
+}
+
+void bind_device_results(Class& type) {
+  type.def_prop_ro("waiting", [](Observer& self) { return self.recorder.queue().waiting(); })
+      .def("take_pieces",
+           [](Observer& /*self*/, const ReadingHandle& handle, const nb::list& numbers) {
+             std::vector<Number> pieces;
+             pieces.reserve(numbers.size());
+             for (const nb::handle number : numbers) {
+               const Json stored = to_json(number);
+               pieces.push_back(stored.number() != nullptr ? *stored.number()
+                                                           : nb::cast<double>(nb::float_(number)));
+             }
+             handle.reading->complete(summary_of_pieces(pieces, handle.dtype, handle.count));
+           })
+      .def("take_values",
+           [](Observer& self, const ReadingHandle& handle, const RawView& values) {
+             self.recorder.read(*handle.reading, to_view(values));
+           })
+      .def("give_up",
+           [](Observer& /*self*/, const ReadingHandle& handle) { handle.reading->is_done = true; })
+      .def("advance", [](Observer& self) { self.recorder.queue().advance(); });
+}
+
+}  // namespace
+
+void bind_capture(nb::module_& module) {
+  bind_types(module);
+  Class type(module, "Recorder");
+  bind_steps(type);
+  bind_state(type);
+  bind_calls(type);
+  bind_records(type);
+  bind_device_results(type);
+  module.def("warn", [](nb::handle message) { warn(to_text(message)); });
+}
+
+}  // namespace tensorprobe::bindings

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <unordered_map>
+
+#include "torch_api.h"
+
+namespace tensorprobe::bindings {
+
+// What a function may do to memory without moving a version counter.
+enum class Hazard : uint8_t {
+  kNone,
+  kWrites,  // It may write while it runs, or hand out the means to write soon after.
+  kLends,   // It hands out a lasting alias of its first argument.
+};
+
+struct Operator {
+  std::string subject;        // As in record names: "Torch.norm". Empty if it gets no record.
+  std::string qualified;      // "torch.linalg.norm".
+  bool writes_first = false;  // By its name, it changes its first argument.
+  bool has_insides = false;   // Calls that it makes get records of their own.
+  bool is_collective = false;
+  Hazard hazard = Hazard::kNone;
+  std::shared_ptr<const Operator> as_syntax;  // What it is called when spelt `a + b`.
+};
+using OperatorPtr = std::shared_ptr<const Operator>;
+
+// Remembers what the bridge says about each function that the mode is handed.
+class Operators {
+ public:
+  explicit Operators(const TorchApi& api) : api_(api) {}
+
+  // Call it from the mode's own frame.
+  OperatorPtr find(nanobind::handle function);
+
+ private:
+  bool caller_uses_syntax() const;
+
+  const TorchApi& api_;
+  // Each holds its key alive.
+  std::unordered_map<const void*, std::pair<nanobind::object, OperatorPtr>> known_;
+};
+
+}  // namespace tensorprobe::bindings

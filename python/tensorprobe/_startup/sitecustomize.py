@@ -1,0 +1,70 @@
+"""`tensorprobe run` puts this folder on PYTHONPATH, so every Python of the job imports this first.
+
+It waits for the program to import PyTorch, and then attaches the recorder. It must run on any
+Python 3 that the job happens to start, with or without tensorprobe installed.
+"""
+
+from __future__ import annotations
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+_FOLDER = Path(__file__).resolve().parent
+
+
+def _attach() -> None:
+    try:
+        importlib.import_module("tensorprobe.pytorch._run").attach(os.environ["TENSORPROBE_RUN"])
+    except Exception as error:
+        print(f"tensorprobe: {sys.executable} is not recorded: {error}", file=sys.stderr)
+
+
+class _AfterTorch:
+    """A finder that leaves the finding to the others, and has the loader call us afterwards."""
+
+    _is_searching = False
+
+    def find_spec(
+        self, name: str, _path: Sequence[str] | None, _target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name != "torch" or self._is_searching:
+            return None
+        self._is_searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._is_searching = False
+        if spec is not None and spec.loader is not None:
+            self._follow(spec.loader)
+        return spec
+
+    def _follow(self, loader: Any) -> None:
+        execute = loader.exec_module
+
+        def execute_and_attach(module: ModuleType) -> None:
+            execute(module)
+            if module.__name__ == "torch" and self in sys.meta_path:
+                sys.meta_path.remove(self)
+                _attach()
+
+        loader.exec_module = execute_and_attach
+
+
+def _run_hidden_sitecustomize() -> None:
+    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != _FOLDER]
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize")
+    if spec is not None and spec.loader is not None:
+        sys.modules["sitecustomize"] = module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+if __name__ == "sitecustomize":
+    if "TENSORPROBE_RUN" in os.environ:
+        sys.meta_path.insert(0, _AfterTorch())
+    _run_hidden_sitecustomize()

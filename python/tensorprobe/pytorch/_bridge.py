@@ -1,0 +1,52 @@
+"""All that the C++ side of the capture needs of PyTorch. See bindings/pytorch/torch_api.h."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import torch
+from torch.autograd.function import BackwardCFunction
+
+from tensorprobe import _debugger
+from tensorprobe.pytorch import _internals, _naming, _tensors, _values, _windows
+from tensorprobe.pytorch._device_queue import DeviceQueue
+
+
+def make_bridge(device_queue: DeviceQueue) -> SimpleNamespace:
+    return SimpleNamespace(
+        # The paths of our own frames, which stacks leave out, start with one of these.
+        own_paths=(str(Path(__file__).parent) + os.sep, _debugger.__file__),
+        tensor_type=torch.Tensor,
+        parameter_type=torch.nn.Parameter,
+        strided=torch.strided,
+        leaf_node_type=_internals.LEAF_NODE_TYPE,
+        custom_node_type=BackwardCFunction,
+        torch_function_disabled=_internals.torch_function_disabled,
+        is_tracing=_internals.is_tracing,
+        is_grad_enabled=torch.is_grad_enabled,
+        any_autocast_enabled=_internals.any_autocast_enabled,
+        autocast_text=_autocast_text,
+        next_node_number=_internals.next_node_number,
+        backward_pass_id=_internals.backward_pass_id,
+        after_backward_pass=_internals.after_backward_pass,
+        resolve_operator=_naming.operator_of,
+        syntax_opcodes=_naming.SYNTAX_OPCODES,
+        describe=_values.describe,
+        unwrap=_tensors.unwrap,
+        window_of=_windows.window_of,
+        shaped=_windows.shaped,
+        added=_windows.added,
+        device_queue=device_queue,
+        host_is_device=_tensors.host_is_device(),
+    )
+
+
+def _autocast_text() -> str:
+    accelerator = torch.accelerator.current_accelerator()
+    return ",".join(
+        f"{device}:{str(torch.get_autocast_dtype(device)).removeprefix('torch.')}"
+        for device in (("cpu", accelerator.type) if accelerator else ("cpu",))
+        if torch.is_autocast_enabled(device)
+    )

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "tensorprobe/recording/record.h"
+
+namespace tensorprobe {
+
+// A record in the making. Afterwards it is the handle for its children and for its gradient.
+struct Call {
+  Record record;
+  std::shared_ptr<Call> parent;
+  std::string stem;
+  int64_t index = 0;
+  int64_t epoch = 0;  // Which of the steps that this process has begun it belongs to.
+
+  bool is_forced = false;  // Asked for by the program, whatever the level and the list are.
+  bool is_selected = false;
+  bool wants_gradient = false;  // Its backward record may be selected.
+  bool lists_children = false;
+  bool lists_child_gradients = false;
+  bool saves_tensors = false;
+
+  bool has_children = false;
+  bool has_gradient = false;
+};
+using CallPtr = std::shared_ptr<Call>;
+
+}  // namespace tensorprobe

@@ -1,0 +1,58 @@
+#include "tensorprobe/capture/config_source.h"
+
+#include "tensorprobe/base/error.h"
+
+namespace tensorprobe {
+namespace {
+
+Json overlaid(const Json& old, const Json& fresh) {
+  if (old.object() == nullptr || fresh.object() == nullptr) return fresh.is_null() ? old : fresh;
+  Json::Object merged;
+  for (const auto& [key, value] : fresh.members()) {
+    merged.emplace_back(key, overlaid(old[key], value));
+  }
+  for (const auto& member : old.members()) {
+    if (fresh[member.first].is_null()) merged.push_back(member);
+  }
+  return merged;
+}
+
+}  // namespace
+
+ConfigSource::ConfigSource(const std::optional<Path>& file, Settings arguments)
+    : arguments_(std::move(arguments)) {
+  if (file) {
+    path_ = std::filesystem::absolute(*file);
+    stamp_ = read_stamp();
+    file_ = read_settings(*file);
+  }
+  config_ = make_config(file_, arguments_);
+}
+
+ConfigSource::Stamp ConfigSource::read_stamp() const {
+  std::error_code missing;  // That gives a stamp of its own.
+  return {std::filesystem::last_write_time(path_, missing),
+          std::filesystem::file_size(path_, missing)};
+}
+
+bool ConfigSource::refresh() {
+  if (!config_.dump_enable || !file_) return false;
+  const Stamp stamp = read_stamp();
+  if (std::exchange(stamp_, stamp) == stamp) return false;
+  try {
+    Settings fresh{overlaid(file_->values, read_settings(path_).values), file_->origin};
+    Config config = make_config(fresh, arguments_);
+    // A relative path must not follow the job to another working directory.
+    const bool has_moved = arguments_.values["dump_path"].is_null() &&
+                           fresh.values["dump_path"] != file_->values["dump_path"];
+    if (!has_moved) config.dump_path = config_.dump_path;
+    config_ = std::move(config);
+    file_ = std::move(fresh);
+  } catch (const std::exception& error) {
+    config_.dump_enable = false;
+    config_.warnings = {fmt::format("{}; recording is off until that is mended", error.what())};
+  }
+  return true;
+}
+
+}  // namespace tensorprobe

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "tensorprobe/capture/config.h"
+
+namespace tensorprobe {
+
+// A config file and the arguments that override it. A file that has "dump_enable" is watched.
+class ConfigSource {
+ public:
+  // Throws on a value that cannot be used.
+  ConfigSource(const std::optional<Path>& file, Settings arguments);
+
+  const Config& config() const { return config_; }
+
+  // Rereads a watched file if it has changed, and says whether it had. A key that was removed keeps
+  // its last value. A file that cannot be used turns recording off, with a warning in the config.
+  bool refresh();
+
+ private:
+  struct Stamp {
+    std::filesystem::file_time_type changed;
+    uintmax_t size = 0;
+
+    bool operator==(const Stamp&) const = default;
+  };
+
+  Stamp read_stamp() const;
+
+  Path path_;
+  Stamp stamp_;
+  std::optional<Settings> file_;
+  Settings arguments_;
+  Config config_;
+};
+
+}  // namespace tensorprobe

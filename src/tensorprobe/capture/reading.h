@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+
+#include "tensorprobe/capture/config.h"
+#include "tensorprobe/capture/producers.h"
+#include "tensorprobe/recording/record.h"
+
+namespace tensorprobe {
+
+// What was found in a tensor's values at one moment. All records of those values share it. For a
+// tensor on an accelerator it is done only when the device's results have been fetched.
+struct Reading {
+  struct Save {
+    std::shared_ptr<TensorInfo> info;
+    std::string name;
+  };
+
+  bool is_done = false;
+  std::optional<Summary> summary;  // Absent if it is done and has failed.
+  uint64_t content = 0;
+  std::optional<Placement> placement;
+  std::vector<Save> saves;  // The files that wait for its values.
+
+  void complete(const Summary& found);
+};
+using ReadingPtr = std::shared_ptr<Reading>;
+
+// A tensor as the adapter found it.
+struct TensorSource {
+  TensorInfo info;             // All but what follows from the values.
+  std::optional<View> values;  // Its `data` is null for a tensor on an accelerator.
+  uintptr_t address = 0;       // Of its first element, before any cut.
+  TensorPlace place;
+  ReadingPtr reading;  // If null, the recorder reads the values and sets it.
+};
+
+// Fills in what follows from the values.
+void describe_values(const Summary& summary, DType dtype, SummaryMode mode, TensorInfo& info);
+
+}  // namespace tensorprobe

@@ -1,0 +1,70 @@
+#include "tensorprobe/capture/record_queue.h"
+
+#include <algorithm>
+
+namespace tensorprobe {
+namespace {
+
+std::vector<double> sketch_of_change(const Record& record) {
+  if (record.args.empty() || record.outputs.empty()) return {};
+  const auto* before = std::get_if<Value::Tensor>(&record.args.front().content);
+  const auto* after = std::get_if<Value::Tensor>(&record.outputs.front().content);
+  if (before == nullptr || after == nullptr || (*before)->sketch.empty()) return {};
+  std::vector<double> change = (*after)->sketch;
+  std::ranges::transform(change, (*before)->sketch, change.begin(), std::minus<>());
+  return change;
+}
+
+}  // namespace
+
+void RecordQueue::add(Mention mention) {
+  if (events_.empty() && mention.reading->is_done) return handle(mention);
+  events_.emplace_back(std::move(mention));
+}
+
+void RecordQueue::add(Record& record, Finality finality) {
+  if (events_.empty()) return handle(record, finality);
+  events_.emplace_back(Finished{record, finality});
+}
+
+void RecordQueue::advance() {
+  for (; !events_.empty(); events_.pop_front()) {
+    if (auto* mention = std::get_if<Mention>(&events_.front())) {
+      if (!mention->reading->is_done) return;
+      handle(*mention);
+    } else {
+      auto& [record, finality] = std::get<Finished>(events_.front());
+      handle(record, finality);
+    }
+  }
+}
+
+void RecordQueue::end_step() {
+  for (auto& event : events_) {
+    if (auto* mention = std::get_if<Mention>(&event)) mention->reading->is_done = true;
+  }
+  advance();
+  producers_.clear();
+}
+
+void RecordQueue::handle(Mention& mention) {
+  const Reading& reading = *mention.reading;
+  TensorInfo& info = *mention.info;
+  if (!reading.summary) {
+    info.unread = "lost on its device";
+    if (output_.is_open()) output_.add_gap("the values of some tensors never came from the device");
+    return;
+  }
+  describe_values(*reading.summary, mention.dtype, config_.summary_mode, info);
+  if (mention.looks_for_producer) info.producer = producers_.find(mention.place, reading.content);
+  if (!mention.output.empty() && (!mention.yields_to_producer || info.producer.empty())) {
+    producers_.add(mention.place, reading.content, std::move(mention.output), mention.is_written);
+  }
+}
+
+void RecordQueue::handle(Record& record, Finality finality) {
+  if (record.kind == RecordKind::kUpdate) record.update = sketch_of_change(record);
+  output_.add_record(record, finality);
+}
+
+}  // namespace tensorprobe

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <deque>
+#include <variant>
+
+#include "tensorprobe/capture/reading.h"
+#include "tensorprobe/capture/step_output.h"
+
+namespace tensorprobe {
+
+// Completes tensors, links them to their producers and writes records, all in the order in which
+// they came. That is at once, unless an earlier tensor still waits for its device.
+class RecordQueue {
+ public:
+  struct Mention {
+    std::shared_ptr<TensorInfo> info;
+    ReadingPtr reading;
+    DType dtype;
+    TensorPlace place;
+    bool looks_for_producer;
+    std::string output;       // "<record>.<slot>", if the record may be the tensor's producer.
+    bool yields_to_producer;  // It is not, if something earlier is.
+    bool is_written;
+  };
+
+  RecordQueue(const Config& config, StepOutput& output) : config_(config), output_(output) {}
+
+  void add(Mention mention);
+  void add(Record& record, Finality finality);
+
+  // Handles all that no longer waits.
+  void advance();
+  size_t waiting() const { return events_.size(); }
+
+  // Handles the rest without its values.
+  void end_step();
+
+ private:
+  using Finished = std::pair<Record, Finality>;
+
+  void handle(Mention& mention);
+  void handle(Record& record, Finality finality);
+
+  const Config& config_;
+  StepOutput& output_;
+  Producers producers_;
+  std::deque<std::variant<Mention, Finished>> events_;
+};
+
+}  // namespace tensorprobe
