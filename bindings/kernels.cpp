@@ -77,7 +77,7 @@ std::pair<nb::bytearray, nb::bytearray> scramble_tables(size_t count, Get scramb
 
 void bind_sketch_tables(nb::module_& module) {
   module.def("row_tables", [] {
-    return scramble_tables(kTileRows, [](size_t row) { return row_scrambles()[row]; });
+    return scramble_tables(kTileRows, [](size_t row) { return kRowScrambles[row]; });
   });
   module.def("tile_tables", [](uint64_t first, size_t count) {
     return scramble_tables(count, [&](size_t tile) { return tile_scramble(first + tile); });

@@ -26,20 +26,14 @@ class Name {
     return checked(PyObject_VectorcallMethod(object_, stack, 1 + sizeof...(arguments), nullptr));
   }
 
-  // These two give a null object, and leave no error, where Python would raise.
+  // A null object, and no error, where Python would raise.
   nanobind::object try_of(nanobind::handle owner) const {
-    return unless_raised(PyObject_GetAttr(owner.ptr(), object_));
-  }
-  nanobind::object try_call(nanobind::handle owner) const {
-    return unless_raised(PyObject_CallMethodNoArgs(owner.ptr(), object_));
-  }
-
- private:
-  static nanobind::object unless_raised(PyObject* result) {
+    PyObject* result = PyObject_GetAttr(owner.ptr(), object_);
     if (result == nullptr) PyErr_Clear();
     return nanobind::steal(result);
   }
 
+ private:
   PyObject* object_;
 };
 

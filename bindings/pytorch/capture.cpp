@@ -187,6 +187,11 @@ void bind_state(Class& type) {
       .def("name_tensor", [](Observer& self, nb::handle tensor,
                              nb::handle name) { self.reader.name(tensor, to_text(name)); })
       .def("note_unknown_write", [](Observer& self) { self.reader.cache().note_unknown_write(); })
+      .def("note_alias",
+           [](Observer& self, nb::handle tensor, bool is_lasting) {
+             if (!is_lasting) return self.reader.cache().note_unknown_write();
+             self.guarded([&] { self.reader.lend(tensor); });
+           })
       .def("release_tensors", [](Observer& self) { self.reader.cache().clear(); });
 }
 

@@ -17,19 +17,19 @@ constexpr size_t kMostKnown = size_t{1} << 14;
 OperatorPtr Operators::find(nb::handle function) {
   static const Name self("__self__");
   static const Name name("__name__");
-  // A property's getter is a new object each time, so it is known by the property.
-  nb::object key = nb::borrow(function);
-  if (std::strcmp(Py_TYPE(function.ptr())->tp_name, "method-wrapper") == 0 &&
-      PyUnicode_CompareWithASCIIString(name.of(function).ptr(), "__get__") == 0) {
-    key = self.of(function);
-  }
+  // A property's getter and setter are new objects each time, so they are known by the property.
+  const bool is_accessor = std::strcmp(Py_TYPE(function.ptr())->tp_name, "method-wrapper") == 0;
+  const nb::object owner = is_accessor ? self.of(function) : nb::borrow(function);
+  const bool is_getter =
+      is_accessor && PyUnicode_CompareWithASCIIString(name.of(function).ptr(), "__get__") == 0;
+  const uintptr_t key = reinterpret_cast<uintptr_t>(owner.ptr()) + (is_getter ? 1 : 0);
   OperatorPtr found;
-  if (const auto known = known_.find(key.ptr()); known != known_.end()) {
+  if (const auto known = known_.find(key); known != known_.end()) {
     found = known->second.second;
   } else {
     found = std::make_shared<const Operator>(nb::cast<Operator>(api_.resolve_operator(function)));
     if (known_.size() >= kMostKnown) known_.clear();
-    known_.try_emplace(key.ptr(), key, found);
+    known_.try_emplace(key, owner, found);
   }
   return found->as_syntax && caller_uses_syntax() ? found->as_syntax : found;
 }

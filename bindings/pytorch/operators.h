@@ -39,7 +39,7 @@ class Operators {
 
   const TorchApi& api_;
   // Each holds its key alive.
-  std::unordered_map<const void*, std::pair<nanobind::object, OperatorPtr>> known_;
+  std::unordered_map<uintptr_t, std::pair<nanobind::object, OperatorPtr>> known_;
 };
 
 }  // namespace tensorprobe::bindings

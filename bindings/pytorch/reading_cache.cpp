@@ -112,10 +112,9 @@ ReadingPtr ReadingCache::find_alias(const TensorSource& source, int64_t version)
   if (entry.version != version || elements_key(*entry.source) != key) return nullptr;
 
   // The memory is the alias's only while that is alive and has not moved.
-  static const Name data_ptr("data_ptr");
   const nb::object tensor = call(entry.weak_tensor);
   if (tensor.is_none()) return nullptr;
-  const nb::object address = data_ptr.try_call(tensor);
+  const nb::object address = api_.pointer_of(tensor);
   const bool is_same = address.is_valid() &&
                        nb::cast<uintptr_t>(address) == entry.source->address &&
                        version_of(tensor, true) == version;

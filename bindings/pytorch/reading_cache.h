@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "tensorprobe/capture/reading.h"
+#include "torch_api.h"
 
 namespace tensorprobe::bindings {
 
@@ -18,6 +19,8 @@ namespace tensorprobe::bindings {
 class ReadingCache {
  public:
   using SourcePtr = std::shared_ptr<TensorSource>;
+
+  explicit ReadingCache(const TorchApi& api) : api_(api) {}
 
   bool knows(nanobind::handle tensor) const;
   // Only for a tensor that it knows.
@@ -49,6 +52,7 @@ class ReadingCache {
 
   bool stands(const Entry& entry) const;
 
+  const TorchApi& api_;
   std::unordered_map<PyObject*, Entry> by_tensor_;
   std::unordered_map<uint64_t, PyObject*> by_elements_;
   std::deque<Write> writes_;  // The latest first.

@@ -23,12 +23,6 @@ Shape to_shape(nb::handle tuple) {
   return shape;
 }
 
-// Null if the tensor has no storage.
-nb::object pointer_of(nb::handle tensor) {
-  static const Name data_ptr("data_ptr");
-  return data_ptr.try_call(tensor);
-}
-
 }  // namespace
 
 Seen Seen::of(nb::handle tensor) {
@@ -54,7 +48,7 @@ void TensorReader::lend(nb::handle tensor) {
   static const Name shape("shape");
   static const Name stride("stride");
   const nb::object pointer =
-      is_tensor(tensor) && is_plain(tensor) ? pointer_of(tensor) : nb::object();
+      is_tensor(tensor) && is_plain(tensor) ? api_.pointer_of(tensor) : nb::object();
   if (!pointer.is_valid() || !dtype_of(tensor).dtype) return;
   cache_.note_lent(TensorPlace::of(nb::cast<uintptr_t>(pointer), *dtype_of(tensor).dtype,
                                    to_shape(shape.of(tensor)), to_shape(stride.call(tensor))));
@@ -188,9 +182,9 @@ Value TensorReader::record(const Call& call, std::string_view slot, Role role, c
   if (!type.is(api_.tensor_type) && !type.is(api_.parameter_type)) return record_unusual(request);
 
   SourcePtr source =
-      cache_.knows(seen.tensor) ? find_cached(request, pointer_of(seen.tensor)) : nullptr;
+      cache_.knows(seen.tensor) ? find_cached(request, api_.pointer_of(seen.tensor)) : nullptr;
   if (!source && !api_.host_is_device && is_plain(seen.tensor)) {
-    source = locate(request, pointer_of(seen.tensor));
+    source = locate(request, api_.pointer_of(seen.tensor));
   }
   if (!source) return record_unusual(request);
   source->info.requires_grad = seen.requires_grad;
@@ -210,7 +204,7 @@ Value TensorReader::record_unusual(Request request) {
       inner.placement = {to_shape(shard[0]), to_shape(shard[1])};
     }
     if (unwrapped.attr("is_remote").is(Py_True)) inner.device = device;
-    const nb::object pointer = pointer_of(values);
+    const nb::object pointer = api_.pointer_of(values);
     if (cache_.knows(values)) located = find_cached(inner, pointer);
     if (!located) located = locate(inner, pointer);
   }
@@ -248,7 +242,7 @@ Value TensorReader::record_array(const Call& call, std::string_view slot, Role r
   const Seen seen = Seen::of(tensor);
   const Request request{call, slot, role, seen, nullptr};
   std::vector<Cut> cuts;
-  const SourcePtr source = lay_out(request, pointer_of(tensor), cuts);
+  const SourcePtr source = lay_out(request, api_.pointer_of(tensor), cuts);
   if (!source) return {};
   source->info.type = "numpy.ndarray";
   source->info.dtype.erase(0, source->info.dtype.find('.') + 1);

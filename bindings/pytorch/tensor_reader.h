@@ -71,7 +71,7 @@ class TensorReader {
 
   Recorder& recorder_;
   const TorchApi& api_;
-  ReadingCache cache_;
+  ReadingCache cache_{api_};
   bool is_caching_ = false;
   std::unordered_map<const void*, KnownDType> dtypes_;
   std::unordered_map<const void*, std::pair<nanobind::object, std::string>> names_;

@@ -12,6 +12,7 @@ struct TorchApi {
   nanobind::object owner;
   nanobind::object tensor_type = owner.attr("tensor_type");
   nanobind::object parameter_type = owner.attr("parameter_type");
+  nanobind::object data_ptr = owner.attr("data_ptr");
   nanobind::object strided = owner.attr("strided");
   nanobind::object leaf_node_type = owner.attr("leaf_node_type");
   nanobind::object custom_node_type = owner.attr("custom_node_type");
@@ -34,6 +35,13 @@ struct TorchApi {
   nanobind::object added = owner.attr("added");
   nanobind::object device_queue = owner.attr("device_queue");
   bool host_is_device = owner.attr("host_is_device").is(Py_True);
+
+  // A tensor's address as a Python int, or a null object if it has no storage.
+  nanobind::object pointer_of(nanobind::handle tensor) const {
+    PyObject* pointer = PyObject_CallOneArg(data_ptr.ptr(), tensor.ptr());
+    if (pointer == nullptr) PyErr_Clear();
+    return nanobind::steal(pointer);
+  }
 };
 
 }  // namespace tensorprobe::bindings

@@ -20,6 +20,7 @@ def make_bridge(device_queue: DeviceQueue) -> SimpleNamespace:
         own_paths=(str(Path(__file__).parent) + os.sep, _debugger.__file__),
         tensor_type=torch.Tensor,
         parameter_type=torch.nn.Parameter,
+        data_ptr=_internals.data_ptr,
         strided=torch.strided,
         leaf_node_type=_internals.LEAF_NODE_TYPE,
         custom_node_type=BackwardCFunction,

@@ -15,7 +15,7 @@ from tensorprobe.pytorch import _internals
 
 
 class CallMode(TorchFunctionMode):
-    """At level L0 it records nothing, but still sees what makes an earlier reading stale."""
+    is_wanted = False  # At a level that records calls.
 
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
@@ -47,14 +47,15 @@ class CallMode(TorchFunctionMode):
             outer = recorder.swap_creates_graph(_internals.creates_graph(args, kwargs))
             scope = recorder.scope
             try:
-                with _internals.mode_set(self, True):
+                with _internals.mode_set(self, self.is_wanted):
                     return run_backward(*args, **kwargs)
             finally:
                 recorder.swap_creates_graph(outer)
                 recorder.set_scope(scope)  # A backward function that raised has left its own.
 
         patches.set(*_internals.ENGINE_ENTRY, run_backward_in_mode)
-        patches.set(torch.overrides, "has_torch_function", _has_other_torch_function)
+        if self.is_wanted:
+            patches.set(torch.overrides, "has_torch_function", _has_other_torch_function)
         _internals.before_swap_of_tensors(patches, recorder.release_tensors)
 
 

@@ -12,6 +12,7 @@ from tensorprobe import _core
 from tensorprobe._debugger import Start
 from tensorprobe._patches import Patches
 from tensorprobe.pytorch import _internals
+from tensorprobe.pytorch._aliases import Aliases
 from tensorprobe.pytorch._bridge import make_bridge
 from tensorprobe.pytorch._calls import CallMode
 from tensorprobe.pytorch._collectives import Collectives
@@ -41,11 +42,12 @@ class TorchCapture:
         self._parameter_gradients = ParameterGradients(session)
         self.models = Models(session, self._parameter_gradients)
         self._mode = CallMode(recorder)
+        self._aliases = Aliases(recorder)
         self._regions = CompiledRegions(session, self._mode)
         self._functions = CustomFunctions(session, self._mode, self._regions)
         self._collectives = Collectives(session)
         self._module_calls = ModuleCalls(session, self.models, self._mode, self._collectives)
-        self._optimizer_steps = OptimizerSteps(session, self.models)
+        self._optimizer_steps = OptimizerSteps(session, self.models, self._mode)
         self._kernels = Kernels(session, device_queue)
         self._saving = Saving(session)
         custom_apis = CustomApis(recorder)
@@ -155,12 +157,15 @@ class TorchCapture:
             recorder.run_collective = self._collectives.run
             recorder.run_listed = self._kernels.run if recorder.level == "L2" else None
             self._module_calls.update()
-            self._optimizer_steps.install()
+            self._optimizer_steps.install(self._patches)
+            self._mode.is_wanted = recorder.level != "L0"
             self._mode.install(self._patches)
+            if not self._mode.is_wanted:
+                self._aliases.install(self._patches)
             self._functions.install(self._patches)
         self._regions.update()
         self._collectives.install()
-        _internals.set_mode(self._mode, True)
+        _internals.set_mode(self._mode, self._mode.is_wanted)
 
     def _turn_off(self) -> None:
         if not self._recorder.is_on:

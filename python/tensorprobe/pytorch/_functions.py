@@ -45,7 +45,8 @@ class CustomFunctions:
             if _internals.is_tracing() or self._regions.claims(node):
                 return
             # Without the mode we are inside an operator, which has its own record.
-            if self._mode not in _internals.mode_stack() or not self._recorder.is_watching:
+            is_inside = self._mode.is_wanted and self._mode not in _internals.mode_stack()
+            if is_inside or not self._recorder.is_watching:
                 return
             function = _internals.function_of(node)
             if function not in wrapped:

@@ -33,4 +33,4 @@ def on_host(tensor: object) -> Tensor:
 def view_of(tensor: Tensor) -> tuple[int, str, tuple[int, ...], tuple[int, ...]]:
     """The memory of a dense host tensor, which must outlive the use of the result."""
     with _internals.torch_function_disabled():
-        return tensor.data_ptr(), str(tensor.dtype), tuple(tensor.shape), tensor.stride()
+        return _internals.data_ptr(tensor), str(tensor.dtype), tuple(tensor.shape), tensor.stride()

@@ -32,6 +32,7 @@ any_autocast_enabled: Callable[[], bool] = _C._is_any_autocast_enabled
 next_node_number: Callable[[], int] = _C._autograd._get_sequence_nr
 backward_pass_id: Callable[[], int] = _C._current_graph_task_id
 NO_BACKWARD_PASS = -1
+data_ptr: Callable[[Tensor], int] = _C.TensorBase.data_ptr  # Even while Tensor's is replaced.
 
 # Where `backward` and `grad` enter the engine.
 ENGINE_ENTRY = (torch.autograd, "_engine_run_backward")
@@ -103,6 +104,48 @@ def own_parameters(module: torch.nn.Module) -> dict[str, Tensor]:
 
 def own_buffers(module: torch.nn.Module) -> dict[str, Tensor]:
     return {name: value for name, value in module._buffers.items() if value is not None}
+
+
+_MODULE_CALL_CODE = torch.nn.Module._wrapped_call_impl.__code__
+
+
+def _call_through_wrapper(self: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+    return _tensorprobe_wrapper(self, args, kwargs)  # type: ignore[name-defined]  # noqa: F821
+
+
+def wrap_module_calls(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+    """Have each module's call go to `wrap(original)(module, args, kwargs)`.
+
+    The function behind `Module.__call__` gets other code. Replacing the attribute would throw away
+    the interpreter's caches of every module class, which costs milliseconds at each start and stop.
+    """
+    function: Any = torch.nn.Module._wrapped_call_impl
+    names = function.__globals__
+    names["_tensorprobe_wrapper"] = wrap(FunctionType(_MODULE_CALL_CODE, names, function.__name__))
+    function.__code__ = not_compiled(_call_through_wrapper).__code__
+
+
+def unwrap_module_calls() -> None:
+    function: Any = torch.nn.Module._wrapped_call_impl
+    function.__code__ = _MODULE_CALL_CODE
+    # Another thread may be about to look the name up.
+    function.__globals__["_tensorprobe_wrapper"] = lambda self, args, kwargs: function(
+        self, *args, **kwargs
+    )
+
+
+def when_optimizer_raises(patches: Patches, callback: Callable[[FrameType], object]) -> None:
+    """No hook runs then. But the step is inside a profiler's block, whose frame is passed on."""
+    block = torch.autograd.profiler.record_function
+    leave = block.__exit__
+
+    @not_compiled
+    def leave_and_tell(self: Any, kind: Any, error: Any, traceback: Any) -> Any:
+        if kind is not None and not is_tracing():
+            callback(sys._getframe(1))
+        return leave(self, kind, error, traceback)
+
+    patches.set(block, "__exit__", leave_and_tell)
 
 
 def view_base(tensor: Tensor) -> Tensor | None:

@@ -11,7 +11,6 @@ from typing import Any
 
 from torch import nn
 
-from tensorprobe._patches import Patches
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._calls import CallMode
 from tensorprobe.pytorch._collectives import Collectives
@@ -30,23 +29,22 @@ class ModuleCalls:
         self._session = session
         self._models = models
         self._mode = mode
-        self._patches: Patches | None = None
+        self._is_installed = False
 
     def update(self) -> None:
         """Put the wrapper in place or take it away, as is needed now."""
         is_needed = self._session.recorder.is_on or self.on_outermost is not None
-        if is_needed and self._patches is None:
-            self._patches = Patches()
-            self._patches.set(nn.Module, "__call__", self._wrap(nn.Module.__call__))
-        elif not is_needed and self._patches is not None:
-            self._patches.restore()
-            self._patches = None
+        if is_needed and not self._is_installed:
+            _internals.wrap_module_calls(self._wrap)
+        elif self._is_installed and not is_needed:
+            _internals.unwrap_module_calls()
+        self._is_installed = is_needed
 
     def _wrap(self, call_module: Callable[..., Any]) -> Callable[..., Any]:
         recorder = self._session.recorder
 
         @_internals.not_compiled
-        def __call__(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        def call(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if _internals.is_tracing():
                 return call_module(module, *args, **kwargs)
             self._collectives.before_module()
@@ -58,10 +56,10 @@ class ModuleCalls:
                 return recorder.call_module(call_module, module, args, kwargs)
             self._session.guarded(self._models.meet, module)
             # Modes belong to a thread, and this may be a new one.
-            had_mode = _internals.set_mode(self._mode, True)
+            had_mode = _internals.set_mode(self._mode, self._mode.is_wanted)
             try:
                 return recorder.call_module(call_module, module, args, kwargs)
             finally:
                 _internals.set_mode(self._mode, had_mode and recorder.is_on)
 
-        return __call__
+        return call

@@ -1,7 +1,7 @@
 """Records what an optimizer's step does to each parameter.
 
 One record for each stands in for the calls inside the step, which differ between the loop, foreach
-and fused forms of the same optimizer.
+and fused forms of the same optimizer. The mode is off meanwhile, since those calls are many.
 """
 
 from __future__ import annotations
@@ -21,7 +21,9 @@ from torch.optim.optimizer import (
 from torch.utils.hooks import RemovableHandle
 
 from tensorprobe._core import Call, Kind
+from tensorprobe._patches import Patches
 from tensorprobe.pytorch import _internals
+from tensorprobe.pytorch._calls import CallMode
 from tensorprobe.pytorch._models import Models
 from tensorprobe.pytorch._session import Session, qualified_name
 
@@ -30,21 +32,25 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 class _Step(threading.local):
     frame: FrameType | None = None  # The one that calls both hooks.
+    had_mode = False
     updates: list[tuple[Call, Tensor]] | None = None
 
 
 class OptimizerSteps:
-    def __init__(self, session: Session, models: Models) -> None:
+    def __init__(self, session: Session, models: Models, mode: CallMode) -> None:
         self._session = session
+        self._recorder = session.recorder
         self._models = models
+        self._mode = mode
         self._step = _Step()
         self._handles: list[RemovableHandle] = []
 
-    def install(self) -> None:
+    def install(self, patches: Patches) -> None:
         self._handles = [
             register_optimizer_step_pre_hook(self._before),
             register_optimizer_step_post_hook(self._after),
         ]
+        _internals.when_optimizer_raises(patches, self._leave)
 
     def uninstall(self) -> None:
         while self._handles:
@@ -55,11 +61,10 @@ class OptimizerSteps:
         self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Arguments | None:
         # An optimizer that wraps another is recorded once, as the outer one.
-        if _internals.is_tracing() or not self._session.recorder.is_watching:
+        if _internals.is_tracing() or not self._recorder.is_watching:
             return None
-        self._step.frame = sys._getframe(1)
-        self._session.recorder.set_quiet_frame(self._step.frame)
-        self._step.updates = None
+        self._step.frame, self._step.updates = sys._getframe(1), None
+        self._look_away()
         if callable(kwargs.get("closure")):
             return args, {**kwargs, "closure": self._recorded(optimizer, kwargs["closure"])}
         if len(args) > 1 and callable(args[1]):
@@ -67,15 +72,24 @@ class OptimizerSteps:
         self._step.updates = self._session.guarded(self._begin, optimizer)
         return None
 
+    def _look_away(self) -> None:
+        self._recorder.set_quiet_frame(self._step.frame)
+        self._step.had_mode = _internals.set_mode(self._mode, False)
+
+    def _look_back(self) -> None:
+        self._recorder.set_quiet_frame(None)
+        self._recorder.note_unknown_write()
+        _internals.set_mode(self._mode, self._step.had_mode and self._recorder.is_on)
+
     def _recorded(self, optimizer: Optimizer, closure: Callable[..., Any]) -> Callable[..., Any]:
         """A closure is the user's own code, and the gradients exist only once it has run."""
 
         def recorded_closure(*args: Any, **kwargs: Any) -> Any:
-            self._session.recorder.set_quiet_frame(None)
+            self._look_back()
             try:
                 loss = closure(*args, **kwargs)
             finally:
-                self._session.recorder.set_quiet_frame(self._step.frame)
+                self._look_away()
             if self._step.updates is None:
                 self._step.updates = self._session.guarded(self._begin, optimizer)
             return loss
@@ -84,11 +98,15 @@ class OptimizerSteps:
 
     @_internals.not_compiled
     def _after(self, _optimizer: Optimizer, _args: object, _kwargs: object) -> None:
-        if _internals.is_tracing() or sys._getframe(1) is not self._step.frame:
-            return
-        self._session.guarded(self._end, self._step.updates or [])
-        self._session.recorder.set_quiet_frame(None)
-        self._step.frame = self._step.updates = None
+        if not _internals.is_tracing() and (updates := self._leave(sys._getframe(1))):
+            self._session.guarded(self._end, updates)
+
+    def _leave(self, frame: FrameType) -> list[tuple[Call, Tensor]] | None:
+        if frame is not self._step.frame:
+            return None
+        self._look_back()
+        updates, self._step.frame, self._step.updates = self._step.updates, None, None
+        return updates
 
     def _begin(self, optimizer: Optimizer) -> list[tuple[Call, Tensor]]:
         operator = f"{qualified_name(type(optimizer))}.step"
@@ -100,18 +118,15 @@ class OptimizerSteps:
                     continue
                 known = self._models.name_of(parameter)
                 name = known or f"group{group_index}.parameter{index}"
-                call = self._session.recorder.begin(
-                    Kind.UPDATE, name, operator, (known or "").rpartition(".")[0]
-                )
+                module = (known or "").rpartition(".")[0]
+                call = self._recorder.begin(Kind.UPDATE, name, operator, module)
                 # Indexing would add an entry to the optimizer's state.
-                state = optimizer.state.get(parameter, {})
-                arguments = (parameter, parameter.grad)
-                self._session.recorder.add_inputs(call, arguments, {**options, "state": state})
+                options["state"] = optimizer.state.get(parameter, {})
+                self._recorder.add_inputs(call, (parameter, parameter.grad), options)
                 updates.append((call, parameter))
         return updates
 
     def _end(self, updates: list[tuple[Call, Tensor]]) -> None:
-        self._session.recorder.note_unknown_write()  # Fused steps move no version counter.
         for call, parameter in updates:
-            self._session.recorder.add_outputs(call, (parameter,), [parameter])
-            self._session.recorder.finish(call)
+            self._recorder.add_outputs(call, (parameter,), [parameter])
+            self._recorder.finish(call)

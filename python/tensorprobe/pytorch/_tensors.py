@@ -60,7 +60,7 @@ def unwrap(tensor: Tensor) -> Unwrapped:
     if tensor.is_conj() or tensor.is_neg():
         with _internals.own_operations():
             values = tensor.resolve_conj().resolve_neg()
-        return known._replace(values=values, address=tensor.data_ptr())
+        return known._replace(values=values, address=_internals.data_ptr(tensor))
     return known._replace(values=tensor)
 
 

@@ -4,40 +4,15 @@
 #include <cmath>
 
 namespace tensorprobe {
-namespace {
-
-// Output number `key` of SplitMix64 with seed 54. Under this seed a constant tile's partial sums
-// have the tile's own norm, so the table that all tiles share does not bias constant errors.
-constexpr uint64_t hash(uint64_t key) {
-  uint64_t bits = 54 + (key + 1) * 0x9E3779B97F4A7C15;
-  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
-  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB;
-  return bits ^ (bits >> 31);
-}
-
-constexpr auto kRowScrambles = [] {
-  std::array<Scramble, kTileRows> rows{};
-  for (size_t row = 0; row < kTileRows; ++row) {
-    rows[row].negated = static_cast<uint32_t>(hash(row));
-    const size_t first = row - row % kBuckets;
-    for (size_t other = first; other < first + kBuckets; ++other) {
-      if (hash(other) < hash(row)) ++rows[row].mask;
-    }
-  }
-  return rows;
-}();
-
-}  // namespace
-
-const std::array<Scramble, kTileRows>& row_scrambles() { return kRowScrambles; }
 
 Scramble tile_scramble(uint64_t tile) {
-  const uint64_t bits = hash(kTileRows + tile);
+  const uint64_t bits = sketch_hash(kTileRows + tile);
   return {static_cast<uint32_t>(bits), static_cast<uint32_t>(bits >> 59)};
 }
 
 void add_tile(Sketch& sketch, uint64_t tile, const Sketch& partial_sums) {
   const Scramble scramble = tile_scramble(tile);
+#pragma GCC unroll 32
   for (size_t entry = 0; entry < kBuckets; ++entry) {
     // A branch on a random bit would cost as much as a tenth of the whole tile.
     const uint64_t sign = uint64_t{scramble.negated >> entry} << 63;

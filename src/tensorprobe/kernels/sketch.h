@@ -29,8 +29,28 @@ struct Scramble {
   double sign(size_t entry) const { return ((negated >> entry) & 1U) != 0 ? -1.0 : 1.0; }
 };
 
+// Output number `key` of SplitMix64 with seed 54. Under this seed a constant tile's partial sums
+// have the tile's own norm, so the table that all tiles share does not bias constant errors.
+constexpr uint64_t sketch_hash(uint64_t key) {
+  uint64_t bits = 54 + (key + 1) * 0x9E3779B97F4A7C15;
+  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
+  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB;
+  return bits ^ (bits >> 31);
+}
+
 // Each mask occurs once in every aligned run of 32 rows.
-const std::array<Scramble, kTileRows>& row_scrambles();
+inline constexpr auto kRowScrambles = [] {
+  std::array<Scramble, kTileRows> rows{};
+  for (size_t row = 0; row < kTileRows; ++row) {
+    rows[row].negated = static_cast<uint32_t>(sketch_hash(row));
+    const size_t first = row - row % kBuckets;
+    for (size_t other = first; other < first + kBuckets; ++other) {
+      if (sketch_hash(other) < sketch_hash(row)) ++rows[row].mask;
+    }
+  }
+  return rows;
+}();
+
 Scramble tile_scramble(uint64_t tile);
 
 // Adds a tile's partial sums to the sketch.

@@ -15,31 +15,33 @@ namespace tensorprobe {
 namespace {
 
 // A row is four octets. XOR with a mask's two high bits moves whole octets, which costs nothing but
-// an address. XOR with its three low bits permutes lanes, so rows are summed apart by those bits,
-// and the eight sums are permuted once, at the end of the tile.
+// an address. XOR with its three low bits permutes lanes, so rows are taken in runs that share
+// those bits, and a run's sums, which stay in registers, are permuted once.
 constexpr size_t kOctet = 8;
-// Sums of this many rows are added to the tile's, which keeps their rounding errors small.
-constexpr size_t kRowsPerRun = 16;
+constexpr size_t kRowsPerRun = kTileRows / kOctet;
 
+// Indexed by a row's turn: the runs in order, and the rows of each in order.
 template <typename T>
 struct TilePlan {
   alignas(64) std::array<T, kTileSize> signs;
-  std::array<uint8_t, kTileSize / kOctet> slots;  // Where among the eight sums each octet goes.
-  alignas(64) std::array<std::array<hwy::MakeSigned<T>, kOctet>, kOctet> lane_permutations;
+  std::array<uint16_t, kTileRows>
+      starts;  // Of the first octet. The others are at XOR 8, 16 and 24.
+  alignas(64) std::array<std::array<hwy::MakeSigned<T>, 2 * kOctet>, 2 * kOctet> lane_permutations;
 
   TilePlan() {
+    std::array<size_t, kOctet> taken{};
     for (size_t row = 0; row < kTileRows; ++row) {
-      const Scramble scramble = row_scrambles()[row];
+      const Scramble scramble = kRowScrambles[row];
       const size_t low = scramble.mask % kOctet;
+      const size_t high = scramble.mask - low;
+      const size_t turn = low * kRowsPerRun + taken[low]++;
+      starts[turn] = static_cast<uint16_t>(row * kBuckets + high);
       for (size_t lane = 0; lane < kBuckets; ++lane) {
-        const size_t at = row * kBuckets + lane;
-        signs[at] = static_cast<T>(scramble.sign(lane));
-        slots[at / kOctet] =
-            static_cast<uint8_t>(low * kBuckets + (lane ^ scramble.mask) / kOctet * kOctet);
+        signs[turn * kBuckets + lane] = static_cast<T>(scramble.sign(lane ^ high));
       }
     }
-    for (size_t mask = 0; mask < kOctet; ++mask) {
-      for (size_t lane = 0; lane < kOctet; ++lane) {
+    for (size_t mask = 0; mask < 2 * kOctet; ++mask) {
+      for (size_t lane = 0; lane < 2 * kOctet; ++lane) {
         lane_permutations[mask][lane] = static_cast<hwy::MakeSigned<T>>(lane ^ mask);
       }
     }
@@ -92,7 +94,7 @@ HWY_INLINE hn::Vec<D> load(D d, const Stored* from) {
 // Eight lanes of each running result, whatever the vector width.
 template <typename T>
 struct Octets {
-  alignas(64) std::array<T, kOctet * kBuckets> by_low_bits{};
+  alignas(64) std::array<T, kOctet * kBuckets> by_low_bits;
   alignas(64) std::array<T, kOctet> sum{};
   alignas(64) std::array<T, kOctet> squares{};
   alignas(64) std::array<T, kOctet> max;
@@ -104,6 +106,21 @@ HWY_INLINE void add_to(D d, hn::TFromD<D>* total, hn::Vec<D> value) {
   hn::Store(hn::Add(hn::Load(d, total), value), d, total);
 }
 
+template <typename Stored>
+HWY_INLINE void prefetch_row(const Stored* upcoming, size_t row) {
+  for (size_t at = 0; at < kBuckets; at += 64 / sizeof(Stored)) {
+    __builtin_prefetch(upcoming + kPrefetchOffsets<Stored>[row] + at, 0,
+                       HWY_MAX_BYTES == 64 ? 3 : 2);
+  }
+}
+
+template <typename D>
+HWY_INLINE void add_terms(D d, hn::Vec<D> values, const hn::TFromD<D>* signs, hn::Vec<D>& sketch,
+                          hn::Vec<D>& squares) {
+  sketch = hn::MulAdd(values, hn::Load(d, signs), sketch);
+  squares = hn::MulAdd(values, values, squares);
+}
+
 // Takes in one vector's worth of lanes, starting at `lane`, of every octet of the tile.
 template <typename D, typename Stored, typename T = hn::TFromD<D>>
 HWY_INLINE void sum_lanes(D d, const Stored* tile, const Stored* upcoming, size_t lane,
@@ -112,39 +129,88 @@ HWY_INLINE void sum_lanes(D d, const Stored* tile, const Stored* upcoming, size_
   const TilePlan<T>& plan = tile_plan<T>();
   V max = load(d, tile + lane);
   V min = max;
-  T* HWY_RESTRICT by_low_bits = out.by_low_bits.data() + lane;
-  for (size_t run = 0; run < kTileRows; run += kRowsPerRun) {
-    V sum = hn::Zero(d);
-    V even_squares = sum;
-    V odd_squares = sum;
-#pragma GCC unroll 4
-    for (size_t offset = 0; offset < kRowsPerRun; ++offset) {
-      const size_t row = run + offset;
-      for (size_t at = 0; at < kBuckets; at += 64 / sizeof(Stored)) {
-        __builtin_prefetch(upcoming + kPrefetchOffsets<Stored>[row] + at, 0, 2);
-      }
-      const auto add_octet = [&](size_t at) HWY_ATTR {
-        const V values = load(d, tile + row * kBuckets + at + lane);
-        const V signs = hn::Load(d, plan.signs.data() + row * kBuckets + at + lane);
-        T* total = by_low_bits + plan.slots[row * (kBuckets / kOctet) + at / kOctet];
-        hn::Store(hn::MulAdd(values, signs, hn::Load(d, total)), d, total);
+  for (size_t run = 0; run < kOctet; ++run) {
+    V even_sum = hn::Zero(d);
+    V odd_sum = even_sum;
+    V sketch0 = even_sum, sketch1 = even_sum, sketch2 = even_sum, sketch3 = even_sum;
+    V squares0 = even_sum, squares1 = even_sum, squares2 = even_sum, squares3 = even_sum;
+#pragma GCC unroll 2
+    for (size_t turn = run * kRowsPerRun; turn < (run + 1) * kRowsPerRun; ++turn) {
+      prefetch_row(upcoming, turn);
+      const size_t start = plan.starts[turn];
+      const auto add_octet = [&](size_t at, V& sketch, V& squares) HWY_ATTR {
+        const V values = load(d, tile + (start ^ at) + lane);
+        add_terms(d, values, plan.signs.data() + turn * kBuckets + at + lane, sketch, squares);
         return values;
       };
-      for (size_t at = 0; at < kBuckets; at += 2 * kOctet) {
-        const V a = add_octet(at);
-        const V b = add_octet(at + kOctet);
-        even_squares = hn::MulAdd(a, a, even_squares);
-        odd_squares = hn::MulAdd(b, b, odd_squares);
+      const auto add_pair = [&](V a, V b, V& sum) HWY_ATTR {
         sum = hn::Add(sum, hn::Add(a, b));
         max = hn::Max(max, hn::Max(a, b));
         min = hn::Min(min, hn::Min(a, b));
-      }
+      };
+      add_pair(add_octet(0, sketch0, squares0), add_octet(2 * kOctet, sketch2, squares2), even_sum);
+      add_pair(add_octet(kOctet, sketch1, squares1), add_octet(3 * kOctet, sketch3, squares3),
+               odd_sum);
     }
-    add_to(d, out.sum.data() + lane, sum);
-    add_to(d, out.squares.data() + lane, hn::Add(even_squares, odd_squares));
+    T* sums = out.by_low_bits.data() + run * kBuckets + lane;
+    hn::Store(sketch0, d, sums);
+    hn::Store(sketch1, d, sums + kOctet);
+    hn::Store(sketch2, d, sums + 2 * kOctet);
+    hn::Store(sketch3, d, sums + 3 * kOctet);
+    add_to(d, out.sum.data() + lane, hn::Add(even_sum, odd_sum));
+    add_to(d, out.squares.data() + lane,
+           hn::Add(hn::Add(squares0, squares2), hn::Add(squares1, squares3)));
   }
   hn::Store(max, d, out.max.data() + lane);
   hn::Store(min, d, out.min.data() + lane);
+}
+
+#if HWY_MAX_BYTES == 64 && !HWY_HAVE_SCALABLE
+// The same with two octets to a vector. Every sum takes its terms in the same order.
+template <typename Stored>
+HWY_INLINE void sum_octet_pairs(const Stored* tile, const Stored* upcoming, Octets<float>& out) {
+  constexpr size_t kPair = 2 * kOctet;
+  const hn::FixedTag<float, kPair> d;
+  const hn::Half<decltype(d)> half;
+  using V = hn::Vec<decltype(d)>;
+  const TilePlan<float>& plan = tile_plan<float>();
+  const auto upper = [&](V value) HWY_ATTR { return hn::UpperHalf(half, value); };
+  V max = load(d, tile);
+  V min = max;
+  for (size_t run = 0; run < kOctet; ++run) {
+    V sum = hn::Zero(d);
+    V sketch0 = sum, sketch1 = sum, squares0 = sum, squares1 = sum;
+#pragma GCC unroll 2
+    for (size_t turn = run * kRowsPerRun; turn < (run + 1) * kRowsPerRun; ++turn) {
+      prefetch_row(upcoming, turn);
+      const size_t start = plan.starts[turn];
+      const auto order = hn::SetTableIndices(d, plan.lane_permutations[start & kOctet].data());
+      const V a = hn::TableLookupLanes(load(d, tile + (start & ~kOctet)), order);
+      const V b = hn::TableLookupLanes(load(d, tile + ((start & ~kOctet) ^ kPair)), order);
+      add_terms(d, a, plan.signs.data() + turn * kBuckets, sketch0, squares0);
+      add_terms(d, b, plan.signs.data() + turn * kBuckets + kPair, sketch1, squares1);
+      sum = hn::Add(sum, hn::Add(a, b));
+      max = hn::Max(max, hn::Max(a, b));
+      min = hn::Min(min, hn::Min(a, b));
+    }
+    hn::Store(sketch0, d, out.by_low_bits.data() + run * kBuckets);
+    hn::Store(sketch1, d, out.by_low_bits.data() + run * kBuckets + kPair);
+    const V squares = hn::Add(squares0, squares1);
+    add_to(half, out.sum.data(), hn::Add(hn::LowerHalf(sum), upper(sum)));
+    add_to(half, out.squares.data(), hn::Add(hn::LowerHalf(squares), upper(squares)));
+  }
+  hn::Store(hn::Max(hn::LowerHalf(max), upper(max)), half, out.max.data());
+  hn::Store(hn::Min(hn::LowerHalf(min), upper(min)), half, out.min.data());
+}
+#endif
+
+template <typename D, typename Stored, typename T = hn::TFromD<D>>
+HWY_INLINE void sum_octets(D d, const Stored* tile, const Stored* upcoming, Octets<T>& out) {
+#if HWY_MAX_BYTES == 64 && !HWY_HAVE_SCALABLE
+  if constexpr (hwy::IsSame<T, float>()) return sum_octet_pairs(tile, upcoming, out);
+#endif
+  for (size_t lane = 0; lane < kOctet; lane += hn::Lanes(d))
+    sum_lanes(d, tile, upcoming, lane, out);
 }
 
 template <typename D, typename T = hn::TFromD<D>>
@@ -165,10 +231,7 @@ template <typename T, typename Stored>
 HWY_NOINLINE void sum_tile_of(const void* tile, const void* upcoming, TileSums& sums) {
   const hn::CappedTag<T, kOctet> d;
   Octets<T> octets;
-  for (size_t lane = 0; lane < kOctet; lane += hn::Lanes(d)) {
-    sum_lanes(d, static_cast<const Stored*>(tile), static_cast<const Stored*>(upcoming), lane,
-              octets);
-  }
+  sum_octets(d, static_cast<const Stored*>(tile), static_cast<const Stored*>(upcoming), octets);
   sums.max = octets.max[0];
   sums.min = octets.min[0];
   sums.sum = sums.squares = 0;

@@ -1,0 +1,35 @@
+"""Without the mode, sees the program reach for memory that no version counter guards."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from tensorprobe._core import Recorder
+from tensorprobe._patches import Patches
+from tensorprobe.pytorch import _internals
+
+
+class Aliases:
+    def __init__(self, recorder: Recorder) -> None:
+        def noting(function: Callable[..., Any], lends: bool) -> Callable[..., Any]:
+            @_internals.not_compiled
+            def note_and_call(tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+                if not _internals.is_tracing():
+                    recorder.note_alias(tensor, lends)
+                return function(tensor, *args, **kwargs)
+
+            return _internals.like(function, note_and_call)
+
+        data: Any = Tensor.data
+        self._replacements = {
+            "data": property(noting(data.__get__, False), noting(data.__set__, False)),
+            "data_ptr": noting(Tensor.data_ptr, False),
+            "numpy": noting(Tensor.numpy, True),
+        }
+
+    def install(self, patches: Patches) -> None:
+        for name, replacement in self._replacements.items():
+            patches.set(Tensor, name, replacement)
