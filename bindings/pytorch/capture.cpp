@@ -37,10 +37,7 @@ Objects tensors_of(const std::vector<Seen>& seen) {
 
 void bind_types(nb::module_& module) {
   nb::enum_<RecordKind>(module, "Kind")
-      .value("CALL", RecordKind::kCall)
-      .value("PARAMETER_GRADIENTS", RecordKind::kParameterGradients)
       .value("UPDATE", RecordKind::kUpdate)
-      .value("BUFFERS", RecordKind::kBuffers)
       .value("SAVED", RecordKind::kSaved);
   nb::enum_<Hazard>(module, "Hazard")
       .value("NONE", Hazard::kNone)
@@ -78,6 +75,9 @@ void bind_types(nb::module_& module) {
   nb::class_<Entry>(module, "Entry")
       .def_prop_ro("call", [](const Entry& self) { return CallHandle{self.call}; })
       .def_prop_ro("inputs", [](const Entry& self) { return tensors_of(self.inputs); });
+
+  nb::class_<ParameterGradients::Hook>(module, "ParameterHook")
+      .def("__call__", &ParameterGradients::Hook::operator(), nb::arg().none());
 
   // Before a node it is given the gradients that come in. After one, those that go out come first.
   using Hook = Gradients::HookHandle;
@@ -132,12 +132,17 @@ void bind_steps(Class& type) {
       .def("go_to_step", [](Observer& self, int64_t step) { self.recorder.go_to_step(step); })
       .def("close", [](Observer& self, bool finished) { self.recorder.close(finished); })
       .def("abandon", [](Observer& self) { self.recorder.abandon(); })
-      .def("flush_gradients", [](Observer& self) { self.gradients().flush(); })
+      .def("flush_gradients",
+           [](Observer& self) {
+             self.gradients().flush();
+             self.parameter_gradients.flush();
+           })
       .def("forget_step",
            [](Observer& self) {
              self.gradients().forget();
-             self.reader.forget_names();
-             self.modules.clear();
+             self.parameter_gradients.forget();
+             self.models.forget();
+             self.calls_paused = false;
              this_thread().scope = nullptr;
            })
       .def("add_gap", [](Observer& self, nb::handle message, nb::handle detail) {
@@ -148,7 +153,8 @@ void bind_steps(Class& type) {
 void bind_state(Class& type) {
   type.def_prop_ro("records_calls", &Observer::records_calls)
       .def_prop_ro("is_watching", [](Observer& self) { return self.is_watching(); })
-      .def_rw("calls_paused", &Observer::calls_paused)
+      .def_rw("run_outermost", &Observer::run_outermost)
+      .def_rw("before_module", &Observer::before_module, nb::arg().none())
       .def_rw("run_collective", &Observer::run_collective, nb::arg().none())
       .def_rw("run_listed", &Observer::run_listed, nb::arg().none())
       .def_prop_ro("is_in_module",
@@ -175,17 +181,6 @@ void bind_state(Class& type) {
            [](Observer& /*self*/, bool value) {
              return std::exchange(this_thread().creates_graph, value);
            })
-      .def("add_module",
-           [](Observer& self, nb::handle module, nb::handle path, nb::handle class_name,
-              nb::handle qualified, bool is_root, bool is_forced) {
-             self.modules[module.ptr()] = std::make_shared<KnownModule>(
-                 KnownModule{nb::borrow(module), to_text(path), to_text(class_name),
-                             to_text(qualified), is_root, is_forced});
-           })
-      .def("remove_module",
-           [](Observer& self, nb::handle module) { self.modules.erase(module.ptr()); })
-      .def("name_tensor", [](Observer& self, nb::handle tensor,
-                             nb::handle name) { self.reader.name(tensor, to_text(name)); })
       .def("note_unknown_write", [](Observer& self) { self.reader.cache().note_unknown_write(); })
       .def("note_alias",
            [](Observer& self, nb::handle tensor, bool is_lasting) {
@@ -195,10 +190,38 @@ void bind_state(Class& type) {
       .def("release_tensors", [](Observer& self) { self.reader.cache().clear(); });
 }
 
+void bind_models(Class& type) {
+  type.def("adopt",
+           [](Observer& self, nb::handle model, nb::handle path) {
+             for (const KnownModulePtr& module : self.models.adopt(model, to_text(path))) {
+               if (self.recorder.config().records_modules())
+                 self.parameter_gradients.follow(module);
+             }
+           })
+      .def("single_out",
+           [](Observer& self, nb::handle module, nb::handle name) {
+             self.calls_paused = true;
+             self.parameter_gradients.follow(self.models.single_out(module, to_text(name)));
+           })
+      .def("end_singling_out",
+           [](Observer& self) {
+             self.calls_paused = false;
+             self.models.end_singling_out();
+           })
+      .def("knows",
+           [](Observer& self, nb::handle module) { return self.models.find(module) != nullptr; })
+      .def_prop_ro("has_models", [](Observer& self) { return !self.models.is_empty(); })
+      .def("name_of", [](Observer& self, nb::handle tensor) {
+        const std::string* name = self.reader.name_of(tensor);
+        return to_python(name != nullptr ? *name : "");
+      });
+}
+
 void bind_calls(Class& type) {
   const nb::arg any;
   const auto or_none = nb::arg().none();
   type.def("call_function", &Observer::call_function, any, any, or_none)
+      .def("on_module", &Observer::on_module)
       .def("call_module", &Observer::call_module)
       .def(
           "enter",
@@ -237,12 +260,6 @@ void bind_records(Class& type) {
              self.set_gradient(*handle.call, is_outgoing, index, gradient);
            })
       .def("reach_node", [](Observer& self, uint64_t number) { self.gradients().reach(number); })
-      .def("add_parameter_gradient",
-           [](Observer& self, const CallHandle& handle, const std::string& name,
-              nb::handle gradient) {
-             Value value = ValueEncoder(self, *handle.call, Role::kResult).encode(gradient, name);
-             handle.call->record.parameters.push_back({name, Value{Value::List{std::move(value)}}});
-           })
       .def(
           "set_saved",
           [](Observer& self, const CallHandle& handle, nb::handle value,
@@ -292,6 +309,7 @@ void bind_capture(nb::module_& module) {
   Class type(module, "Recorder");
   bind_steps(type);
   bind_state(type);
+  bind_models(type);
   bind_calls(type);
   bind_records(type);
   bind_device_results(type);

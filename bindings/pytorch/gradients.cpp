@@ -68,7 +68,7 @@ void Gradients::attach(Crossing& crossing, const std::shared_ptr<Followed>& foll
 
 void Gradients::on_node(const Hook& hook, nb::handle incoming, nb::handle outgoing) {
   if (hook.visits.front().followed->order < first_of_step_) return;
-  if (call(session_.api.is_tracing).is(Py_True)) return;
+  if (session_.is_traced()) return;
   session_.guarded([&] {
     const int64_t pass = session_.backward_pass();
     reach(hook.number, pass);
@@ -111,6 +111,21 @@ nb::object Gradients::shaped(nb::handle gradient, const Tap& tap) const {
   return session_.api.shaped(gradient, tap.window.is_valid() ? tap.window : tap.dtype);
 }
 
+// `total` is None or our own copy: the engine may reuse a gradient's memory.
+nb::object Gradients::added(nb::handle total, nb::handle gradient) const {
+  static const Name clone("clone");
+  static const Name add("add_");
+  static const Name is_sparse("is_sparse");
+  const TorchApi& api = session_.api;
+  const bool is_ordinary = gradient.type().is(api.tensor_type) &&
+                           call(api.is_grad_enabled).is(Py_False) &&
+                           to_integer(call(api.dispatch_mode_count)) == 0;
+  if (is_ordinary && total.is_none()) return clone.call(gradient);
+  if (is_ordinary && total.type().is(api.tensor_type) && !is_sparse.is_true_of(total))
+    return add.call(total, gradient);
+  return api.added(total, gradient);
+}
+
 void Gradients::come_in(const Hook::Visit& visit, nb::handle gradients, int64_t pass) {
   for (const Tap& tap : visit.incoming) {
     const nb::handle gradient = gradient_at(gradients, tap.position);
@@ -135,7 +150,7 @@ void Gradients::go_out(const Hook::Visit& visit, nb::handle gradients, int64_t p
     }
     auto sum = std::ranges::find(state->sums, tap.slot, &std::pair<size_t, nb::object>::first);
     if (sum == state->sums.end()) sum = state->sums.emplace(sum, tap.slot, nb::none());
-    sum->second = session_.api.added(sum->second, shaped(gradient, tap));
+    sum->second = added(sum->second, shaped(gradient, tap));
   }
   if (++state->exits_passed == visit.followed->exit_count) {
     close_if([&](const Open& open) { return &open == state.get(); });

@@ -75,6 +75,7 @@ class Gradients : public std::enable_shared_from_this<Gradients> {
   void come_in(const Hook::Visit& visit, nanobind::handle gradients, int64_t pass);
   void go_out(const Hook::Visit& visit, nanobind::handle gradients, int64_t pass);
   nanobind::object shaped(nanobind::handle gradient, const Tap& tap) const;
+  nanobind::object added(nanobind::handle total, nanobind::handle gradient) const;
   void reach(uint64_t node_number, int64_t pass);
   template <typename Predicate>
   void close_if(Predicate is_done);

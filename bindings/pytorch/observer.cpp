@@ -90,18 +90,25 @@ nb::object Observer::call_function(nb::handle function, nb::handle args, nb::han
   return result;
 }
 
-nb::object Observer::call_module(nb::handle function, nb::handle module, nb::handle args,
-                                 nb::handle kwargs) {
+nb::object Observer::on_module(nb::handle module, nb::handle args, nb::handle kwargs) {
+  if (is_tracing()) return call(api.call_module, with_first(module, args), kwargs);
+  if (!before_module.is_none()) call(nb::object(before_module));
+  const bool is_outermost = this_thread().module_depth == 0 && !is_quiet();
+  return is_outermost ? run_outermost(module, args, kwargs) : call_module(module, args, kwargs);
+}
+
+nb::object Observer::call_module(nb::handle module, nb::handle args, nb::handle kwargs) {
   ThreadState& thread = this_thread();
   const Assigned depth(thread.module_depth, thread.module_depth + 1);
+  const nb::handle function = api.call_module;
   const nb::object all_args = with_first(module, args);
-  const auto found = is_on ? modules.find(module.ptr()) : modules.end();
-  if (found == modules.end()) return call(function, all_args, kwargs);
-  const std::shared_ptr<const KnownModule> known = found->second;
+  const KnownModulePtr known = is_on ? models.find(module) : nullptr;
+  if (!known) return call(function, all_args, kwargs);
   if (known->is_root && !thread.scope && backward_pass() < 0 && !is_quiet()) recorder.begin_token();
 
   std::optional<Entry> entry;
-  if (is_watching()) guarded([&] { entry = enter_module(*known, args, kwargs); });
+  if (recorder.is_in_token_range() && !is_quiet())
+    guarded([&] { entry = enter_module(*known, args, kwargs); });
   if (!entry) return call(function, all_args, kwargs);
   nb::object result = run(*entry, function, all_args, kwargs);
   leave(*entry, result);
@@ -120,12 +127,10 @@ Entry Observer::enter_module(const KnownModule& module, nb::handle args, nb::han
                             args, kwargs, true);
   if (!recorder.wants_values(*entry.call, Role::kInput)) return entry;
   ValueEncoder encoder(*this, *entry.call, Role::kInput);
-  for (const nb::handle item : own_parameters.of(module.module).attr("items")()) {
-    if (item[1].is_none()) continue;
-    std::string name = to_text(item[0]);
-    Value value = encoder.encode(item[1], "parameters." + name);
-    entry.call->record.parameters.push_back({std::move(name), std::move(value)});
-  }
+  for_each_member(own_parameters.of(module.module), [&](const std::string& name,
+                                                        nb::handle tensor) {
+    entry.call->record.parameters.push_back({name, encoder.encode(tensor, "parameters." + name)});
+  });
   return entry;
 }
 

@@ -2,6 +2,7 @@
 
 #include "gradients.h"
 #include "operators.h"
+#include "parameter_gradients.h"
 
 namespace tensorprobe::bindings {
 
@@ -13,15 +14,6 @@ struct Entry {
   std::optional<Origins> origins;  // Absent if no gradient is to be followed.
 };
 
-struct KnownModule {
-  nanobind::object module;
-  std::string path;
-  std::string class_name;
-  std::string qualified;
-  bool is_root;
-  bool is_forced;
-};
-
 // Runs the user's calls and modules, and records what goes in and what comes out. `args` is always
 // a tuple, and `kwargs` a dict or None.
 class Observer : public Session {
@@ -31,9 +23,11 @@ class Observer : public Session {
   // What the TorchFunctionMode does with each function.
   nanobind::object call_function(nanobind::handle function, nanobind::handle args,
                                  nanobind::handle kwargs);
-  // `function` takes the module and then the arguments.
-  nanobind::object call_module(nanobind::handle function, nanobind::handle module,
-                               nanobind::handle args, nanobind::handle kwargs);
+  // What `Module.__call__` does. It hands an outermost module to `run_outermost`, which calls back.
+  nanobind::object on_module(nanobind::handle module, nanobind::handle args,
+                             nanobind::handle kwargs);
+  nanobind::object call_module(nanobind::handle module, nanobind::handle args,
+                               nanobind::handle kwargs);
 
   // The three stages of a recorded call. enter() gives nothing if it failed.
   std::optional<Entry> enter(const OperatorPtr& op, nanobind::handle args, nanobind::handle kwargs,
@@ -49,11 +43,14 @@ class Observer : public Session {
   }
   Gradients& gradients() { return *gradients_; }
 
-  std::unordered_map<const void*, std::shared_ptr<const KnownModule>> modules;
+  ModelTable models{*this};
+  ParameterGradients parameter_gradients{*this};
   bool calls_paused = false;
   // Each is None, or stands in for run(). That of collectives does the other two stages as well.
   nanobind::object run_collective = nanobind::none();
   nanobind::object run_listed = nanobind::none();
+  nanobind::object run_outermost = nanobind::none();
+  nanobind::object before_module = nanobind::none();
 
  private:
   Entry take_inputs(CallPtr call, nanobind::handle args, nanobind::handle kwargs,

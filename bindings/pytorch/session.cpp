@@ -56,7 +56,15 @@ bool Session::is_quiet() {
 }
 
 bool Session::is_watching() {
-  return is_on && recorder.is_in_token_range() && !is_quiet() && call(api.is_tracing).is(Py_False);
+  return is_on && recorder.is_in_token_range() && !is_quiet() && !is_tracing();
+}
+
+bool Session::is_traced() const { return PyObject_IsTrue(call(api.frame_callback).ptr()) == 1; }
+
+bool Session::is_tracing() const {
+  static const Name is_compiling("_is_compiling_flag");
+  return is_traced() || call(api.is_jit_tracing).is(Py_True) ||
+         is_compiling.is_true_of(api.compiler);
 }
 
 int64_t Session::backward_pass() const { return to_integer(call(api.backward_pass_id)); }

@@ -42,6 +42,10 @@ class Session {
   // Whether this thread's calls are to be recorded now.
   bool is_watching();
   bool is_quiet();
+  // Whether a compiler is watching. What it saw of us would end up in the user's graph.
+  bool is_tracing() const;
+  // The part of that which can hold in a backward pass.
+  bool is_traced() const;
 
   CallPtr begin(RecordKind kind, std::string_view subject, std::string_view op,
                 std::string_view path = {}, bool is_forced = false);

@@ -35,8 +35,13 @@ bool TensorReader::is_tensor(nb::handle object) const {
   return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(api_.tensor_type.ptr()));
 }
 
-void TensorReader::name(nb::handle tensor, const std::string& name) {
-  names_.try_emplace(tensor.ptr(), nb::borrow(tensor), name);
+bool TensorReader::name(nb::handle tensor, const std::string& name) {
+  return names_.try_emplace(tensor.ptr(), nb::borrow(tensor), name).second;
+}
+
+const std::string* TensorReader::name_of(nb::handle tensor) const {
+  const auto named = names_.find(tensor.ptr());
+  return named != names_.end() ? &named->second.second : nullptr;
 }
 
 void TensorReader::set_caching(bool is_on) {
@@ -175,9 +180,7 @@ Value TensorReader::commit(const Request& request, TensorSource& source) {
 }
 
 Value TensorReader::record(const Call& call, std::string_view slot, Role role, const Seen& seen) {
-  const auto named = names_.find(seen.tensor.ptr());
-  const Request request{call, slot, role, seen,
-                        named != names_.end() ? &named->second.second : nullptr};
+  const Request request{call, slot, role, seen, name_of(seen.tensor)};
   const nb::handle type = seen.tensor.type();
   if (!type.is(api_.tensor_type) && !type.is(api_.parameter_type)) return record_unusual(request);
 

@@ -30,8 +30,9 @@ class TensorReader {
   // `tensor` is a copy of a NumPy array.
   Value record_array(const Call& call, std::string_view slot, Role role, nanobind::handle tensor);
 
-  // Parameters and buffers, by their names in the model.
-  void name(nanobind::handle tensor, const std::string& name);
+  // Parameters and buffers, by their names in the model. False if it has a name, which it keeps.
+  bool name(nanobind::handle tensor, const std::string& name);
+  const std::string* name_of(nanobind::handle tensor) const;
   void forget_names() { names_.clear(); }
 
   ReadingCache& cache() { return cache_; }

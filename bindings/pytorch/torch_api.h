@@ -18,7 +18,12 @@ struct TorchApi {
   nanobind::object custom_node_type = owner.attr("custom_node_type");
 
   nanobind::object torch_function_disabled = owner.attr("torch_function_disabled");
-  nanobind::object is_tracing = owner.attr("is_tracing");
+  nanobind::object frame_callback = owner.attr("frame_callback");
+  nanobind::object is_jit_tracing = owner.attr("is_jit_tracing");
+  nanobind::object compiler = owner.attr("compiler");
+  nanobind::object dispatch_mode_count = owner.attr("dispatch_mode_count");
+  nanobind::object call_module = owner.attr("call_module");
+  nanobind::object add_parameter_hook = owner.attr("add_parameter_hook");
   nanobind::object is_grad_enabled = owner.attr("is_grad_enabled");
   nanobind::object any_autocast_enabled = owner.attr("any_autocast_enabled");
   nanobind::object autocast_text = owner.attr("autocast_text");

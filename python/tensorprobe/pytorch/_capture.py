@@ -25,7 +25,6 @@ from tensorprobe.pytorch._kernels import Kernels
 from tensorprobe.pytorch._models import Models, models_by_path
 from tensorprobe.pytorch._modules import ModuleCalls
 from tensorprobe.pytorch._optimizers import OptimizerSteps
-from tensorprobe.pytorch._parameter_gradients import ParameterGradients
 from tensorprobe.pytorch._saving import Saving, why_unsavable
 from tensorprobe.pytorch._session import Session
 from tensorprobe.pytorch._stepping import LoaderSteps, ModelSteps
@@ -39,15 +38,14 @@ class TorchCapture:
         )
         self._session = device_queue.session = session = Session(recorder)
         self._patches = Patches()
-        self._parameter_gradients = ParameterGradients(session)
-        self.models = Models(session, self._parameter_gradients)
+        self.models = Models(session)
         self._mode = CallMode(recorder)
         self._aliases = Aliases(recorder)
         self._regions = CompiledRegions(session, self._mode)
         self._functions = CustomFunctions(session, self._mode, self._regions)
         self._collectives = Collectives(session)
-        self._module_calls = ModuleCalls(session, self.models, self._mode, self._collectives)
-        self._optimizer_steps = OptimizerSteps(session, self.models, self._mode)
+        self._module_calls = ModuleCalls(session, self.models, self._mode)
+        self._optimizer_steps = OptimizerSteps(session, self._mode)
         self._kernels = Kernels(session, device_queue)
         self._saving = Saving(session)
         custom_apis = CustomApis(recorder)
@@ -180,7 +178,6 @@ class TorchCapture:
     def _flush(self) -> None:
         self._kernels.ascend.close()
         self._session.guarded(self._recorder.flush_gradients)
-        self._parameter_gradients.flush()
         self._collectives.settle_completed()
         self._device_queue.drain()
 
@@ -192,10 +189,8 @@ class TorchCapture:
     def _forget_step(self) -> None:
         self._has_opened = False
         self._turn_off()
-        self._parameter_gradients.forget()
         self._saving.forget()
         self._collectives.forget()
-        self.models.forget()
         self._recorder.forget_step()
 
 

@@ -118,9 +118,10 @@ class Collectives:
         self._keep(pending, result if isinstance(result, int) else None)
         return result
 
-    def before_module(self) -> None:
+    def _before_module(self) -> None:
         """By now DDP has waited for the buffers that it broadcasts."""
-        if self._pending and _internals.backward_pass_id() == _internals.NO_BACKWARD_PASS:
+        if _internals.backward_pass_id() == _internals.NO_BACKWARD_PASS:
+            self._recorder.before_module = None
             self._settle_unattended()
 
     def _settle_unattended(self) -> None:
@@ -181,6 +182,7 @@ class Collectives:
 
     def _leave_unattended(self, pending: _Pending) -> None:
         pending.is_unattended = True
+        self._recorder.before_module = self._before_module
         if _internals.backward_pass_id() != _internals.NO_BACKWARD_PASS:
             # DDP waits in a callback at the end of the pass. One that a callback adds comes last.
             last = partial(_internals.after_backward_pass, self._settle_unattended)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import sys
 import weakref
 from collections.abc import Callable, Iterator
@@ -42,6 +43,7 @@ RECURRENT_OPERATORS = torch._VF
 LEAF_NODE_TYPE = _C._functions.AccumulateGrad
 LOADER_FETCH = (_BaseDataLoaderIter, "__next__")
 DispatchMode = _python_dispatch.TorchDispatchMode
+dispatch_mode_count: Callable[[], int] = _C._len_torch_dispatch_stack
 push_dispatch_mode: Callable[[DispatchMode], None] = _python_dispatch._push_mode
 pop_dispatch_mode: Callable[[], object] = _python_dispatch._pop_mode
 
@@ -56,7 +58,7 @@ class own_operations:
         self._grad_was_enabled = torch.is_grad_enabled()
         _C._set_grad_enabled(False)
         self._guards = []
-        if _C._len_torch_dispatch_stack():
+        if dispatch_mode_count():
             self._guards.append(_python_dispatch._disable_current_modes())
         if _C._are_functorch_transforms_active():
             self._guards.append(_C._DisableFuncTorch())
@@ -98,40 +100,49 @@ def function_of(node: Node) -> Any:
 # Modules and tensors
 
 
-def own_parameters(module: torch.nn.Module) -> dict[str, Tensor]:
-    return {name: value for name, value in module._parameters.items() if value is not None}
-
-
-def own_buffers(module: torch.nn.Module) -> dict[str, Tensor]:
-    return {name: value for name, value in module._buffers.items() if value is not None}
-
-
-_MODULE_CALL_CODE = torch.nn.Module._wrapped_call_impl.__code__
+_module_call: Any = torch.nn.Module._wrapped_call_impl
+# What `Module.__call__` does by itself.
+call_module = FunctionType(_module_call.__code__, _module_call.__globals__, _module_call.__name__)
 
 
 def _call_through_wrapper(self: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+    # This runs with the globals of torch.nn.modules.module.
+    if torch.compiler.is_dynamo_compiling():
+        return _tensorprobe_original(self, *args, **kwargs)  # type: ignore[name-defined]  # noqa: F821
     return _tensorprobe_wrapper(self, args, kwargs)  # type: ignore[name-defined]  # noqa: F821
 
 
-def wrap_module_calls(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
-    """Have each module's call go to `wrap(original)(module, args, kwargs)`.
+def wrap_module_calls(wrapper: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]) -> None:
+    """Have each module's call go to `wrapper(module, args, kwargs)`.
 
     The function behind `Module.__call__` gets other code. Replacing the attribute would throw away
     the interpreter's caches of every module class, which costs milliseconds at each start and stop.
     """
-    function: Any = torch.nn.Module._wrapped_call_impl
-    names = function.__globals__
-    names["_tensorprobe_wrapper"] = wrap(FunctionType(_MODULE_CALL_CODE, names, function.__name__))
-    function.__code__ = not_compiled(_call_through_wrapper).__code__
+    _module_call.__globals__.update(_tensorprobe_original=call_module, _tensorprobe_wrapper=wrapper)
+    _module_call.__code__ = not_compiled(_call_through_wrapper).__code__
 
 
 def unwrap_module_calls() -> None:
-    function: Any = torch.nn.Module._wrapped_call_impl
-    function.__code__ = _MODULE_CALL_CODE
-    # Another thread may be about to look the name up.
-    function.__globals__["_tensorprobe_wrapper"] = lambda self, args, kwargs: function(
-        self, *args, **kwargs
-    )
+    _module_call.__code__ = call_module.__code__
+
+
+_HOOK_KEYS = itertools.count(-1, -1)  # PyTorch's own count upwards.
+
+
+def add_parameter_hook(
+    parameter: Any, hook: Callable[[Tensor], None], is_after_accumulation: bool
+) -> tuple[dict[int, object], int] | None:
+    """Returns the dict that holds it and its key there, or None if the parameter takes no hooks."""
+    # Public registration is several times as slow, and a model has thousands of parameters.
+    hooks = None if is_after_accumulation else parameter._backward_hooks
+    if hooks is not None:
+        hooks[key := next(_HOOK_KEYS)] = hook
+        return hooks, key
+    if torch.nn.parameter.is_lazy(parameter) or (is_after_accumulation and not parameter.is_leaf):
+        return None
+    kind = "register_post_accumulate_grad_hook" if is_after_accumulation else "register_hook"
+    handle = getattr(Tensor, kind)(parameter, hook)
+    return handle.hooks_dict_ref(), handle.id
 
 
 def when_optimizer_raises(patches: Patches, callback: Callable[[FrameType], object]) -> None:
@@ -352,7 +363,8 @@ def not_compiled(function: _F) -> _F:
     return function
 
 
-_frame_callback = getattr(_eval_frame, "get_eval_frame_callback", lambda: None)
+is_jit_tracing: Callable[[], bool] = _C._is_tracing
+frame_callback = getattr(_eval_frame, "get_eval_frame_callback", lambda: None)
 
 
 @not_compiled
@@ -360,7 +372,7 @@ def is_tracing() -> bool:
     """Whether a compiler is watching. What it saw of us would end up in the user's graph."""
     if torch.compiler.is_dynamo_compiling():
         return True
-    return bool(_frame_callback()) or _C._is_tracing() or torch.compiler.is_compiling()
+    return bool(frame_callback()) or is_jit_tracing() or torch.compiler.is_compiling()
 
 
 def script_as(stand_in: Callable[..., Any], builtin: Callable[..., Any]) -> None:

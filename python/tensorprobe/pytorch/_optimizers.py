@@ -24,7 +24,6 @@ from tensorprobe._core import Call, Kind
 from tensorprobe._patches import Patches
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._calls import CallMode
-from tensorprobe.pytorch._models import Models
 from tensorprobe.pytorch._session import Session, qualified_name
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -37,10 +36,9 @@ class _Step(threading.local):
 
 
 class OptimizerSteps:
-    def __init__(self, session: Session, models: Models, mode: CallMode) -> None:
+    def __init__(self, session: Session, mode: CallMode) -> None:
         self._session = session
         self._recorder = session.recorder
-        self._models = models
         self._mode = mode
         self._step = _Step()
         self._handles: list[RemovableHandle] = []
@@ -110,18 +108,21 @@ class OptimizerSteps:
 
     def _begin(self, optimizer: Optimizer) -> list[tuple[Call, Tensor]]:
         operator = f"{qualified_name(type(optimizer))}.step"
+        # It is twice the size of the model, and would be a quarter of all that L0 reads.
+        reads_state = self._recorder.level != "L0"
         updates = []
         for group_index, group in enumerate(optimizer.param_groups):
             options = {key: group[key] for key in group if key not in ("params", "param_names")}
             for index, parameter in enumerate(group["params"]):
                 if not parameter.requires_grad and parameter.grad is None:
                     continue
-                known = self._models.name_of(parameter)
+                known = self._recorder.name_of(parameter)
                 name = known or f"group{group_index}.parameter{index}"
-                module = (known or "").rpartition(".")[0]
+                module = known.rpartition(".")[0]
                 call = self._recorder.begin(Kind.UPDATE, name, operator, module)
-                # Indexing would add an entry to the optimizer's state.
-                options["state"] = optimizer.state.get(parameter, {})
+                if reads_state:
+                    # Indexing would add an entry to the optimizer's state.
+                    options["state"] = optimizer.state.get(parameter, {})
                 self._recorder.add_inputs(call, (parameter, parameter.grad), options)
                 updates.append((call, parameter))
         return updates

@@ -45,7 +45,6 @@ def shaped(gradient: Tensor, how: Window | torch.dtype) -> Tensor:
 
 
 def added(total: Tensor | None, gradient: Tensor) -> Tensor:
-    # Always a copy: the engine reuses a gradient's memory unless somebody else holds it.
     with _internals.own_operations():
         if total is None:
             return gradient.clone()

@@ -80,9 +80,13 @@ bool Json::operator==(const Json& other) const { return value_ == other.value_; 
 void append_json_string(std::string& out, std::string_view text) {
   const auto is_plain = [](char letter) {
     const auto code = static_cast<uint8_t>(letter);
-    return code >= 0x20 && code < 0x80 && letter != '"' && letter != '\\';
+    return (code >= 0x20) & (code < 0x80) & (letter != '"') & (letter != '\\');
   };
   out += '"';
+  // Nearly all text is plain, and a loop without an exit is vectorised.
+  size_t plain = 0;
+  for (const char letter : text) plain += is_plain(letter) ? 1 : 0;
+  if (plain == text.size()) out += std::exchange(text, {});
   while (!text.empty()) {
     size_t length = 0;
     while (length < text.size() && is_plain(text[length])) ++length;

@@ -8,7 +8,7 @@
 namespace tensorprobe {
 
 // A record in the making. Afterwards it is the handle for its children and for its gradient.
-struct Call {
+struct Call : std::enable_shared_from_this<Call> {
   Record record;
   std::shared_ptr<Call> parent;
   std::string stem;

@@ -22,9 +22,10 @@ void RecordQueue::add(Mention mention) {
   events_.emplace_back(std::move(mention));
 }
 
-void RecordQueue::add(Record& record, Finality finality) {
-  if (events_.empty()) return handle(record, finality);
-  events_.emplace_back(Finished{record, finality});
+void RecordQueue::add(std::shared_ptr<Record> record, Finality finality) {
+  if (events_.empty()) return handle(std::move(record), finality);
+  if (finality == Finality::kDraft) record = std::make_shared<Record>(*record);
+  events_.emplace_back(Finished{std::move(record), finality});
 }
 
 void RecordQueue::advance() {
@@ -62,9 +63,9 @@ void RecordQueue::handle(Mention& mention) {
   }
 }
 
-void RecordQueue::handle(Record& record, Finality finality) {
-  if (record.kind == RecordKind::kUpdate) record.update = sketch_of_change(record);
-  output_.add_record(record, finality);
+void RecordQueue::handle(std::shared_ptr<Record> record, Finality finality) {
+  if (record->kind == RecordKind::kUpdate) record->update = sketch_of_change(*record);
+  output_.add_record(std::move(record), finality);
 }
 
 }  // namespace tensorprobe

@@ -26,7 +26,7 @@ class RecordQueue {
   RecordQueue(const Config& config, StepOutput& output) : config_(config), output_(output) {}
 
   void add(Mention mention);
-  void add(Record& record, Finality finality);
+  void add(std::shared_ptr<Record> record, Finality finality);
 
   // Handles all that no longer waits.
   void advance();
@@ -36,10 +36,10 @@ class RecordQueue {
   void end_step();
 
  private:
-  using Finished = std::pair<Record, Finality>;
+  using Finished = std::pair<std::shared_ptr<Record>, Finality>;
 
   void handle(Mention& mention);
-  void handle(Record& record, Finality finality);
+  void handle(std::shared_ptr<Record> record, Finality finality);
 
   const Config& config_;
   StepOutput& output_;

@@ -243,15 +243,12 @@ void Recorder::read(Reading& reading, const View& values) {
 }
 
 void Recorder::finish(Call& call, Finality finality) {
-  Record& record = call.record;
-  if (wants(call)) queue_.add(record, finality);
-  if (finality == Finality::kDraft) return;
-  if (is_current(call)) selection_->leave(call);
-  // The handle lives as long as the autograd graph does.
-  record.args = Value::List();
-  record.outputs = Value::List();
-  record.kwargs = Value::Dict();
-  record.parameters = Value::Dict();
+  if (finality == Finality::kFinal && is_current(call)) selection_->leave(call);
+  if (wants(call)) {
+    queue_.add({call.shared_from_this(), &call.record}, finality);
+  } else if (finality == Finality::kFinal) {
+    call.record.drop_values();  // The handle lives as long as the autograd graph does.
+  }
 }
 
 }  // namespace tensorprobe

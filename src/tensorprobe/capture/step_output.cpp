@@ -71,7 +71,7 @@ void StepOutput::open(const Path& root, int64_t step, int64_t rank, Json::Object
     for (auto& [key, value] : header) {
       if (key == "dump_data_dir" && !value.is_null()) value = (folder_ / kTensorFolder).string();
     }
-    journal_.emplace(folder_, std::move(header));
+    journal_.reset(new JournalWriter(folder_, std::move(header)));
   });
 }
 
@@ -82,10 +82,11 @@ int StepOutput::add_stack(const Frames& frames) {
 
 // The journal counts twice: it is still there when the JSON files are written.
 uint64_t StepOutput::bytes_used() const {
+  if (budget_ == UINT64_MAX) return 0;  // Counting would spoil the batches.
   return bytes_of_earlier_steps_ + tensors_.bytes_written() + 2 * journal_->size();
 }
 
-void StepOutput::add_record(const Record& record, Finality finality) {
+void StepOutput::add_record(std::shared_ptr<Record> record, Finality finality) {
   if (!journal_) return;
   if (bytes_used() > budget_) {
     exhausted_budget_ = budget_;
@@ -94,8 +95,8 @@ void StepOutput::add_record(const Record& record, Finality finality) {
   }
   ++record_count_;
   const std::string_view frames =
-      record.stack < 0 ? std::string_view() : stacks_[static_cast<size_t>(record.stack)];
-  write([&] { journal_->add_record(record, frames, finality); });
+      record->stack < 0 ? std::string_view() : stacks_[static_cast<size_t>(record->stack)];
+  write([&] { journal_->add_record(std::move(record), frames, finality); });
 }
 
 std::string StepOutput::add_tensor(std::string_view name, const View& view,

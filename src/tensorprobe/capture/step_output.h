@@ -19,14 +19,14 @@ class StepOutput {
   // `budget` is for all that this process writes, in bytes. Once it is spent, no step opens.
   void open(const Path& root, int64_t step, int64_t rank, Json::Object header,
             std::optional<uint64_t> budget);
-  bool is_open() const { return journal_.has_value(); }
+  bool is_open() const { return journal_ != nullptr; }
   const Path& folder() const { return folder_; }
   int64_t record_count() const { return record_count_; }
 
   // Returns the number by which records refer to the stack, in this step and later ones.
   int add_stack(const Frames& frames);
 
-  void add_record(const Record& record, Finality finality);
+  void add_record(std::shared_ptr<Record> record, Finality finality);
 
   // Returns the file's name, or nothing if it could not be written.
   std::string add_tensor(std::string_view name, const View& view, const Summary& summary);
@@ -50,9 +50,9 @@ class StepOutput {
 
   std::optional<FolderClaim> claim_;
   Path folder_;
-  std::optional<JournalWriter> journal_;
+  std::deque<std::string> stacks_;  // As JSON.
+  std::unique_ptr<JournalWriter, JournalWriter::Deleter> journal_;
   int64_t record_count_ = 0;
-  std::vector<std::string> stacks_;  // As JSON.
   TensorStore tensors_;
   bool tensors_failed_ = false;
 

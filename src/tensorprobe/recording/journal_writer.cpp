@@ -1,27 +1,69 @@
 #include "tensorprobe/recording/journal_writer.h"
 
-#include <fmt/core.h>
+#include <unistd.h>
 
 #include "tensorprobe/recording/journal.h"
 #include "tensorprobe/recording/names.h"
 #include "tensorprobe/recording/record_json.h"
 
 namespace tensorprobe {
+namespace {
+
+constexpr size_t kBatch = 256;
+constexpr std::chrono::milliseconds kInterval(100);
+
+}  // namespace
+
+void JournalWriter::Deleter::operator()(JournalWriter* writer) const {
+  if (writer->process_ == getpid()) delete writer;
+}
 
 JournalWriter::JournalWriter(const Path& folder, const Json& header)
-    : file_(folder / kJournalFile),
+    : process_(getpid()),
       keeps_names_only_(header["task"].text() == "structure"),
-      line_("header\t" + compact_json(header)) {
-  write_line();
+      file_(folder / kJournalFile),
+      ticker_(kInterval, [this] {
+        const std::scoped_lock lock(mutex_);
+        try {
+          write_held();
+          file_.flush();
+        } catch (const std::exception&) {
+          return;  // The job's thread will meet the same error, and can report it.
+        }
+      }) {
+  const std::scoped_lock lock(mutex_);
+  file_.write("header\t" + compact_json(header) + "\n");
   file_.flush();
 }
 
-void JournalWriter::add_record(const Record& record, std::string_view frames, Finality finality) {
-  if (record.stack >= 0 && written_stacks_.insert(record.stack).second) {
-    line_.assign("stack\t").append(std::to_string(record.stack)).append("\t").append(frames);
-    write_line();
+void JournalWriter::add_record(std::shared_ptr<Record> record, std::string_view frames,
+                               Finality finality) {
+  const std::scoped_lock lock(mutex_);
+  held_.push_back(
+      {finality == Finality::kFinal ? std::move(record) : std::make_shared<Record>(*record), frames,
+       finality});
+  // The first line after a publication makes the JSON files stale, so it must not be lost.
+  const bool is_urgent = std::exchange(published_, false);
+  if (is_urgent || held_.size() >= kBatch) write_held();
+  if (is_urgent) file_.flush();
+}
+
+void JournalWriter::write_held() {
+  for (; !held_.empty(); held_.pop_front()) {
+    write_record(held_.front());
+    held_.front().record->drop_values();
   }
-  line_ = finality == Finality::kFinal ? "record\t" : "draft\t";
+}
+
+void JournalWriter::write_record(const Held& held) {
+  const Record& record = *held.record;
+  const std::string stack = std::to_string(record.stack);
+  if (record.stack >= 0 && !written_stacks_.contains(record.stack)) {
+    file_.write(
+        line_.assign("stack\t").append(stack).append("\t").append(held.frames).append("\n"));
+    written_stacks_.insert(record.stack);
+  }
+  line_ = held.finality == Finality::kFinal ? "record\t" : "draft\t";
   append_json_string(line_, record.name);
   line_ += '\t';
   if (record.parent.empty()) {
@@ -29,25 +71,34 @@ void JournalWriter::add_record(const Record& record, std::string_view frames, Fi
   } else {
     append_json_string(line_, record.parent);
   }
-  line_.append("\t").append(std::to_string(record.stack)).append("\t");
+  line_.append("\t").append(stack).append("\t");
   if (!keeps_names_only_) append_record(line_, record);
-  write_line();
+  file_.write(line_ += '\n');
 }
 
 void JournalWriter::add_gap(std::string_view message) {
-  line_ = "gap\t" + compact_json(Json::Object{{"message", message}});
-  write_line();
+  const std::scoped_lock lock(mutex_);
+  published_ = false;
+  file_.write("gap\t" + compact_json(Json::Object{{"message", message}}) + "\n");
+  file_.flush();
+  write_held();
   file_.flush();
 }
 
-void JournalWriter::write_line() {
-  file_.write(line_ += '\n');
-  // This line makes the JSON files stale, so it must not be lost.
-  if (std::exchange(published_, false)) file_.flush();
+uint64_t JournalWriter::size() {
+  const std::scoped_lock lock(mutex_);
+  try {
+    write_held();
+  } catch (const std::exception&) {
+    return file_.size();  // The next write reports it.
+  }
+  return file_.size();
 }
 
 void JournalWriter::publish(bool finished) {
   if (published_) return;
+  const std::scoped_lock lock(mutex_);
+  write_held();
   file_.flush();
   const Journal journal(file_.path());
   const auto write = [&](std::string_view name, auto fill) {

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <deque>
 #include <unordered_set>
 
-#include "tensorprobe/base/prompt_file.h"
+#include "tensorprobe/base/files.h"
+#include "tensorprobe/base/ticker.h"
 #include "tensorprobe/recording/record.h"
 
 namespace tensorprobe {
@@ -11,13 +13,25 @@ namespace tensorprobe {
 enum class Finality : uint8_t { kFinal, kDraft };
 
 // Writes the lines that journal.h reads.
+//
+// Records are encoded in batches, since the job's own operators evict the encoder from every cache
+// between any two of them. A thread writes what has gathered ten times a second, so that it
+// outlives a process that hangs and is then killed. A shared mapping would need no thread, but a
+// full disk would then be a SIGBUS.
 class JournalWriter {
  public:
+  // Leaves alone one that a forked child has inherited.
+  struct Deleter {
+    void operator()(JournalWriter* writer) const;
+  };
+
   // `header` is the top of dump.json: all but the data, the gaps and whether the step finished.
   JournalWriter(const Path& folder, const Json& header);
 
-  // `frames` is the JSON array of the record's stack. It is written once for each stack.
-  void add_record(const Record& record, std::string_view frames, Finality finality);
+  // A final record must not change any more, and loses its values once it is written. `frames` is
+  // the JSON array of its stack, and must outlive the writer.
+  void add_record(std::shared_ptr<Record> record, std::string_view frames, Finality finality);
+  // After a failure this may be tried: it first writes what is still held.
   void add_gap(std::string_view message);
 
   // Writes the JSON files, unless they are up to date.
@@ -26,17 +40,29 @@ class JournalWriter {
   // Publishes, and deletes the journal.
   void retire(bool finished);
 
-  // In bytes. The JSON files take about as much again.
-  uint64_t size() const { return file_.size(); }
+  // In bytes, with all that has been added. The JSON files take about as much again.
+  uint64_t size();
 
  private:
-  void write_line();
+  struct Held {
+    std::shared_ptr<Record> record;
+    std::string_view frames;
+    Finality finality;
+  };
 
-  PromptFile file_;
+  void write_held();
+  void write_record(const Held& held);
+
+  int process_;
   bool keeps_names_only_;
+  bool published_ = false;
+
+  std::mutex mutex_;  // Guards the members below.
+  OutputFile file_;
+  std::deque<Held> held_;
   std::string line_;
   std::unordered_set<int> written_stacks_;
-  bool published_ = false;
+  Ticker ticker_;
 };
 
 }  // namespace tensorprobe

@@ -58,6 +58,13 @@ std::string_view phase_name(Phase phase) {
   return kNames[static_cast<size_t>(phase)];
 }
 
+void Record::drop_values() {
+  args = Value::List();
+  outputs = Value::List();
+  kwargs = Value::Dict();
+  parameters = Value::Dict();
+}
+
 std::vector<Leaf> leaves(const Record& record) { return Flattener().flatten(record); }
 
 std::string argument_text(const Json& argument) {

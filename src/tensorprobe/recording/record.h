@@ -100,6 +100,9 @@ struct Record {
   Json::Array tuples;          // The slots of those lists that were tuples.
   Json::Array opaque;          // "<slot>: <type>" for each object that was stored as null.
   std::vector<double> update;  // The sketch of a parameter's change.
+
+  // Frees the arguments and the results.
+  void drop_values();
 };
 
 // A tensor or an argument, and its place in the record: "input.0", "kwargs.mask", "output.0.1".

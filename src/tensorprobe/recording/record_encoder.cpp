@@ -34,19 +34,30 @@ class ObjectWriter {
  public:
   explicit ObjectWriter(std::string& out) : out_(out) { out_ += '{'; }
 
+  // For our own keys, which need no escapes.
+  template <size_t Size>
+  std::string& key(const char (&name)[Size]) {
+    std::array<char, Size + 3> text{',', '"'};
+    std::copy_n(name, Size - 1, text.begin() + 2);
+    text[Size + 1] = '"';
+    text[Size + 2] = ':';
+    const size_t skipped = out_.back() == '{' ? 1 : 0;
+    return out_.append(text.data() + skipped, text.size() - skipped);
+  }
+
   std::string& key(std::string_view name) {
     if (out_.back() != '{') out_ += ',';
     append_json_string(out_, name);
     return out_ += ':';
   }
 
-  template <typename T>
-  void add(std::string_view name, const T& value) {
+  template <typename Key, typename T>
+  void add(const Key& name, const T& value) {
     append(key(name), value);
   }
 
-  template <typename T>
-  void add_unless_empty(std::string_view name, const T& value) {
+  template <typename Key, typename T>
+  void add_unless_empty(const Key& name, const T& value) {
     if (!value.empty()) add(name, value);
   }
 
@@ -79,7 +90,8 @@ void append_additions(std::string& out, const TensorInfo& tensor) {
   ObjectWriter own(out);
   own.add("device", tensor.device);
   own.add("strides", tensor.strides);
-  own.add("producer", tensor.producer.empty() ? Json() : Json(tensor.producer));
+  own.add_unless_empty("producer", tensor.producer);
+  if (tensor.producer.empty()) own.key("producer") += "null";
   own.add_unless_empty("parameter", tensor.parameter);
   if (tensor.placement) {
     own.add("global_shape", tensor.placement->global_shape);

@@ -1,0 +1,86 @@
+#include "model_table.h"
+
+#include "../python_calls.h"
+#include "value_encoder.h"
+
+namespace nb = nanobind;
+
+namespace tensorprobe::bindings {
+
+void for_each_member(nb::handle members,
+                     const std::function<void(const std::string&, nb::handle)>& visit) {
+  static const Name items("items");
+  // Those of a scripted module are no dicts.
+  if (PyDict_Check(members.ptr()) && PyDict_GET_SIZE(members.ptr()) == 0) return;
+  for (const nb::handle item : nb::list(items.call(members))) {
+    const nb::handle value = PyTuple_GetItem(item.ptr(), 1);
+    if (!value.is_valid()) throw nb::python_error();
+    if (!value.is_none()) visit(to_text(PyTuple_GET_ITEM(item.ptr(), 0)), value);
+  }
+}
+
+KnownModule ModelTable::describe(nb::handle module, const std::string& path) {
+  static const Name name("__name__");
+  static const Name package("__module__");
+  static const Name qualname("__qualname__");
+  const nb::handle type = module.type();
+  return {nb::borrow(module), path, to_text(name.of(type)),
+          to_text(package.of(type)) + "." + to_text(qualname.of(type))};
+}
+
+void ModelTable::add(nb::handle module, const std::string& path, std::vector<KnownModulePtr>& added,
+                     nb::dict& buffers) {
+  static const Name own_parameters("_parameters");
+  static const Name own_buffers("_buffers");
+  static const Name own_modules("_modules");
+  if (modules_.contains(module.ptr())) return;
+  KnownModule known = describe(module, path);
+  known.is_root = added.empty();
+  modules_[module.ptr()] = added.emplace_back(std::make_shared<KnownModule>(std::move(known)));
+  const std::string prefix = path.empty() ? "" : path + ".";
+  for_each_member(own_parameters.of(module), [&](const std::string& name, nb::handle tensor) {
+    session_.reader.name(tensor, prefix + name);
+  });
+  for_each_member(own_buffers.of(module), [&](const std::string& name, nb::handle tensor) {
+    if (session_.reader.name(tensor, prefix + name)) buffers[to_python(prefix + name)] = tensor;
+  });
+  for_each_member(own_modules.of(module), [&](const std::string& name, nb::handle child) {
+    add(child, prefix + name, added, buffers);
+  });
+}
+
+std::vector<KnownModulePtr> ModelTable::adopt(nb::handle model, const std::string& path) {
+  std::vector<KnownModulePtr> added;
+  nb::dict buffers;
+  add(model, path, added, buffers);
+  if (buffers.size() > 0) {
+    const KnownModule& root = *added.front();
+    const CallPtr call =
+        session_.begin(RecordKind::kBuffers, root.class_name, root.qualified, path);
+    add_inputs(session_, *call, nb::tuple(), buffers);
+    session_.recorder.finish(*call);
+  }
+  return added;
+}
+
+KnownModulePtr ModelTable::single_out(nb::handle module, const std::string& name) {
+  KnownModule known = describe(module, name);
+  known.is_forced = true;
+  return singled_out_.emplace_back(std::make_shared<KnownModule>(std::move(known)));
+}
+
+KnownModulePtr ModelTable::find(nb::handle module) const {
+  for (const KnownModulePtr& known : singled_out_) {
+    if (known->module.is(module)) return known;
+  }
+  const auto found = modules_.find(module.ptr());
+  return found == modules_.end() ? nullptr : found->second;
+}
+
+void ModelTable::forget() {
+  end_singling_out();
+  modules_.clear();
+  session_.reader.forget_names();
+}
+
+}  // namespace tensorprobe::bindings

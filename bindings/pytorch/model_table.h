@@ -1,0 +1,51 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "session.h"
+
+namespace tensorprobe::bindings {
+
+struct KnownModule {
+  nanobind::object module;
+  std::string path;
+  std::string class_name;
+  std::string qualified;
+  bool is_root = false;
+  bool is_forced = false;
+};
+using KnownModulePtr = std::shared_ptr<const KnownModule>;
+
+// The path of each module, parameter and buffer of the models under watch. All of it is kept here,
+// by identity, and only for a step: nothing is put on the modules.
+class ModelTable {
+ public:
+  explicit ModelTable(Session& session) : session_(session) {}
+
+  // Takes in a model and all inside it, records its buffers, and returns the new modules.
+  std::vector<KnownModulePtr> adopt(nanobind::handle model, const std::string& path);
+
+  // Has a module recorded under this name, whatever the level is, until that is ended.
+  KnownModulePtr single_out(nanobind::handle module, const std::string& name);
+  void end_singling_out() { singled_out_.clear(); }
+
+  KnownModulePtr find(nanobind::handle module) const;
+  bool is_empty() const { return modules_.empty(); }
+  void forget();
+
+ private:
+  void add(nanobind::handle module, const std::string& path, std::vector<KnownModulePtr>& added,
+           nanobind::dict& buffers);
+  KnownModule describe(nanobind::handle module, const std::string& path);
+
+  Session& session_;
+  std::unordered_map<const void*, KnownModulePtr> modules_;
+  std::vector<KnownModulePtr> singled_out_;
+};
+
+// Calls visit(name, value) on what is not None in a module's `_parameters`, `_buffers` or
+// `_modules`.
+void for_each_member(nanobind::handle members,
+                     const std::function<void(const std::string&, nanobind::handle)>& visit);
+
+}  // namespace tensorprobe::bindings

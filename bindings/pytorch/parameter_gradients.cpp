@@ -1,0 +1,89 @@
+#include "parameter_gradients.h"
+
+#include <algorithm>
+
+#include "../python_calls.h"
+#include "value_encoder.h"
+
+namespace nb = nanobind;
+
+namespace tensorprobe::bindings {
+
+void ParameterGradients::follow(const KnownModulePtr& module) {
+  static const Name own_parameters("_parameters");
+  static const Name requires_grad("requires_grad");
+  if (module->is_forced && !singled_out_.emplace(module->module.ptr(), module->path).second) return;
+  std::shared_ptr<Owner> owner;
+  for_each_member(own_parameters.of(module->module), [&](const std::string& name,
+                                                         nb::handle tensor) {
+    if (!requires_grad.is_true_of(tensor)) return;
+    if (!owner) owner = owners_.emplace_back(std::make_shared<Owner>(Owner{this, module}));
+    const auto add_hook = [&](bool is_after_accumulation) {
+      const nb::object hook = nb::cast(Hook{owner, name, is_after_accumulation});
+      const nb::object place = session_.api.add_parameter_hook(tensor, hook, is_after_accumulation);
+      if (!place.is_none()) hooks_.emplace_back(place[0], place[1]);
+      return !place.is_none();
+    };
+    if (!add_hook(false)) return;
+    ++owner->count;
+    // FSDP2 differentiates a stand-in, and calls only this hook, with the reduced shard.
+    if (!tensor.type().is(session_.api.parameter_type)) add_hook(true);
+  });
+}
+
+void ParameterGradients::Hook::operator()(nb::handle argument) const {
+  static const Name grad("grad");
+  const std::shared_ptr<Owner> alive = owner.lock();
+  if (!alive || argument.is_none()) return;
+  ParameterGradients& self = *alive->gradients;
+  if (self.session_.is_traced()) return;
+  const bool was_hooked = std::ranges::count(alive->hooked, name) > 0;
+  if (!is_after_accumulation && !was_hooked) alive->hooked.push_back(name);
+  if (is_after_accumulation && was_hooked) return;
+  self.session_.guarded([&] {
+    self.add(alive, name, is_after_accumulation ? grad.of(argument) : nb::borrow(argument));
+  });
+}
+
+void ParameterGradients::add(const std::shared_ptr<Owner>& owner, const std::string& name,
+                             nb::handle gradient) {
+  if (owner->record &&
+      std::ranges::count(owner->record->record.parameters, name, &Value::Member::key) > 0) {
+    close(*owner);
+  }
+  if (!owner->record) {
+    const KnownModule& module = *owner->module;
+    owner->record = session_.begin(RecordKind::kParameterGradients, module.class_name, "",
+                                   module.path, module.is_forced);
+    // Some of the module's parameters may get no gradient in this pass.
+    if (owner->count > 1 && session_.backward_pass() >= 0) {
+      session_.api.after_backward_pass(nb::cpp_function([weak = std::weak_ptr(owner)] {
+        if (const auto alive = weak.lock()) alive->gradients->close(*alive);
+      }));
+    }
+  }
+  const CallPtr record = owner->record;
+  Value value = ValueEncoder(session_, *record, Role::kResult).encode(gradient, name);
+  if (owner->record != record) return;  // Another thread has closed it.
+  record->record.parameters.push_back({name, Value{Value::List{std::move(value)}}});
+  if (record->record.parameters.size() == owner->count) close(*owner);
+}
+
+void ParameterGradients::close(Owner& owner) {
+  if (const CallPtr record = std::exchange(owner.record, nullptr))
+    session_.recorder.finish(*record);
+}
+
+void ParameterGradients::flush() {
+  for (const auto& owner : owners_) close(*owner);
+}
+
+void ParameterGradients::forget() {
+  for (const auto& [hooks, key] : std::exchange(hooks_, {})) {
+    if (PyObject_DelItem(hooks.ptr(), key.ptr()) != 0) PyErr_Clear();
+  }
+  owners_.clear();
+  singled_out_.clear();
+}
+
+}  // namespace tensorprobe::bindings
