@@ -26,7 +26,7 @@ class Assigned {
 std::vector<nb::object> changed_inputs(const Entry& entry) {
   std::vector<nb::object> written;
   for (const Seen& input : entry.inputs) {
-    if (input.version >= 0 && version_of(input.tensor, true) != input.version) {
+    if (input.version >= 0 && version_of(input.tensor) != input.version) {
       written.push_back(input.tensor);
     }
   }

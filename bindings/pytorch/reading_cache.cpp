@@ -12,7 +12,7 @@ namespace nb = nanobind;
 namespace tensorprobe::bindings {
 namespace {
 
-constexpr size_t kMostEntries = size_t{1} << 14;
+constexpr size_t kSlots = size_t{1} << 14;
 constexpr size_t kMostPlaces = 64;
 
 // A hash of all of a small tensor, and of cache lines from all over a large one.
@@ -20,7 +20,7 @@ uint64_t sample_of(const TensorSource& source) {
   constexpr size_t kLine = 64;
   constexpr size_t kWholeUpTo = 64 * kLine;
   constexpr size_t kSampledLines = 8;
-  const std::byte* data = source.values->data;
+  const std::byte* data = source.data;
   if (data == nullptr) return 0;
   const size_t size = source.place.end - source.place.begin;
   std::array<uint64_t, kLine / 16> lanes{};
@@ -45,8 +45,8 @@ uint64_t sample_of(const TensorSource& source) {
 
 // Equal for a tensor and its reshapes.
 uint64_t elements_key(const TensorSource& source) {
-  const View& view = *source.values;
-  uint64_t key = mixed(mixed(0, source.place.begin), static_cast<uint64_t>(view.dtype));
+  const TensorInfo& view = *source.info;
+  uint64_t key = mixed(mixed(0, source.place.begin), static_cast<uint64_t>(*source.dtype));
   const auto add = [&](int64_t number) { key = mixed(key, static_cast<uint64_t>(number)); };
   int64_t extent = 1;
   int64_t stride = 1;
@@ -59,7 +59,7 @@ uint64_t elements_key(const TensorSource& source) {
     extent *= view.shape[axis];
   }
   add(extent);
-  if (const auto& placement = source.info.placement) {
+  if (const auto& placement = view.placement) {
     for (const Shape* part : {&view.shape, &placement->global_shape, &placement->offset}) {
       std::ranges::for_each(*part, add);
     }
@@ -67,70 +67,76 @@ uint64_t elements_key(const TensorSource& source) {
   return key;
 }
 
+nb::object weak_reference(nb::handle object) {
+  return checked(PyWeakref_NewRef(object.ptr(), nullptr));
+}
+
 }  // namespace
 
-int64_t version_of(nb::handle tensor, bool requires_grad) {
-  static const Name is_inference("is_inference");
+int64_t version_of(nb::handle tensor) {
   static const Name version("_version");
-  // Asking first is much faster than the exception.
-  if (!requires_grad && is_inference.call(tensor).is(Py_True)) return -1;
   const nb::object number = version.try_of(tensor);
   return number.is_valid() ? to_integer(number) : -1;
 }
 
-bool ReadingCache::stands(const Entry& entry) const {
-  if (entry.time <= forgotten_until_) return false;
-  const TensorPlace& place = entry.source->place;
+Seen Seen::of(nb::handle tensor) {
+  static const Name name("requires_grad");
+  static const Name is_inference("is_inference");
+  const bool requires_grad = name.is_true_of(tensor);
+  // Asking first is much faster than the exception.
+  const bool has_version = requires_grad || is_inference.call(tensor).is(Py_False);
+  return {nb::borrow(tensor), requires_grad, has_version ? version_of(tensor) : -1};
+}
+
+ReadingCache::ReadingCache(const TorchApi& api) : api_(api), entries_(kSlots) {}
+
+bool ReadingCache::may_have_been_written(const TensorPlace& place, uint64_t since) const {
+  if (since <= forgotten_until_) return true;
   for (const Write& write : writes_) {
-    if (write.time < entry.time) break;
-    if (write.place.overlaps(place)) return false;
+    if (write.time < since) break;
+    if (write.place.overlaps(place)) return true;
   }
-  const auto overlaps = [&](const TensorPlace& lent) { return lent.overlaps(place); };
-  return std::ranges::none_of(lent_, overlaps) && sample_of(*entry.source) == entry.sample;
+  return std::ranges::any_of(lent_, [&](const TensorPlace& lent) { return lent.overlaps(place); });
 }
 
-bool ReadingCache::knows(nb::handle tensor) const {
-  const auto found = by_tensor_.find(tensor.ptr());
-  return found != by_tensor_.end() && call(found->second.weak_tensor).is(tensor);
-}
-
-ReadingCache::SourcePtr ReadingCache::find(nb::handle tensor, int64_t version, uintptr_t address) {
-  const auto found = by_tensor_.find(tensor.ptr());
-  if (found == by_tensor_.end()) return nullptr;
-  const Entry& entry = found->second;
-  const bool is_same = entry.version == version && entry.source->address == address;
-  return is_same && stands(entry) ? entry.source : nullptr;
-}
-
-ReadingPtr ReadingCache::find_alias(const TensorSource& source, int64_t version) {
-  const uint64_t key = elements_key(source);
-  const auto alias = by_elements_.find(key);
-  if (alias == by_elements_.end()) return nullptr;
-  const auto found = by_tensor_.find(alias->second);
-  if (found == by_tensor_.end()) return nullptr;
-  const Entry& entry = found->second;
-  if (entry.version != version || elements_key(*entry.source) != key) return nullptr;
-
-  // The memory is the alias's only while that is alive and has not moved.
-  const nb::object tensor = call(entry.weak_tensor);
-  if (tensor.is_none()) return nullptr;
+bool ReadingCache::vouches(const Witness& witness, int64_t version) const {
+  const nb::object tensor = witness.weak_tensor.is_valid() ? call(witness.weak_tensor) : nb::none();
+  if (tensor.is_none()) return false;
   const nb::object address = api_.pointer_of(tensor);
-  const bool is_same = address.is_valid() &&
-                       nb::cast<uintptr_t>(address) == entry.source->address &&
-                       version_of(tensor, true) == version;
-  return is_same && stands(entry) ? entry.source->reading : nullptr;
+  return address.is_valid() && nb::cast<uintptr_t>(address) == witness.address &&
+         version_of(tensor) == version;
 }
 
-void ReadingCache::add(nb::handle tensor, int64_t version, const SourcePtr& source) {
-  if (version < 0) return;
-  nb::object weak = checked(PyWeakref_NewRef(tensor.ptr(), nullptr));
-  if (by_tensor_.size() >= kMostEntries || by_elements_.size() >= kMostEntries) {
-    by_tensor_.clear();
-    by_elements_.clear();
+ReadingPtr ReadingCache::find(const Seen& seen, uintptr_t address, const TensorSource& source,
+                              bool checks_sample) {
+  const uint64_t key = elements_key(source);
+  Entry& entry = entries_[key % kSlots];
+  if (entry.key != key || !entry.reading || entry.version != seen.version) return nullptr;
+  const bool is_witness = std::ranges::any_of(entry.witnesses, [&](const Witness& witness) {
+    return witness.weak_tensor.is_valid() && call(witness.weak_tensor).is(seen.tensor);
+  });
+  const auto is_sure = [&](const Witness& witness) { return vouches(witness, entry.version); };
+  if (!is_witness && std::ranges::none_of(entry.witnesses, is_sure)) return nullptr;
+  if (may_have_been_written(source.place, entry.time)) return nullptr;
+  if (checks_sample && sample_of(source) != entry.sample) return nullptr;
+  ReadingPtr reading = entry.reading;
+  if (!is_witness) {
+    // Making an object may collect garbage, and so let another thread at the entry.
+    Witness alias{weak_reference(seen.tensor), address};
+    if (entry.reading == reading) entry.witnesses.back() = std::move(alias);
   }
-  by_tensor_.insert_or_assign(
-      tensor.ptr(), Entry{std::move(weak), version, source, sample_of(*source), ++clock_});
-  by_elements_[elements_key(*source)] = tensor.ptr();
+  return reading;
+}
+
+void ReadingCache::add(const Seen& seen, uintptr_t address, const TensorSource& source) {
+  if (seen.version < 0) return;
+  nb::object weak = weak_reference(seen.tensor);
+  const uint64_t key = elements_key(source);
+  Entry& entry = entries_[key % kSlots];
+  if (!entry.reading) used_.push_back(key % kSlots);
+  entry = {
+      key,     {Witness{std::move(weak), address}}, source.reading, seen.version, sample_of(source),
+      ++clock_};
 }
 
 void ReadingCache::note_write(const TensorPlace& place) {
@@ -150,8 +156,8 @@ void ReadingCache::note_lent(const TensorPlace& place) {
 }
 
 void ReadingCache::clear() {
-  by_tensor_.clear();
-  by_elements_.clear();
+  for (const uint32_t slot : used_) entries_[slot] = {};
+  used_.clear();
   writes_.clear();
 }
 

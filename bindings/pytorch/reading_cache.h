@@ -3,33 +3,40 @@
 #include <nanobind/nanobind.h>
 
 #include <deque>
-#include <unordered_map>
+#include <vector>
 
 #include "tensorprobe/capture/reading.h"
 #include "torch_api.h"
 
 namespace tensorprobe::bindings {
 
-// Most tensors are seen several times: as a result, as the next call's input, and through views.
-// This remembers their readings for as long as nothing can have changed them.
+// A tensor among a call's arguments or results, as it was then.
+struct Seen {
+  nanobind::object tensor;
+  bool requires_grad;
+  int64_t version;
+
+  static Seen of(nanobind::handle tensor);
+};
+
+// Rises with each change in place. It is -1 for a tensor that does not count them.
+int64_t version_of(nanobind::handle tensor);
+
+// Most tensors are seen several times: as a result, as the next call's input, and reshaped. This
+// remembers their readings for as long as nothing can have changed them.
 //
-// A reading stands while its tensor is alive and keeps its address and its version counter. Some
-// writes leave that counter alone, so the owner says when they may have happened, and on the host a
-// sample of the memory must be unchanged too. Nothing is kept alive.
+// A reading stands while a tensor that it is of is alive and keeps its address and its version
+// counter. Some writes leave that counter alone, so the owner says when they may have happened, and
+// on the host a sample of the memory must be unchanged too. Nothing is kept alive.
 class ReadingCache {
  public:
-  using SourcePtr = std::shared_ptr<TensorSource>;
+  explicit ReadingCache(const TorchApi& api);
 
-  explicit ReadingCache(const TorchApi& api) : api_(api) {}
-
-  bool knows(nanobind::handle tensor) const;
-  // Only for a tensor that it knows.
-  SourcePtr find(nanobind::handle tensor, int64_t version, uintptr_t address);
-
-  // The reading of another tensor that has the same elements of the same memory in the same order.
-  ReadingPtr find_alias(const TensorSource& source, int64_t version);
-
-  void add(nanobind::handle tensor, int64_t version, const SourcePtr& source);
+  // The reading of the same elements of the same memory in the same order.
+  // `address` is the tensor's own, before any cut.
+  ReadingPtr find(const Seen& seen, uintptr_t address, const TensorSource& source,
+                  bool checks_sample);
+  void add(const Seen& seen, uintptr_t address, const TensorSource& source);
 
   void note_write(const TensorPlace& place);
   // This memory may be written at any time from now on.
@@ -38,30 +45,34 @@ class ReadingCache {
   void clear();
 
  private:
-  struct Entry {
+  struct Witness {
     nanobind::object weak_tensor;
-    int64_t version;
-    SourcePtr source;
-    uint64_t sample;
-    uint64_t time;
+    uintptr_t address = 0;
+  };
+  struct Entry {
+    uint64_t key = 0;
+    std::array<Witness, 2> witnesses;  // The tensor that was read, and its latest alias.
+    ReadingPtr reading;
+    int64_t version = 0;
+    uint64_t sample = 0;
+    uint64_t time = 0;
   };
   struct Write {
     TensorPlace place;
     uint64_t time;
   };
 
-  bool stands(const Entry& entry) const;
+  bool vouches(const Witness& witness, int64_t version) const;
+  bool may_have_been_written(const TensorPlace& place, uint64_t since) const;
 
   const TorchApi& api_;
-  std::unordered_map<PyObject*, Entry> by_tensor_;
-  std::unordered_map<uint64_t, PyObject*> by_elements_;
+  // Each key has one slot. Small allocations that lasted a step would fragment the job's heap.
+  std::vector<Entry> entries_;
+  std::vector<uint32_t> used_;
   std::deque<Write> writes_;  // The latest first.
   std::deque<TensorPlace> lent_;
   uint64_t clock_ = 0;
   uint64_t forgotten_until_ = 0;
 };
-
-// Rises with each change in place. It is -1 for a tensor that does not count them.
-int64_t version_of(nanobind::handle tensor, bool requires_grad);
 
 }  // namespace tensorprobe::bindings

@@ -3,22 +3,14 @@
 #include <string>
 #include <unordered_map>
 
+#include "../dlpack_view.h"
 #include "reading_cache.h"
 #include "tensorprobe/capture/recorder.h"
 #include "torch_api.h"
 
 namespace tensorprobe::bindings {
 
-// A tensor among a call's arguments or results, as it was then.
-struct Seen {
-  nanobind::object tensor;
-  bool requires_grad;
-  int64_t version;
-
-  static Seen of(nanobind::handle tensor);
-};
-
-// Records PyTorch tensors through their Python attributes. It reads dense host tensors itself, and
+// Records PyTorch tensors without linking to PyTorch. It reads dense host tensors itself, and
 // has the bridge's `unwrap` describe the rest.
 class TensorReader {
  public:
@@ -42,39 +34,43 @@ class TensorReader {
   void lend(nanobind::handle tensor);
 
  private:
-  using SourcePtr = ReadingCache::SourcePtr;
-
   struct KnownDType {
     nanobind::object object;
     std::string name;
     std::optional<DType> dtype;
   };
 
-  // A dense tensor with memory of its own, and what is known of the tensor that it stands for.
-  struct Request {
+  // Where a dense tensor's elements are. Its shape and strides go straight into a TensorInfo.
+  struct Layout {
+    const KnownDType* type;
+    const std::byte* address;
+  };
+
+  struct Mention {
     const Call& call;
     std::string_view slot;
     Role role;
     const Seen& dense;
-    const std::string* parameter;
-    std::optional<Placement> placement;
-    std::string device;  // Empty for the host.
+    bool is_remote = false;
   };
 
   const KnownDType& dtype_of(nanobind::handle tensor);
-  bool is_plain(nanobind::handle tensor);
-  SourcePtr lay_out(const Request& request, nanobind::handle pointer, std::vector<Cut>& cuts);
-  SourcePtr find_cached(const Request& request, nanobind::handle pointer);
-  SourcePtr locate(const Request& request, nanobind::handle pointer);
-  Value record_unusual(Request request);
-  Value commit(const Request& request, TensorSource& source);
-  void check_unchanged(const Request& request, const TensorSource& cached);
+  // Nothing unless the tensor has memory of a known dtype; for the first, plain and on the host.
+  std::optional<Layout> plain_layout(nanobind::handle tensor, TensorInfo& info);
+  std::optional<Layout> any_layout(nanobind::handle tensor, TensorInfo& info);
+
+  void record_unusual(const Mention& mention, TensorSource& source);
+  void record_values(const Mention& mention, const Layout& layout, TensorSource& source,
+                     std::optional<uintptr_t> identity = std::nullopt);
+  void submit(const Mention& mention, const std::vector<Cut>& cuts, TensorSource& source);
 
   Recorder& recorder_;
   const TorchApi& api_;
+  DLPackViewer viewer_{api_.tensor_type};
   ReadingCache cache_{api_};
   bool is_caching_ = false;
   std::unordered_map<const void*, KnownDType> dtypes_;
+  std::vector<std::pair<uint32_t, const KnownDType*>> dlpack_dtypes_;
   std::unordered_map<const void*, std::pair<nanobind::object, std::string>> names_;
 };
 

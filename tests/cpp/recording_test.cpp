@@ -38,9 +38,12 @@ class Recording : public ScratchTest {
  protected:
   void record(Recorder& recorder, const std::vector<float>& values) {
     const CallPtr call = recorder.begin({kCall, "Torch.f", "torch.f"}, nullptr);
-    TensorSource source{{.type = "torch.Tensor", .dtype = "torch.float32", .shape = {2}},
-                        contiguous_view(values.data(), DType::kFloat32, {2})};
-    call->record.outputs.push_back(recorder.tensor(*call, "output.0", Role::kResult, source));
+    TensorSource source{
+        std::make_shared<TensorInfo>(TensorInfo{
+            .type = "torch.Tensor", .dtype = "torch.float32", .shape = {2}, .strides = {1}}),
+        DType::kFloat32, reinterpret_cast<const std::byte*>(values.data())};
+    recorder.add_tensor(*call, "output.0", Role::kResult, source);
+    call->record.outputs.push_back({source.info});
     call->record.stack = recorder.output().add_stack({"frame"});
     recorder.finish(*call);
   }

@@ -69,7 +69,7 @@ class TorchCapture:
             self._rank = start.rank
         if not self._open(start):
             self._turn_off()
-            self._collectives.uninstall()
+            self._uninstall()
         elif self._recorder.level != "debug":
             self._session.guarded(self._turn_on)
             self._session.guarded(self.models.give, self._given)
@@ -89,7 +89,7 @@ class TorchCapture:
     def close(self, finished: bool) -> None:
         self.give_steps_to_program()
         self._end_step()
-        self._collectives.uninstall()
+        self._uninstall()
         self._recorder.close(finished)
 
     def abandon(self) -> None:
@@ -160,7 +160,7 @@ class TorchCapture:
             self._mode.install(self._patches)
             if not self._mode.is_wanted:
                 self._aliases.install(self._patches)
-            self._functions.install(self._patches)
+            self._functions.install()
         self._regions.update()
         self._collectives.install()
         _internals.set_mode(self._mode, self._mode.is_wanted)
@@ -171,9 +171,14 @@ class TorchCapture:
         self._recorder.is_on = False
         _internals.set_mode(self._mode, False)
         self._patches.restore()
+        self._functions.unwrap()
         self._module_calls.update()
         self._regions.update()
         self._optimizer_steps.uninstall()
+
+    def _uninstall(self) -> None:
+        self._functions.uninstall()
+        self._collectives.uninstall()
 
     def _flush(self) -> None:
         self._kernels.ascend.close()

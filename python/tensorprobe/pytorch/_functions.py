@@ -36,9 +36,24 @@ class CustomFunctions:
         self._mode = mode
         self._regions = regions
         self._new = _NewNode()
+        self._wrapped: set[type] = set()
+        self._wrappings = Patches()
+        self._patches = Patches()
+        self._is_installed = False
 
-    def install(self, patches: Patches) -> None:
-        wrapped: set[type] = set()
+    def unwrap(self) -> None:
+        self._wrappings.restore()
+        self._wrapped.clear()
+
+    def uninstall(self) -> None:
+        self._patches.restore()
+        self._is_installed = False
+
+    def install(self) -> None:
+        """It stays across recorded steps: each change of the base class visits all its heirs."""
+        if self._is_installed:
+            return
+        self._is_installed = True
 
         @_internals.not_compiled
         def on_new_node(node: Node) -> None:
@@ -49,12 +64,12 @@ class CustomFunctions:
             if is_inside or not self._recorder.is_watching:
                 return
             function = _internals.function_of(node)
-            if function not in wrapped:
-                wrapped.add(function)
-                patches.set(function, "forward", staticmethod(self._wrap(function.forward)))
+            if function not in self._wrapped:
+                self._wrapped.add(function)
+                self._wrappings.set(function, "forward", staticmethod(self._wrap(function.forward)))
             self._new.node = node
 
-        patches.set(BackwardCFunction, "__init__", on_new_node)
+        self._patches.set(BackwardCFunction, "__init__", on_new_node)
 
     def _wrap(self, forward: Callable[..., Any]) -> Callable[..., Any]:
         recorder = self._recorder

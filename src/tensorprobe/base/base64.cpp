@@ -24,14 +24,16 @@ constexpr auto kDigits = [] {
 void append_base64(std::string& out, std::string_view bytes) {
   size_t cursor = out.size();
   out.resize(cursor + (bytes.size() + 2) / 3 * 4, '=');
-  for (size_t at = 0; at < bytes.size(); at += 3, cursor += 4) {
-    const size_t taken = std::min<size_t>(3, bytes.size() - at);
+  const auto add_group = [digits = out.data(), bytes](size_t from, size_t to, size_t taken) {
     uint32_t group = 0;
     for (size_t i = 0; i < taken; ++i) {
-      group |= uint32_t{static_cast<uint8_t>(bytes[at + i])} << (16 - 8 * i);
+      group |= uint32_t{static_cast<uint8_t>(bytes[from + i])} << (16 - 8 * i);
     }
-    for (size_t i = 0; i <= taken; ++i) out[cursor + i] = kAlphabet[(group >> (18 - 6 * i)) & 63];
-  }
+    for (size_t i = 0; i <= taken; ++i) digits[to + i] = kAlphabet[(group >> (18 - 6 * i)) & 63];
+  };
+  size_t at = 0;
+  for (; at + 3 <= bytes.size(); at += 3, cursor += 4) add_group(at, cursor, 3);
+  if (at < bytes.size()) add_group(at, cursor, bytes.size() - at);
 }
 
 std::optional<std::string> decode_base64(std::string_view text) {

@@ -1,6 +1,7 @@
 #include "tensorprobe/capture/producers.h"
 
 #include <bit>
+#include <utility>
 
 #include "tensorprobe/base/hash.h"
 
@@ -8,6 +9,7 @@ namespace tensorprobe {
 namespace {
 
 constexpr size_t kRememberedWrites = 256;
+constexpr size_t kGenerationSize = size_t{1} << 16;
 
 }  // namespace
 
@@ -31,28 +33,40 @@ uint64_t content_hash(const Summary& summary) {
   return mixed(mixed(0, of_values), of_positions);
 }
 
-void Producers::add(const TensorPlace& place, uint64_t content, std::string output, bool in_place) {
-  const Entry& entry = by_place_.set(place.key, {place, content, std::move(output), ++clock_});
+void Producers::add(const TensorPlace& place, uint64_t content, std::string_view output,
+                    bool in_place) {
+  auto& [young, old] = generations_;
+  if (!young || young->additions == kGenerationSize) {
+    old = std::exchange(young, std::make_unique<Generation>());
+  }
+  ++young->additions;
+  auto* text = static_cast<char*>(young->arena.allocate(output.size(), 1));
+  output.copy(text, output.size());
+  const Entry& entry =
+      young->by_place[place.key] = {place, content, {text, output.size()}, ++clock_};
   if (!in_place) return;
-  if (recent_writes_.size() == kRememberedWrites) recent_writes_.pop_back();
-  recent_writes_.push_front(entry);
+  if (young->writes.size() == kRememberedWrites) young->writes.pop_back();
+  young->writes.push_front(entry);
 }
 
 std::string Producers::find(const TensorPlace& place, uint64_t content) const {
-  const Entry* entry = by_place_.find(place.key);
-  if (entry == nullptr) return {};
-  if (entry->content == content) return entry->output;
-  // It may have been written through another view of the same memory.
-  for (const Entry& write : recent_writes_) {
-    if (write.time < entry->time) break;
-    if (write.place.overlaps(place) && write.place.key != place.key) return write.output;
+  for (const auto& generation : generations_) {
+    if (!generation) break;
+    const auto found = generation->by_place.find(place.key);
+    if (found == generation->by_place.end()) continue;
+    const Entry& entry = found->second;
+    if (entry.content == content) return std::string(entry.output);
+    // It may have been written through another view of the same memory.
+    for (const Entry& write : generations_.front()->writes) {
+      if (write.time < entry.time) break;
+      if (write.place.overlaps(place) && write.place.key != place.key)
+        return std::string(write.output);
+    }
+    break;
   }
   return {};
 }
 
-void Producers::clear() {
-  by_place_.clear();
-  recent_writes_.clear();
-}
+void Producers::clear() { generations_ = {}; }
 
 }  // namespace tensorprobe

@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <deque>
+#include <memory>
+#include <memory_resource>
 #include <string>
+#include <unordered_map>
 
-#include "tensorprobe/base/recent_map.h"
 #include "tensorprobe/kernels/summary.h"
 
 namespace tensorprobe {
@@ -27,7 +29,7 @@ uint64_t content_hash(const Summary& summary);
 // that keeps nothing alive, and survives detach() and a passage through the autograd engine.
 class Producers {
  public:
-  void add(const TensorPlace& place, uint64_t content, std::string output, bool in_place);
+  void add(const TensorPlace& place, uint64_t content, std::string_view output, bool in_place);
 
   // Empty if the tensor was never added, or has changed in a way that no record shows.
   std::string find(const TensorPlace& place, uint64_t content) const;
@@ -38,12 +40,20 @@ class Producers {
   struct Entry {
     TensorPlace place;
     uint64_t content;
-    std::string output;
+    std::string_view output;
     uint64_t time;
   };
 
-  RecentMap<uint64_t, Entry, size_t{1} << 16> by_place_;
-  std::deque<Entry> recent_writes_;
+  // It has an arena, since small allocations that lasted a step would fragment the job's heap.
+  struct Generation {
+    std::pmr::monotonic_buffer_resource arena{size_t{1} << 16};
+    std::pmr::unordered_map<uint64_t, Entry> by_place{1024, &arena};
+    std::deque<Entry> writes;  // The latest first.
+    size_t additions = 0;
+  };
+
+  // The young one, then the old one. Memory is bounded by dropping the old.
+  std::array<std::unique_ptr<Generation>, 2> generations_;
   uint64_t clock_ = 0;
 };
 

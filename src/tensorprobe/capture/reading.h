@@ -28,9 +28,9 @@ using ReadingPtr = std::shared_ptr<Reading>;
 
 // A tensor as the adapter found it.
 struct TensorSource {
-  TensorInfo info;             // All but what follows from the values.
-  std::optional<View> values;  // Its `data` is null for a tensor on an accelerator.
-  uintptr_t address = 0;       // Of its first element, before any cut.
+  std::shared_ptr<TensorInfo> info;  // All but what follows from the values.
+  std::optional<DType> dtype;        // Of the values.
+  const std::byte* data = nullptr;   // Null for a tensor on an accelerator.
   TensorPlace place;
   ReadingPtr reading;  // If null, the recorder reads the values and sets it.
 };

@@ -57,9 +57,15 @@ void RecordQueue::handle(Mention& mention) {
     return;
   }
   describe_values(*reading.summary, mention.dtype, config_.summary_mode, info);
+  if (mention.expected && mention.expected->summary &&
+      mention.expected->content != reading.content) {
+    output_.report(mention.name +
+                   " has changed since it was last seen, though no call wrote it and its version "
+                   "counter stands still");
+  }
   if (mention.looks_for_producer) info.producer = producers_.find(mention.place, reading.content);
-  if (!mention.output.empty() && (!mention.yields_to_producer || info.producer.empty())) {
-    producers_.add(mention.place, reading.content, std::move(mention.output), mention.is_written);
+  if (mention.is_output && (!mention.yields_to_producer || info.producer.empty())) {
+    producers_.add(mention.place, reading.content, mention.name, mention.is_written);
   }
 }
 

@@ -15,11 +15,13 @@ class RecordQueue {
   struct Mention {
     std::shared_ptr<TensorInfo> info;
     ReadingPtr reading;
+    ReadingPtr expected;
     DType dtype;
     TensorPlace place;
     bool looks_for_producer;
-    std::string output;       // "<record>.<slot>", if the record may be the tensor's producer.
-    bool yields_to_producer;  // It is not, if something earlier is.
+    std::string name;         // "<record>.<slot>". An input needs none.
+    bool is_output;           // Then the record is its producer,
+    bool yields_to_producer;  // unless this is set and something earlier is.
     bool is_written;
   };
 

@@ -115,11 +115,18 @@ bool Recorder::is_in_token_range() const {
   return !token_range_ || (token_range_->first <= token_ && token_ <= token_range_->second);
 }
 
-std::vector<Cut> Recorder::cuts_for(Shape& shape, bool is_parameter) const {
+std::vector<Cut> Recorder::cut(TensorInfo& info) const {
   std::vector<Cut> cuts;
+  if (!request_rows_ && config_.slices.empty()) return cuts;
+  const Json::Array whole(info.shape.begin(), info.shape.end());
   // A weight may have as many rows as the batch has tokens, by chance.
-  if (request_rows_ && !is_parameter) add_cuts({&*request_rows_, 1}, shape, cuts);
-  add_cuts(config_.slices, shape, cuts);
+  if (request_rows_ && info.parameter.empty()) add_cuts({&*request_rows_, 1}, info.shape, cuts);
+  add_cuts(config_.slices, info.shape, cuts);
+  if (cuts.empty()) return cuts;
+  Json::Object form = info.form.members();
+  form.emplace_back("cut_from", whole);
+  info.form = std::move(form);
+  info.placement.reset();
   return cuts;
 }
 
@@ -198,33 +205,35 @@ bool Recorder::wants_bytes(const Call& call) const {
   return call.saves_tensors || config_.summary_mode != SummaryMode::kStatistics;
 }
 
-Value Recorder::tensor(const Call& call, std::string_view slot, Role role, TensorSource& source) {
-  auto info = std::make_shared<TensorInfo>(source.info);
-  if (!source.values) return {info};
-  const View& view = *source.values;
-  const bool is_on_host = view.data != nullptr || element_count(view.shape) == 0;
+void Recorder::add_tensor(const Call& call, std::string_view slot, Role role, TensorSource& source,
+                          ReadingPtr expected) {
+  const std::shared_ptr<TensorInfo>& info = source.info;
   if (!source.reading) {
     source.reading = std::make_shared<Reading>();
     source.reading->placement = info->placement;
   }
-  std::string name;
-  if (call.saves_tensors || role != Role::kInput) name = slot_name(call.record.name, slot);
-  if (call.saves_tensors) source.reading->saves.push_back({info, name});
-  if (is_on_host) read(*source.reading, view);
+  Reading& reading = *source.reading;
+  const bool needs_name = call.saves_tensors || role != Role::kInput || expected;
+  std::string name = needs_name ? slot_name(call.record.name, slot) : "";
+  if (call.saves_tensors) reading.saves.push_back({info, name});
+  const bool is_on_host = source.data != nullptr || element_count(info->shape) == 0;
+  if (is_on_host && (!reading.is_done || call.saves_tensors)) {
+    read(reading, {source.data, *source.dtype, info->shape, info->strides});
+  }
 
   // The result of a module was made by something inside it, if that was recorded.
   const bool is_call = call.record.kind == RecordKind::kCall;
   const bool passes_on = call.has_children || (!is_call && role == Role::kResult);
-  if (role == Role::kInput) name.clear();
   queue_.add({.info = info,
               .reading = source.reading,
-              .dtype = view.dtype,
+              .expected = std::move(expected),
+              .dtype = *source.dtype,
               .place = source.place,
               .looks_for_producer = role == Role::kInput || passes_on,
-              .output = std::move(name),
+              .name = std::move(name),
+              .is_output = role != Role::kInput,
               .yields_to_producer = !is_call && config_.records_calls(),
               .is_written = role == Role::kWritten});
-  return {std::move(info)};
 }
 
 void Recorder::read(Reading& reading, const View& values) {

@@ -63,8 +63,8 @@ class Recorder {
   // The model is about to be called, for the next token.
   void begin_token() { ++token_; }
   bool is_in_token_range() const;
-  // Narrows the shape to what is to be recorded of a tensor, and says how.
-  std::vector<Cut> cuts_for(Shape& shape, bool is_parameter) const;
+  // Narrows a tensor's description to the part that is to be recorded, and says how.
+  std::vector<Cut> cut(TensorInfo& info) const;
 
   CallPtr begin(const CallSite& site, const CallPtr& parent);
   CallPtr begin_gradient(const CallPtr& forward);
@@ -73,7 +73,10 @@ class Recorder {
   bool wants_values(const Call& call, Role role) const;
   // Whether the call needs more of a tensor than a device's own summary gives.
   bool wants_bytes(const Call& call) const;
-  Value tensor(const Call& call, std::string_view slot, Role role, TensorSource& source);
+  // Completes `source.info`, now or when its reading is done. If that differs from `expected`, the
+  // tensor is reported to have changed behind the framework's back.
+  void add_tensor(const Call& call, std::string_view slot, Role role, TensorSource& source,
+                  ReadingPtr expected = nullptr);
   void finish(Call& call, Finality finality = Finality::kFinal);
 
   // Reads values that are on the host, or have come there, and saves them where that is wanted.

@@ -140,8 +140,9 @@ Block summarize_block(const View& view, const IndexMap& indices, int64_t begin, 
   Block block;
   ElementReader reader(view);
   Accumulator<T> accumulator(type.component);
-  for (int64_t first = begin; first < end; first += kChunkElements) {
-    const int64_t length = std::min(kChunkElements, end - first);
+  const int64_t chunk = reader.best_chunk();
+  for (int64_t first = begin; first < end; first += chunk) {
+    const int64_t length = std::min(chunk, end - first);
     const std::byte* packed = reader.read(first, length);
     for (int64_t done = 0; done < length;) {
       const int64_t run = std::min(length - done, indices.run_from(first + done));

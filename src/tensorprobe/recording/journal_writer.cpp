@@ -9,7 +9,7 @@
 namespace tensorprobe {
 namespace {
 
-constexpr size_t kBatch = 256;
+constexpr size_t kBatch = 16;
 constexpr std::chrono::milliseconds kInterval(100);
 
 }  // namespace

@@ -2,6 +2,7 @@
 // building a Json first.
 
 #include <array>
+#include <charconv>
 
 #include "tensorprobe/base/base64.h"
 #include "tensorprobe/kernels/sketch.h"
@@ -14,7 +15,10 @@ namespace {
 void append(std::string& out, std::string_view text) { append_json_string(out, text); }
 void append(std::string& out, const std::string& text) { append_json_string(out, text); }
 void append(std::string& out, const Json& value) { append_json(out, value); }
-void append(std::string& out, int64_t value) { append_number(out, value); }
+void append(std::string& out, int64_t value) {
+  std::array<char, 20> digits;
+  out.append(digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr - digits.data());
+}
 void append(std::string& out, bool value) { out += value ? "true" : "false"; }
 void append(std::string& out, const Value& value);
 void append(std::string& out, const Value::Dict& dict);

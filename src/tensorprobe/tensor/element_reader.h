@@ -22,6 +22,11 @@ class ElementReader {
   // where that is possible, and otherwise a copy that lasts until the next call.
   const std::byte* read(int64_t first, int64_t count);
 
+  // How many elements to read at a time. Rows that are only copied should stay in the first cache.
+  int64_t best_chunk() const {
+    return !in_place_ && axes_.back().stride == 1 ? 4096 : kChunkElements;
+  }
+
   // One dimension of the view, in elements, after neighbours that act as one have been merged.
   struct Axis {
     int64_t extent;
