@@ -12,6 +12,8 @@ namespace tensorprobe::bindings {
 void ParameterGradients::follow(const KnownModulePtr& module) {
   static const Name own_parameters("_parameters");
   static const Name requires_grad("requires_grad");
+  static const Name numel("numel");
+  constexpr int64_t kWorthAHook = 1 << 16;
   if (module->is_forced && !singled_out_.emplace(module->module.ptr(), module->path).second) return;
   std::shared_ptr<Owner> owner;
   for_each_member(own_parameters.of(module->module), [&](const std::string& name,
@@ -26,8 +28,10 @@ void ParameterGradients::follow(const KnownModulePtr& module) {
     };
     if (!add_hook(false)) return;
     ++owner->count;
-    // FSDP2 differentiates a stand-in, and calls only this hook, with the reduced shard.
-    if (!tensor.type().is(session_.api.parameter_type)) add_hook(true);
+    // FSDP2 differentiates a stand-in, and calls only this hook, with the reduced shard. For other
+    // parameters it saves reading the gradient again for the optimizer.
+    const bool is_plain = tensor.type().is(session_.api.parameter_type);
+    if (!is_plain || to_integer(numel.call(tensor)) >= kWorthAHook) add_hook(true);
   });
 }
 
@@ -39,7 +43,9 @@ void ParameterGradients::Hook::operator()(nb::handle argument) const {
   if (self.session_.is_traced()) return;
   const bool was_hooked = std::ranges::count(alive->hooked, name) > 0;
   if (!is_after_accumulation && !was_hooked) alive->hooked.push_back(name);
-  if (is_after_accumulation && was_hooked) return;
+  if (is_after_accumulation && was_hooked) {
+    return self.session_.guarded([&] { self.session_.reader.note_heir(grad.of(argument)); });
+  }
   self.session_.guarded([&] {
     self.add(alive, name, is_after_accumulation ? grad.of(argument) : nb::borrow(argument));
   });

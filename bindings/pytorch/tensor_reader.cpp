@@ -60,6 +60,16 @@ void TensorReader::lend(nb::handle tensor) {
   }
 }
 
+void TensorReader::note_heir(nb::handle tensor) {
+  TensorSource source{std::make_shared<TensorInfo>()};
+  const auto layout = is_tensor(tensor) ? any_layout(tensor, *source.info) : std::nullopt;
+  if (!layout) return;
+  const auto address = reinterpret_cast<uintptr_t>(layout->address);
+  source.dtype = layout->type->dtype;
+  source.place = TensorPlace::of(address, *source.dtype, source.info->shape, source.info->strides);
+  cache_.find(Seen::of(tensor), address, source, false);
+}
+
 const TensorReader::KnownDType& TensorReader::dtype_of(nb::handle tensor) {
   static const Name attribute("dtype");
   const nb::object dtype = attribute.of(tensor);

@@ -32,6 +32,8 @@ class TensorReader {
   void set_caching(bool is_on);
   // The tensor's memory is about to be handed to code that may write it at any time.
   void lend(nanobind::handle tensor);
+  // This tensor may have taken over the memory of one that has been read and is about to die.
+  void note_heir(nanobind::handle tensor);
 
  private:
   struct KnownDType {
