@@ -25,7 +25,7 @@ demo: .venv/run.done ## Record a small model twice, and find the bug planted in 
 
 test: develop .venv-peer/peer.done ## Run all C++ and Python tests
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --progress
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
 lint: develop ## Run clang-format, clang-tidy, ruff and mypy
 	@scripts/system-packages.sh lint
@@ -41,7 +41,8 @@ format: .venv/develop.done ## Format all code
 	$(BIN)/ruff check --select I --fix
 	$(BIN)/ruff format
 
-bench: develop ## Measure the kernels' speed and the sketch's accuracy
+bench: develop .venv-peer/peer.done ## Measure the recording's cost, the kernels and the sketch
+	$(BIN)/python benchmarks/overhead.py --peer .venv-peer/bin/python
 	$(BIN)/python benchmarks/kernel_speed.py
 	$(BIN)/python benchmarks/sketch_accuracy.py
 

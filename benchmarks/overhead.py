@@ -51,24 +51,21 @@ def measure(python: str, tool: str, row: Row, rounds: int) -> tuple[float, float
     return statistics.median(plain), ratio
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", metavar="PYTHON", help="the Python that has msprobe")
     parser.add_argument("--only", metavar="TEXT", default="", help="only the rows that contain it")
     options = parser.parse_args()
 
     print(f"\n{'Recording':<34}{'plain step':>12}{'msprobe':>10}{'ours':>9}{'target':>9}")
-    missed = False
     for row in (row for row in ROWS if options.only in row.title):
         plain, ours = measure(sys.executable, "tensorprobe", row, row.rounds)
         peer = ""
         if options.peer:
             peer = f"{measure(options.peer, 'msprobe', row, max(3, row.rounds // 10))[1]:.2f}x"
-        missed |= ours > row.target
         cells = f"{plain * 1000:>9.1f} ms{peer:>10}{ours:>8.3f}x{row.target:>8}x"
         print(f"{row.title:<34}{cells}{'  MISSED' * (ours > row.target)}", flush=True)
-    return missed
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -116,15 +116,15 @@ void bind_steps(Class& type) {
       .def("selects_step", [](Observer& self) { return self.recorder.selects_step(); })
       .def(
           "start",
-          [](Observer& self, const std::string& version, int64_t rank, int64_t world_size,
-             int threads, nb::handle settings,
+          [](Observer& self, const std::string& version, int64_t rank,
+             std::optional<int64_t> world_size, int threads, nb::handle settings,
              const std::optional<std::pair<int64_t, int64_t>>& token_range,
              const std::optional<ScheduledTokens>& scheduled_tokens) {
             return self.recorder.start({"pytorch", version, rank, world_size, threads,
                                         to_json(settings), token_range, scheduled_tokens});
           },
-          "version"_a, "rank"_a, "world_size"_a, "threads"_a, "settings"_a, "token_range"_a.none(),
-          "scheduled_tokens"_a.none())
+          "version"_a, "rank"_a, "world_size"_a.none(), "threads"_a, "settings"_a,
+          "token_range"_a.none(), "scheduled_tokens"_a.none())
       .def_prop_rw(
           "is_on", [](Observer& self) { return self.is_on; },
           [](Observer& self, bool is_on) { self.reader.set_caching(self.is_on = is_on); })

@@ -84,7 +84,7 @@ class Recorder:
         self,
         version: str,
         rank: int,
-        world_size: int,
+        world_size: int | None,
         threads: int,
         settings: Mapping[str, object],
         token_range: tuple[int, int] | None,

@@ -1,6 +1,7 @@
 #include "tensorprobe/capture/config.h"
 
 #include "scratch.h"
+#include "tensorprobe/capture/config_source.h"
 
 namespace tensorprobe {
 namespace {
@@ -40,10 +41,47 @@ TEST_F(ConfigTest, ArgumentsOverrideTheFile) {
 }
 
 TEST_F(ConfigTest, NoSettingIsIgnoredSilently) {
-  const Config config =
-      load(R"({"dump_path": "a", "levle": "mix", "statistics": {"scope": ["x"]}})");
-  EXPECT_THAT(config.warnings,
-              ElementsAre(HasSubstr("\"levle\" is ignored"), HasSubstr("\"scope\" is ignored")));
+  const Config config = load(R"({"dump_path": "a", "levle": "mix", "list": ["x"], "zzz": 1,
+      "statistics": {"sumary_mode": "md5", "step": [1], "bench_path": "b", "diff_nums": 1}})");
+  EXPECT_THAT(
+      config.warnings,
+      ElementsAre(HasSubstr(R"(did you mean "level"?)"), HasSubstr(R"(inside "statistics")"),
+                  testing::EndsWith("no such setting"), HasSubstr(R"("summary_mode"?)"),
+                  HasSubstr("at the top level"), HasSubstr("does not support")));
+  EXPECT_THAT([&] { load(R"({"dump_paht": "a"})"); }, fails_with(R"(did you mean "dump_path"?)"));
+}
+
+TEST_F(ConfigTest, SizesHaveUnits) {
+  const auto budget = [&](const Json& size) {
+    return make_config({}, {Json::Object{{"disk_budget", size}}}).disk_budget;
+  };
+  EXPECT_EQ(budget(4096), 4096U);
+  EXPECT_EQ(budget("1.5 kb"), 1500U);
+  EXPECT_EQ(budget("2GiB"), 2ULL << 30);
+  EXPECT_EQ(budget("3M"), 3'000'000U);
+  for (const char* bad : {"", "GB", "-1MB", "5 parsecs", "1e30"}) {
+    EXPECT_THAT([&] { budget(bad); }, fails_with("must be a size")) << bad;
+  }
+}
+
+TEST_F(ConfigTest, AWatchedFileKeepsRemovedKeysAndFailsSafe) {
+  ConfigSource source(write("c.json", R"({"dump_path": "a", "dump_enable": true, "level": "L0"})"),
+                      {});
+  EXPECT_FALSE(source.refresh());
+  write("c.json", R"({"step": [3]})");
+  EXPECT_TRUE(source.refresh());
+  EXPECT_EQ(source.config().level, Level::kL0);
+  EXPECT_EQ(source.config().steps.text(), "3");
+  write("c.json", R"({"step": [)");
+  EXPECT_TRUE(source.refresh());
+  EXPECT_EQ(source.config().dump_enable, false);
+  write("c.json", R"({"step": [10]})");
+  EXPECT_TRUE(source.refresh());
+  EXPECT_EQ(source.config().dump_enable, true);
+
+  ConfigSource unwatched(write("d.json", R"({"dump_path": "a"})"), {});
+  write("d.json", R"({"dump_path": "a", "dump_enable": false})");
+  EXPECT_FALSE(unwatched.refresh());
 }
 
 TEST_F(ConfigTest, RefusalsNameTheFileTheKeyAndTheValue) {
@@ -53,6 +91,11 @@ TEST_F(ConfigTest, RefusalsNameTheFileTheKeyAndTheValue) {
   EXPECT_THAT(loading(R"({"dump_path": "a", "rank": [-1]})"), fails_with("not [-1]"));
   EXPECT_THAT(loading(R"({"dump_path": "a", "statistics": {"list": "x"}})"), fails_with("a list"));
   EXPECT_THAT(loading(R"({"level": "mix"})"), fails_with("\"dump_path\" is missing"));
+  EXPECT_THAT(loading(R"({"dump_path": "a", "level": "L2"})"), fails_with(R"(needs a "list")"));
+  EXPECT_THAT(loading(R"({"dump_path": "a", "statistics": {"data_mode": ["all", "input"]}})"),
+              fails_with("without it"));
+  EXPECT_THAT(loading(R"({"dump_path": "a", "statistics": {"slice": [{"dims": 0}]}})"),
+              fails_with(R"(did you mean "dim"?)"));
   EXPECT_THAT(loading("\xFF\xFE{"), fails_with("UTF-16"));
 }
 

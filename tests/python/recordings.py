@@ -53,6 +53,15 @@ def records(path, step=0, rank=0):
     return dump["data"]
 
 
+def calls(path, work, model=None, **settings):
+    """The records of one step."""
+    return records(record(path / "dump", model, lambda _: work(), **settings))
+
+
+def own(entry):
+    return entry["tensorprobe"]
+
+
 def unpack(sketch):
     kind, _, text = sketch.partition(":")
     return np.frombuffer(base64.b64decode(text), {"f32": "<f4", "f64": "<f8"}[kind]).astype(float)

@@ -2,40 +2,15 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 
 import pytest
-
-from recordings import compare, load, records, run_python, unpack
-
-PRELUDE = """
-import os, signal, sys, time
 import torch
-from tensorprobe.pytorch import PrecisionDebugger, seed_all
-seed_all(7)
-model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Dropout(0.5))
-def work():
-    model(torch.randn(4, 8)).sum().backward()
-"""
-LOOP = """
-for _ in range(2):
-    debugger.start(model)
-    work()
-    debugger.stop()
-    debugger.step()
-"""
 
-
-def run(source, folder, status=0, **keywords):
-    done = run_python(PRELUDE + source, folder, **keywords)
-    assert done.returncode == status, done.stderr
-    return done
-
-
-def folders(path):
-    return sorted(str(folder.relative_to(path)) for folder in path.glob("step*/*"))
+from programs import LOOP, PRELUDE, folders, run
+from recordings import capturing, compare, records
+from tensorprobe._debugger import Start
 
 
 def test_config_file_and_seed_give_identical_runs(tmp_path):
@@ -103,77 +78,92 @@ def test_folder_held_by_a_live_process(tmp_path):
     assert folders(tmp_path / "dump") == names
 
 
-@pytest.mark.parametrize(
-    ("ending", "status"),
-    [("os.kill(os.getpid(), signal.SIGKILL)", -signal.SIGKILL), ("raise KeyError", 1)],
-)
-def test_a_step_that_dies_is_readable_and_never_a_pass(ending, status, tmp_path):
-    run("debugger = PrecisionDebugger(dump_path='golden')" + LOOP, tmp_path)
-    source = "PrecisionDebugger(dump_path='dump').start(model); work(); time.sleep(0.3); work(); "
-    run(source + ending, tmp_path, status)
-    journal = tmp_path / "dump/step0/rank0/journal.txt"
-    if journal.exists():
-        journal.write_bytes(journal.read_bytes() + b'record\t"torn')
-    answer = compare(tmp_path / "dump", tmp_path / "golden", tmp_path / "out")
-    assert (answer.status, answer.verdict) == (2, "inconclusive")
-    assert "the step did not finish" in answer.err
-    assert answer.summary["coverage"]["compared"] >= 7
-
-
-def test_failure_to_write_or_to_capture_does_not_kill_the_job(tmp_path):
+def test_resuming_the_older_stop_and_bad_arguments(tmp_path):
     source = """
-import resource
-from tensorprobe.pytorch import _graph
-debugger = PrecisionDebugger(task="tensor", dump_path="dump")
-resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, resource.RLIM_INFINITY))
-debugger.start()
-torch.randn(100_000).sum()
-debugger.step()
-
-debugger.start()
-for _ in range(500):
+import pytest
+debugger = PrecisionDebugger(dump_path="dump", step=[100, 101])
+debugger.set_init_step(100)
+for bad in ({"token_range": [2, 1]}, {"token_range": 3}, {"rank_id": -1}, {"scheduled_tokens": [1]}):
+    with pytest.raises(ValueError, match="must be"):
+        debugger.start(model, **bad)
+for _ in range(3):
+    debugger.start(model)
+    work()
+    debugger.forward_backward_dump_end()
     torch.ones(1)
-debugger.step()
-
-_graph.Origins.connect = lambda *_: 1 / 0
-debugger.start()
-work()
-debugger.step()
-print("done")
+    debugger.step()
 """
-    done = run(source, tmp_path)
-    assert done.stdout == "done\n"
-    assert done.stderr.count("ZeroDivisionError") == 1
-    (gap,) = load(tmp_path / "dump")["tensorprobe"]["gaps"]
-    assert "File too large" in gap
-    assert "Traceback" in (tmp_path / "dump/step2/rank0/dump_error_info.log").read_text()
-    answer = compare(tmp_path / "dump", tmp_path / "dump", tmp_path / "out")
-    assert (answer.status, answer.summary["coverage"]["unreadable"]) == (2, 2 * 3)
+    assert run(source, tmp_path).stderr == ""
+    assert folders(tmp_path / "dump") == ["step100/rank0", "step101/rank0"]
+    assert "Torch.ones.0.forward" not in records(tmp_path / "dump", step=101)
 
 
-def test_ranks_of_a_process_group_and_shards_of_a_dtensor(tmp_path):
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"rank": [4]}, "asks for 4, but this job has only rank 0; nothing will be recorded"),
+        (
+            {"step": ["5-9"]},
+            'nothing was recorded: "step" asks for 5-9, and the last to start was 1',
+        ),
+        ({"statistics": {"list": ["Functional.liner"]}}, 'did you mean "Functional.linear"?'),
+        ({"statistics": {"list": ["Module.0"]}}, "matches no record of level L1"),
+        ({"statistics": {"scope": ["a", "b"]}}, '"scope" never began'),
+        ({"level": "debug"}, "only what save() is given"),
+        ({"levle": "mix"}, 'did you mean "level"?'),
+    ],
+)
+def test_settings_that_lead_to_nothing_say_so_once(settings, message, tmp_path, capfd):
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2))
+    options = settings.get("statistics")
+    top = {"level": "L1"} | {key: settings[key] for key in settings if key != "statistics"}
+    with capturing(tmp_path / "dump", options=options, **top) as capture:
+        for _ in range(2):
+            capture.start(Start(model))
+            model(torch.ones(2))
+            capture.step()
+    assert capfd.readouterr().err.count(message) == 1
+
+
+def test_steps_by_the_data_loader(tmp_path):
+    config = {"dump_path": "dump", "level": "L0", "enable_dataloader": True}
+    (tmp_path / "config.json").write_text(json.dumps(config))
     source = """
-import torch.distributed as dist
-from torch.distributed.tensor import Shard, distribute_tensor
-rank = int(os.fork() == 0)
-os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
-whole = torch.randn(70, 101)
-shard = distribute_tensor(whole, dist.init_device_mesh("cpu", (2,)), [Shard(1)])
-debugger = PrecisionDebugger(dump_path="dump")
-debugger.start()
-whole.sin(), shard.sin()
-debugger.step()
-dist.destroy_process_group()
-sys.exit(0 if rank else os.wait()[1])
+PrecisionDebugger("config.json", model=model)
+for epoch in range(2):
+    for batch in torch.utils.data.DataLoader(torch.arange(32.0).view(4, 8), batch_size=2):
+        model(batch)
 """
     run(source, tmp_path)
-    ranks = [records(tmp_path / "dump", rank=rank) for rank in (0, 1)]
-    whole = ranks[0]["Tensor.sin.0.forward"]["output"][0]["tensorprobe"]
-    shards = [found["Tensor.sin.1.forward"]["output"][0]["tensorprobe"] for found in ranks]
-    assert [(own["global_shape"], own["offset"]) for own in shards] == [
-        ([70, 101], [0, 0]),
-        ([70, 101], [0, 51]),
+    firsts = [
+        records(tmp_path / "dump", step)["Module.0.Linear.forward.0"]["input_args"][0]["Min"]
+        for step in range(len(folders(tmp_path / "dump")))
     ]
-    total = sum(unpack(own["sketch"]) for own in shards)
-    assert total == pytest.approx(unpack(whole["sketch"]), abs=1e-4)
+    assert firsts == [0, 16, 0, 16]
+
+
+def test_dropout_removal_and_pinned_generators(tmp_path):
+    source = """
+import numpy, random
+from torch import nn
+x = torch.randn(3, 2, 8)
+lstm, attention = nn.LSTM(8, 8, 2, dropout=0.5), nn.MultiheadAttention(8, 2, dropout=0.5)
+layers = [lambda: lstm(x)[0], lambda: attention(x, x, x, need_weights=False)[0],
+          lambda: attention(x, x, x)[0], lambda: nn.AlphaDropout()(x), lambda: nn.Dropout1d()(x)]
+assert not any(torch.equal(layer(), layer()) and torch.equal(layer(), layer()) for layer in layers)
+seed_all(rm_dropout=True)
+assert all(torch.equal(layer(), layer()) for layer in layers)
+PrecisionDebugger(dump_path="dump").start()
+work()
+PrecisionDebugger.step()
+
+def draw():
+    return random.gauss(0, 1), numpy.random.rand(), torch.rand(1).item(), torch.empty(1).normal_().item()
+seed_all(3, is_enhanced=True)
+assert draw() == draw()
+seed_all(3)
+assert all(a != b for a, b in zip(draw(), draw()))
+"""
+    run(source, tmp_path)
+    dropout = records(tmp_path / "dump")["Functional.dropout.0.forward"]
+    assert dropout["input_kwargs"]["p"]["value"] == 0

@@ -12,38 +12,10 @@ import torch.nn.functional as F
 from torch import nn
 
 import oracle
-from recordings import capturing, load, record, records, unpack
+import small_net
+from recordings import calls, capturing, load, own, record, records, unpack
+from small_net import Net, trained
 from tensorprobe._debugger import Start
-
-
-class Net(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.block = nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6), nn.GELU())
-        self.head = nn.Linear(6, 2)
-
-    def forward(self, x, scale=1.0):
-        return self.head(self.block(x)) * scale  # The line that the stack names.
-
-
-def trained(path, **settings):
-    model, x = Net(), torch.randn(5, 4)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
-
-    def run_step(_):
-        optimizer.zero_grad()
-        model(x, scale=2.0).square().sum().backward()
-        optimizer.step()
-
-    return record(path, model, run_step, **settings)
-
-
-def calls(path, work, **settings):
-    return records(record(path / "dump", None, lambda _: work(), **settings))
-
-
-def own(entry):
-    return entry["tensorprobe"]
 
 
 def test_names_and_order_at_level_mix(tmp_path):
@@ -94,7 +66,9 @@ def test_header_tree_and_stacks(tmp_path):
     assert list(stacks) == [str(index) for index in range(len(stacks))]
     (frames,) = (frames for names, frames in stacks.values() if "Tensor.__mul__.0.forward" in names)
     line = Net.forward.__code__.co_firstlineno + 1
-    assert frames[0].startswith(f"File {__file__}, line {line}, in forward, \n return self.head(")
+    assert frames[0].startswith(
+        f"File {small_net.__file__}, line {line}, in forward, \n return self.head("
+    )
     assert not any("tensorprobe/pytorch" in frame for frame in frames)
 
 
@@ -292,22 +266,6 @@ def test_selection(tmp_path):
     assert stems == {"Functional.gelu", "Module.block.2.GELU", "Tensor.sum"}
     saved = {file.name[:15] for file in (path / "step1/rank0/dump_tensor_data").iterdir()}
     assert saved == {"Functional.gelu"}
-
-
-def test_tensors_without_plain_values_are_described(tmp_path):
-    sparse, meta = torch.eye(3).to_sparse(), torch.ones(2, device="meta")
-    conjugate, freed = torch.tensor([1 + 2j]).conj(), torch.ones(8)[4:]
-    freed.untyped_storage().resize_(0)
-    found = calls(tmp_path, lambda: nn.Identity()([sparse, meta, freed, conjugate]))
-    *unread, read = found["Module.Identity.forward.0"]["output"][0]
-    reasons = [own(entry)["unread"] for entry in unread]
-    assert reasons == ["layout torch.sparse_coo", "no storage", "no storage"]
-    assert [(entry["shape"], entry["Max"]) for entry in unread] == [
-        ([3, 3], None),
-        ([2], None),
-        ([4], None),
-    ]
-    assert list(unpack(own(read)["sketch"])) == list(oracle.sketch([1, -2]))
 
 
 def test_start_and_stop_within_a_step_and_backward_after_stop(tmp_path):

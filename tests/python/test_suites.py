@@ -1,13 +1,15 @@
 """Runs the fault zoo and the transparency suite, which have their own drivers."""
 
+import os
 import subprocess
 import sys
 
 import pytest
 
 
-def lines(script, *arguments):
-    done = subprocess.run([sys.executable, script, *arguments], capture_output=True, text=True)
+def lines(script, *arguments, **environment):
+    command = [sys.executable, script, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
     return done.stdout.splitlines() or [done.stderr]
 
 
@@ -17,8 +19,19 @@ def test_zoo(task, root):
     assert output[-1] == "located 25/25, false alarms 0/9", "\n".join(output)
 
 
-def test_transparency(root):
-    output = lines(root / "tests/transparency/run.py", "--task", "tensor")
-    assert output[-1].startswith("transparent 45/45"), "\n".join(output)
-    # A known limit: FSDP2 differentiates stand-ins for the parameters, which are not followed.
-    assert [line.split()[0] for line in output if "INCOMPLETE" in line] == ["fsdp2"]
+@pytest.mark.parametrize(
+    ("cases", "task", "level", "on_device", "count"),
+    [
+        ("cases", "statistics", "mix", False, 45),
+        ("cases", "tensor", "mix", False, 45),
+        ("cases", "statistics", "L0", True, 45),
+        ("architecture_cases", "tensor", "mix", False, 11),
+    ],
+)
+def test_transparency(cases, task, level, on_device, count, root):
+    folder = root / "tests/transparency"
+    arguments = ["--cases", folder / f"{cases}.py", "--task", task, "--level", level]
+    output = lines(folder / "run.py", *arguments, TENSORPROBE_HOST_IS_DEVICE=str(int(on_device)))
+    assert output[-1] == f"transparent {count}/{count}, complete {count}/{count}", "\n".join(output)
+    checked = [int(line.split()[1]) for line in output if line.startswith("checked")]
+    assert len(checked) == (2 if task == "tensor" else 1) and min(checked) > 500

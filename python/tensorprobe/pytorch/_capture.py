@@ -139,7 +139,9 @@ class TorchCapture:
         is_open = self._recorder.start(
             version=str(torch.__version__),
             rank=rank if self._rank is None else self._rank,
-            world_size=world_size if self._rank is None else max(world_size, self._rank + 1),
+            world_size=world_size
+            if self._rank is None or world_size > max(1, self._rank)
+            else None,
             threads=torch.get_num_threads(),
             settings=_numerical_settings(),
             token_range=start.token_range,

@@ -134,7 +134,11 @@ def add_parameter_hook(
 ) -> tuple[dict[int, object], int] | None:
     """Returns the dict that holds it and its key there, or None if the parameter takes no hooks."""
     # Public registration is several times as slow, and a model has thousands of parameters.
-    hooks = parameter._post_accumulate_grad_hooks if is_after_accumulation else parameter._backward_hooks
+    hooks = (
+        parameter._post_accumulate_grad_hooks
+        if is_after_accumulation
+        else parameter._backward_hooks
+    )
     if hooks is not None:
         hooks[key := next(_HOOK_KEYS)] = hook
         return hooks, key

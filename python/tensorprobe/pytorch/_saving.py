@@ -54,7 +54,11 @@ class Saving:
 def why_unsavable(variable: object) -> str | None:
     for _, leaf in _leaves(variable, []):
         if not (leaf is None or isinstance(leaf, Tensor | int | float | str)):
-            return f"it holds a {type(leaf).__name__}, or is nested too deeply"
+            return (
+                "it is nested too deeply"
+                if _members(leaf)
+                else f"{type(leaf).__name__} is not a tensor, a number or a string"
+            )
     return None
 
 

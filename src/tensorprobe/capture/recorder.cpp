@@ -53,7 +53,8 @@ bool Recorder::start(const Run& run) {
   }
   if (!std::exchange(step_opened_, true)) {
     std::optional<uint64_t> share = config_.disk_budget;
-    if (share) *share /= std::max<uint64_t>(1, config_.ranks.count_below(run.world_size));
+    if (share)
+      *share /= std::max<uint64_t>(1, config_.ranks.count_below(run.world_size.value_or(1)));
     output_.open(config_.dump_path, step_, run.rank, header(run), share);
   }
   return output_.is_open();
@@ -66,7 +67,7 @@ Json::Object Recorder::header(const Run& run) const {
                    {"framework_version", run.framework_version},
                    {"step", step_},
                    {"rank", run.rank},
-                   {"world_size", run.world_size},
+                   {"world_size", run.world_size ? Json(*run.world_size) : Json()},
                    {"gradient_order", "inputs"},
                    {"settings", run.settings}};
   if (!config_.extra_info) own.emplace_back("extra_info", false);

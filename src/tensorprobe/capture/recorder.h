@@ -29,7 +29,7 @@ struct Run {
   std::string framework;
   std::string framework_version;
   int64_t rank = 0;
-  int64_t world_size = 1;
+  std::optional<int64_t> world_size;  // Unknown where the program names its rank itself.
   int threads = 1;
   Json settings;
   std::optional<std::pair<int64_t, int64_t>> token_range;

@@ -12,8 +12,10 @@ void Silence::say(const std::string& message) {
   if (said_.insert(message).second) warn(message);
 }
 
-void Silence::note_rank(int64_t rank, int64_t world_size) {
+void Silence::note_rank(int64_t rank, std::optional<int64_t> known_size) {
   has_selected_step_ = true;
+  if (!known_size) return;
+  const int64_t world_size = *known_size;
   const auto is_beyond = [&](const auto& range) { return range.second >= world_size; };
   if (rank != 0 || std::ranges::none_of(config_.ranks.ranges, is_beyond)) return;
   say(fmt::format(R"("rank" asks for {}, but this job has only {}{})", config_.ranks.text(),
@@ -51,7 +53,7 @@ void Silence::note_exit() {
   if (has_missed_request_) {
     say(fmt::format(R"(nothing was recorded: the request "{}" was never scheduled)",
                     config_.request_id));
-  } else if (!has_selected_step_) {
+  } else if (!has_selected_step_ && !config_.steps.ranges.empty()) {
     say(fmt::format(R"(nothing was recorded: "step" asks for {}, and the last to start was {})",
                     config_.steps.text(), *last_step_));
   }

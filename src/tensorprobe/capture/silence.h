@@ -12,7 +12,7 @@ class Silence {
   explicit Silence(const Config& config) : config_(config) {}
 
   void note_step(int64_t step) { last_step_ = step; }
-  void note_rank(int64_t rank, int64_t world_size);
+  void note_rank(int64_t rank, std::optional<int64_t> known_size);
   void note_request(bool has_schedule, bool is_scheduled);
   // `unmatched` are sentences about names in the config that matched nothing.
   void note_step_end(int64_t step, int64_t records, const std::vector<std::string>& unmatched,
