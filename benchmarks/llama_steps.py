@@ -1,4 +1,4 @@
-"""Usage: llama_steps.py TOOL CONFIG HIDDEN SEQUENCE ROUNDS. Prints the times of Llama steps as JSON.
+"""Usage: llama_steps.py TOOL CONFIG HIDDEN SEQUENCE ROUNDS. Prints Llama step times as JSON.
 
 Recorded and plain steps take turns, so that whatever else the machine does slows both alike.
 """

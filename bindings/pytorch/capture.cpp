@@ -152,6 +152,7 @@ void bind_steps(Class& type) {
 
 void bind_state(Class& type) {
   type.def_prop_ro("records_calls", &Observer::records_calls)
+      .def_prop_ro("wants_calls", &Observer::wants_calls)
       .def_prop_ro("is_watching", [](Observer& self) { return self.is_watching(); })
       .def_rw("run_outermost", &Observer::run_outermost)
       .def_rw("before_module", &Observer::before_module, nb::arg().none())

@@ -53,7 +53,7 @@ std::vector<KnownModulePtr> ModelTable::adopt(nb::handle model, const std::strin
   std::vector<KnownModulePtr> added;
   nb::dict buffers;
   add(model, path, added, buffers);
-  if (buffers.size() > 0) {
+  if (nb::len(buffers) > 0) {
     const KnownModule& root = *added.front();
     const CallPtr call =
         session_.begin(RecordKind::kBuffers, root.class_name, root.qualified, path);

@@ -38,9 +38,10 @@ class Observer : public Session {
   void leave(Entry& entry, nanobind::handle result,
              const std::optional<std::vector<nanobind::object>>& written = std::nullopt);
 
-  bool records_calls() {
-    return recorder.config().records_calls() && !calls_paused && is_watching();
+  bool wants_calls() const {
+    return recorder.config().records_calls() && !calls_paused && recorder.is_in_token_range();
   }
+  bool records_calls() { return wants_calls() && is_watching(); }
   Gradients& gradients() { return *gradients_; }
 
   ModelTable models{*this};

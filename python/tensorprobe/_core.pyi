@@ -108,6 +108,9 @@ class Recorder:
     @property
     def records_calls(self) -> bool: ...
     @property
+    def wants_calls(self) -> bool:
+        """As `records_calls`, but true inside an optimizer's step too."""
+    @property
     def is_quiet(self) -> bool: ...
     @property
     def is_in_module(self) -> bool: ...

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import multiprocessing.util
 import operator
 import os
 import sys
@@ -87,6 +88,11 @@ class Debugger:
         type(self)._instance = self
         atexit.register(self._close)
         os.register_at_fork(after_in_child=self._capture.abandon)
+        multiprocessing.util.register_after_fork(self, Debugger._close_with_worker)
+
+    def _close_with_worker(self) -> None:
+        """A forked process of `multiprocessing` ends without running the atexit functions."""
+        multiprocessing.util.Finalize(None, self._close, exitpriority=0)
 
     def _make_capture(self, config_file: Path | None, arguments: dict[str, object]) -> Capture:
         raise NotImplementedError
@@ -173,8 +179,9 @@ class Debugger:
             _core.warn(message)
 
     def _close(self) -> None:
-        # Python sets last_value when an exception ends the program.
-        self._capture.close(finished=not hasattr(sys, "last_value"))
+        # Python sets last_value when an exception has ended the program.
+        has_failed = hasattr(sys, "last_value") or isinstance(sys.exc_info()[1], Exception)
+        self._capture.close(finished=not has_failed)
 
 
 def _count(value: Any, name: str) -> int:

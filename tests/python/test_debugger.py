@@ -83,7 +83,8 @@ def test_resuming_the_older_stop_and_bad_arguments(tmp_path):
 import pytest
 debugger = PrecisionDebugger(dump_path="dump", step=[100, 101])
 debugger.set_init_step(100)
-for bad in ({"token_range": [2, 1]}, {"token_range": 3}, {"rank_id": -1}, {"scheduled_tokens": [1]}):
+for bad in ({"token_range": [2, 1]}, {"token_range": 3}, {"rank_id": -1},
+            {"scheduled_tokens": [1]}):
     with pytest.raises(ValueError, match="must be"):
         debugger.start(model, **bad)
 for _ in range(3):
@@ -158,7 +159,8 @@ work()
 PrecisionDebugger.step()
 
 def draw():
-    return random.gauss(0, 1), numpy.random.rand(), torch.rand(1).item(), torch.empty(1).normal_().item()
+    tensors = torch.rand(1), torch.empty(1).normal_()
+    return random.gauss(0, 1), numpy.random.rand(), *map(float, tensors)
 seed_all(3, is_enhanced=True)
 assert draw() == draw()
 seed_all(3)

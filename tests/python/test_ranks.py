@@ -89,10 +89,16 @@ def test_fsdps_own(dump):
         next(r for n, r in found.items() if n.startswith(kind))
         for kind in ("all_gather", "reduce_scatter")
     )
-    assert [entry["shape"] for entry in gathered["output"]][0] == [20]
+    assert gathered["output"][0]["shape"] == [20]
     assert own(gathered)["collective"]["group"] == own(scattered)["collective"]["group"] == [0, 1]
     gradients = records(dump, 2, 1)["Module.0.Linear.parameters_grad.0"]
     assert (gradients["weight"][0]["Max"], gradients["bias"][0]["shape"]) == (3, [2])
+
+
+def test_those_inside_an_optimizers_step(dump):
+    found = collectives(dump, 3, 0)
+    assert [own(found[f"broadcast.{index}"])["collective"]["peer"] for index in (0, 1)] == [0, 1]
+    assert found["broadcast.1"]["output"][0]["shape"] == [4]
 
 
 def test_dtensors(dump):

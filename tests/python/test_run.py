@@ -27,7 +27,8 @@ def learn(scale=lambda loss: loss):
 """
 ACCUMULATING = """
 first, second = (torch.optim.SGD(part.parameters(), lr=0.1) for part in (model.body, model.head))
-loader = torch.utils.data.DataLoader(range(3), num_workers=1, collate_fn=lambda _: Net()(torch.ones(4)).item())
+collate = lambda _: Net()(torch.ones(4)).item()
+loader = torch.utils.data.DataLoader(range(3), num_workers=1, collate_fn=collate)
 for _ in loader:
     learn(), learn()
     first.step(), second.step()
@@ -80,7 +81,8 @@ def test_finds_the_model_and_the_steps(source, calls, updates, tmp_path):
 
 
 def test_seed_flags_and_config_and_the_run_is_unchanged(tmp_path):
-    config = '\ufeff{"dump_path": "unused", // no\r\n "level": "L1", "statistics": {"summary_mode": "md5"}}'
+    config = '\ufeff{"dump_path": "unused", // no\r\n "level": "L1", '
+    config += '"statistics": {"summary_mode": "md5"}}'
     (tmp_path / "配置 1.json").write_text(config)
     source = (
         "import os, sys; os.chdir('/')\n"
@@ -111,6 +113,18 @@ for _ in range(2):
     debugger.step()
 """
     assert "recorded 2 steps" in recorded(source, tmp_path, "-o", "dump").stderr
+
+
+def test_a_forked_worker_and_a_compiled_function_around_the_model(tmp_path):
+    source = """
+def work():
+    predict = torch.compile(lambda x: model(x).sum(), backend="eager")
+    predict(torch.ones(4)), predict(torch.ones(4))
+worker = torch.multiprocessing.get_context("fork").Process(target=work)
+worker.start(), worker.join()
+"""
+    assert "recorded 2 steps" in recorded(source, tmp_path, "-o", "dump").stderr
+    assert list(records(tmp_path / "dump", step=1)) == ["Compiled.lambda.0.forward"]
 
 
 def test_accelerate_launch(tmp_path):

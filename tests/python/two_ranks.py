@@ -4,6 +4,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import DTensor, Partial, Shard, distribute_tensor
 
 dist.init_process_group("gloo")
@@ -39,4 +40,6 @@ optimizer.step()
 plain(x)
 whole.sin(), columns.sin()
 DTensor.from_local(x, mesh, [Partial()]).full_tensor().cos()
+zero = ZeroRedundancyOptimizer(plain.parameters(), torch.optim.SGD, lr=0.1)
+zero.step()
 dist.destroy_process_group()

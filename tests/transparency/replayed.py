@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from pathlib import Path
 from typing import Any
 
@@ -89,8 +90,9 @@ def check_call(folder: Path, record: dict[str, Any], gradients: list[dict[str, A
     ]
     for backward in gradients:
         pairs = [(y, replay.load(g)) for y, g in zip(outputs, backward["input"], strict=False) if g]
-        floor = 1e-6 * max(float(gradient.nan_to_num(0, 0, 0).abs().max()) for _, gradient in pairs)
+        floor = 1e-7 * max(figures(gradient)["Norm"] for _, gradient in pairs)
         shares = [x for x in replay.inputs if x.requires_grad]
+        floor = floor if math.isfinite(floor) else 0
         results, incoming = zip(*pairs, strict=True)
         found = torch.autograd.grad(results, shares, incoming, retain_graph=True, allow_unused=True)
         by_input = dict(zip(map(id, shares), found, strict=True))
@@ -107,7 +109,9 @@ def check_call(folder: Path, record: dict[str, Any], gradients: list[dict[str, A
             ]
             candidates = [
                 by_input.get(id(x)),
-                sum(share.to_dense() for share in twins if share is not None),
+                sum(share.to_dense() for share in twins if share is not None)
+                if len(twins) > 1
+                else None,
             ]
             saved = replay.load(entry)
             verdicts.append(

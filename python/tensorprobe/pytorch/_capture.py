@@ -43,7 +43,7 @@ class TorchCapture:
         self._aliases = Aliases(recorder)
         self._regions = CompiledRegions(session, self._mode)
         self._functions = CustomFunctions(session, self._mode, self._regions)
-        self._collectives = Collectives(session)
+        self._collectives = Collectives(session, self._regions)
         self._module_calls = ModuleCalls(session, self.models, self._mode)
         self._optimizer_steps = OptimizerSteps(session, self._mode)
         self._kernels = Kernels(session, device_queue)

@@ -19,6 +19,7 @@ from torch import Tensor
 from tensorprobe._core import Entry, Operator
 from tensorprobe._patches import Patches
 from tensorprobe.pytorch import _internals
+from tensorprobe.pytorch._compiled import CompiledRegions
 from tensorprobe.pytorch._session import Session
 
 # Each c10d operator's name in records, and whether it only writes its first argument.
@@ -58,8 +59,9 @@ class _Launch(threading.local):
 
 
 class Collectives:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, regions: CompiledRegions) -> None:
         self._session = session
+        self._regions = regions
         self._recorder = session.recorder
         self._launch = _Launch()
         self._pending: list[_Pending] = []
@@ -67,7 +69,7 @@ class Collectives:
         self._libraries: list[Any] = []
 
     def install(self) -> None:
-        """It stays across recorded steps: a kernel should not be removed while it may be running."""
+        """It stays across recorded steps: a kernel should not go while it may be running."""
         if self._patches is not None or not dist.is_available() or not dist.is_initialized():
             return
         self._patches = Patches()
@@ -153,7 +155,7 @@ class Collectives:
                 value for value in arguments.values() if isinstance(value, Tensor | list)
             )
             pending = _Pending(None, list(_tensors(first)))
-            if self._recorder.records_calls:
+            if self._recorder.wants_calls and not self._regions.is_inside:
                 operator = Operator(
                     f"Distributed.{title}", f"torch.ops.c10d.{name}", is_collective=True
                 )
@@ -219,7 +221,7 @@ def _have_come(pending: _Pending) -> bool:
     if any(tensor.is_cpu for tensor in pending.written):
         return all(work.is_completed() for work in pending.works)
     # On a device this only orders our stream after the collective's, as the program has done.
-    return all([work.wait() for work in list(pending.works)])
+    return all(work.wait() for work in list(pending.works))
 
 
 def _tensors(value: object) -> Iterator[Tensor]:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
 
+import torch
 from torch import nn
 
 from tensorprobe._core import Entry, Operator
@@ -40,17 +41,34 @@ class CompiledRegions:
         self._mode = mode
         self._current = _Current()
         self._patches = Patches()
-        self._is_installed = False
+        self._is_installed = self._awaits_dynamo = False
 
     def update(self) -> None:
         """Put the hooks in place or take them away, as is needed now."""
         if not self._recorder.is_on and self.on_outermost is None:
             self._patches.restore()
-            self._is_installed = False
+            self._is_installed = self._awaits_dynamo = False
         elif not self._is_installed:
             self._is_installed = _internals.around_compiled_calls(
                 self._patches, self._enter, self._leave
             )
+            if not self._is_installed and not self._awaits_dynamo:
+                self._awaits_dynamo = True
+                self._patches.set(torch, "compile", self._then_updating(torch.compile))
+
+    def _then_updating(self, compile_: Callable[..., Any]) -> Callable[..., Any]:
+        """Dynamo is slow to import, so that is left to the program's first `torch.compile`."""
+
+        def compile_and_update(*args: Any, **kwargs: Any) -> Any:
+            compiled = compile_(*args, **kwargs)
+            self.update()
+            return compiled
+
+        return _internals.like(compile_, compile_and_update)
+
+    @property
+    def is_inside(self) -> bool:
+        return self._current.region is not None
 
     def claims(self, node: Node) -> bool:
         """If this new custom node is a region's, keep the mode off while it runs."""

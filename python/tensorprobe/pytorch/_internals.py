@@ -199,7 +199,7 @@ def jagged_buffer(nested: Any) -> Tensor | None:
 
 
 def wrapped_tensor(tensor: Any) -> tuple[str, Tensor | None, str] | None:
-    """For a stand-in of PyTorch's own: its name, if any, and the real tensor or why there is none."""
+    """For a stand-in of PyTorch's: its name, if any, and the real tensor or why there is none."""
     functorch = _C._functorch
     if functorch.is_gradtrackingtensor(tensor):
         return "GradTrackingTensor", functorch.get_unwrapped(tensor), ""
@@ -247,7 +247,7 @@ def has_dispatch_mode(kind: type) -> bool:
 
 def written_arguments(operator: Any, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
     """Those that an ATen operator's schema marks as changed."""
-    written: list[Tensor] = []
+    written: list[Any] = []
     for index, formal in enumerate(operator._schema.arguments):
         if formal.alias_info is not None and formal.alias_info.is_write:
             value = args[index] if index < len(args) else kwargs.get(formal.name)
@@ -260,7 +260,7 @@ def intercept(
     names: list[str],
     callback: Callable[[str, Callable[[], Any], dict[str, Any]], Any],
 ) -> object:
-    """Have every call of these operators, from C++ too, go through `callback(name, run, arguments)`.
+    """Have each call of these operators, from C++ too, go to `callback(name, run, arguments)`.
 
     BackendSelect is the one key that no mode of operation skips, and that they leave unused.
     """

@@ -19,7 +19,7 @@ from tensorprobe.pytorch._session import Session
 
 class _AtenMode(_internals.DispatchMode):
     def __init__(self, session: Session) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._recorder = session.recorder
 
     def __torch_dispatch__(

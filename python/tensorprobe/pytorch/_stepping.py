@@ -94,6 +94,8 @@ class ModelSteps:
 class LoaderSteps:
     """For `enable_dataloader`: a step lasts from one batch of a DataLoader to the next."""
 
+    _has_begun: bool
+
     def __init__(self, capture: TorchCapture) -> None:
         self._patches = Patches()
         self.forget()

@@ -46,7 +46,7 @@ def describe(value: Any) -> dict[str, object] | Tensor | None:
 
 def _describe_distributed(value: Any) -> dict[str, object] | None:
     if type(value) in (dist.ReduceOp, dist.ReduceOp.RedOpType):
-        kind = value.op if type(value) is dist.ReduceOp else value
+        kind = getattr(value, "op", value)
         return _typed("torch.distributed.ReduceOp", f"RedOpType.{kind.name}")
     if isinstance(value, dist.ProcessGroup):
         ranks = _internals.ranks_of(value)
