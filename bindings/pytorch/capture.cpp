@@ -194,10 +194,7 @@ void bind_state(Class& type) {
 void bind_models(Class& type) {
   type.def("adopt",
            [](Observer& self, nb::handle model, nb::handle path) {
-             for (const KnownModulePtr& module : self.models.adopt(model, to_text(path))) {
-               if (self.recorder.config().records_modules())
-                 self.parameter_gradients.follow(module);
-             }
+             self.follow_parameters(self.models.adopt(model, to_text(path)));
            })
       .def("single_out",
            [](Observer& self, nb::handle module, nb::handle name) {

@@ -1,5 +1,7 @@
 #include "model_table.h"
 
+#include <fmt/core.h>
+
 #include "../python_calls.h"
 #include "value_encoder.h"
 
@@ -32,7 +34,6 @@ void ModelTable::add(nb::handle module, const std::string& path, std::vector<Kno
                      nb::dict& buffers) {
   static const Name own_parameters("_parameters");
   static const Name own_buffers("_buffers");
-  static const Name own_modules("_modules");
   if (modules_.contains(module.ptr())) return;
   KnownModule known = describe(module, path);
   known.is_root = added.empty();
@@ -44,9 +45,29 @@ void ModelTable::add(nb::handle module, const std::string& path, std::vector<Kno
   for_each_member(own_buffers.of(module), [&](const std::string& name, nb::handle tensor) {
     if (session_.reader.name(tensor, prefix + name)) buffers[to_python(prefix + name)] = tensor;
   });
+  add_descendants(module, path, added, buffers);
+}
+
+void ModelTable::add_descendants(nb::handle module, const std::string& path,
+                                 std::vector<KnownModulePtr>& added, nb::dict& buffers) {
+  static const Name own_modules("_modules");
   for_each_member(own_modules.of(module), [&](const std::string& name, nb::handle child) {
-    add(child, prefix + name, added, buffers);
+    add(child, path.empty() ? name : fmt::format("{}.{}", path, name), added, buffers);
   });
+}
+
+std::vector<KnownModulePtr> ModelTable::search_for(nb::handle module) {
+  if (!strangers_.insert(module.ptr()).second) return {};
+  std::vector<KnownModulePtr> all;
+  all.reserve(modules_.size());
+  for (const auto& [address, known] : modules_) all.push_back(known);
+  const auto old_count = std::ssize(all);
+  nb::dict buffers;
+  for (ptrdiff_t index = 0; index < old_count; ++index) {
+    const KnownModulePtr known = all[static_cast<size_t>(index)];
+    add_descendants(known->module, known->path, all, buffers);
+  }
+  return {all.begin() + old_count, all.end()};
 }
 
 std::vector<KnownModulePtr> ModelTable::adopt(nb::handle model, const std::string& path) {
@@ -80,6 +101,7 @@ KnownModulePtr ModelTable::find(nb::handle module) const {
 void ModelTable::forget() {
   end_singling_out();
   modules_.clear();
+  strangers_.clear();
   session_.reader.forget_names();
 }
 

@@ -102,7 +102,12 @@ nb::object Observer::call_module(nb::handle module, nb::handle args, nb::handle 
   const Assigned depth(thread.module_depth, thread.module_depth + 1);
   const nb::handle function = api.call_module;
   const nb::object all_args = with_first(module, args);
-  const KnownModulePtr known = is_on ? models.find(module) : nullptr;
+  KnownModulePtr known = is_on ? models.find(module) : nullptr;
+  if (is_on && !known && thread.scope) {
+    // It may have been put into a model since recording began.
+    guarded([&] { follow_parameters(models.search_for(module)); });
+    known = models.find(module);
+  }
   if (!known) return call(function, all_args, kwargs);
   if (known->is_root && !thread.scope && backward_pass() < 0 && !is_quiet()) recorder.begin_token();
 
@@ -112,10 +117,16 @@ nb::object Observer::call_module(nb::handle module, nb::handle args, nb::handle 
   if (!entry) return call(function, all_args, kwargs);
   nb::object result = run(*entry, function, all_args, kwargs);
   leave(*entry, result);
+  if (known->has_idle_parameters) guarded([&] { parameter_gradients.follow(known); });
   if (known->is_root && !recorder.config().records_modules()) {
     guarded([&] { note_root(RecordKind::kOutputs, *known, nb::make_tuple(result), nb::none()); });
   }
   return result;
+}
+
+void Observer::follow_parameters(const std::vector<KnownModulePtr>& modules) {
+  if (!recorder.config().records_modules()) return;
+  for (const KnownModulePtr& module : modules) parameter_gradients.follow(module);
 }
 
 Entry Observer::enter_module(const KnownModule& module, nb::handle args, nb::handle kwargs) {
@@ -137,7 +148,10 @@ Entry Observer::enter_module(const KnownModule& module, nb::handle args, nb::han
 void Observer::note_root(RecordKind kind, const KnownModule& module, nb::handle args,
                          nb::handle kwargs) {
   const CallPtr made = begin(kind, module.class_name, module.qualified, module.path);
-  add_inputs(*this, *made, args, kwargs);
+  // A model's inputs are often buffers that code outside PyTorch fills anew.
+  reader.reuses_readings = kind != RecordKind::kInputs;
+  guarded([&] { add_inputs(*this, *made, args, kwargs); });
+  reader.reuses_readings = true;
   recorder.finish(*made);
 }
 

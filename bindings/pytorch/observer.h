@@ -42,6 +42,7 @@ class Observer : public Session {
     return recorder.config().records_calls() && !calls_paused && recorder.is_in_token_range();
   }
   bool records_calls() { return wants_calls() && is_watching(); }
+  void follow_parameters(const std::vector<KnownModulePtr>& modules);
   Gradients& gradients() { return *gradients_; }
 
   ModelTable models{*this};

@@ -14,20 +14,31 @@ void ParameterGradients::follow(const KnownModulePtr& module) {
   static const Name requires_grad("requires_grad");
   static const Name numel("numel");
   constexpr int64_t kWorthAHook = 1 << 16;
-  if (module->is_forced && !singled_out_.emplace(module->module.ptr(), module->path).second) return;
   std::shared_ptr<Owner> owner;
+  module->has_idle_parameters = false;
   for_each_member(own_parameters.of(module->module), [&](const std::string& name,
                                                          nb::handle tensor) {
-    if (!requires_grad.is_true_of(tensor)) return;
-    if (!owner) owner = owners_.emplace_back(std::make_shared<Owner>(Owner{this, module}));
+    if (!requires_grad.is_true_of(tensor)) {
+      module->has_idle_parameters = true;
+      return;
+    }
+    if (!owner) {
+      std::shared_ptr<Owner>& known = by_module_[{module->module.ptr(), module->path}];
+      if (!known) known = owners_.emplace_back(std::make_shared<Owner>(Owner{this, module}));
+      owner = known;
+    }
+    if (std::ranges::count(owner->followed, name) > 0) return;
     const auto add_hook = [&](bool is_after_accumulation) {
       const nb::object hook = nb::cast(Hook{owner, name, is_after_accumulation});
       const nb::object place = session_.api.add_parameter_hook(tensor, hook, is_after_accumulation);
       if (!place.is_none()) hooks_.emplace_back(place[0], place[1]);
       return !place.is_none();
     };
-    if (!add_hook(false)) return;
-    ++owner->count;
+    if (!add_hook(false)) {
+      module->has_idle_parameters = true;
+      return;
+    }
+    owner->followed.push_back(name);
     // FSDP2 differentiates a stand-in, and calls only this hook, with the reduced shard. For other
     // parameters it saves reading the gradient again for the optimizer.
     const bool is_plain = tensor.type().is(session_.api.parameter_type);
@@ -62,7 +73,7 @@ void ParameterGradients::add(const std::shared_ptr<Owner>& owner, const std::str
     owner->record = session_.begin(RecordKind::kParameterGradients, module.class_name, "",
                                    module.path, module.is_forced);
     // Some of the module's parameters may get no gradient in this pass.
-    if (owner->count > 1 && session_.backward_pass() >= 0) {
+    if (owner->followed.size() > 1 && session_.backward_pass() >= 0) {
       session_.api.after_backward_pass(nb::cpp_function([weak = std::weak_ptr(owner)] {
         if (const auto alive = weak.lock()) alive->gradients->close(*alive);
       }));
@@ -72,7 +83,7 @@ void ParameterGradients::add(const std::shared_ptr<Owner>& owner, const std::str
   Value value = ValueEncoder(session_, *record, Role::kResult).encode(gradient, name);
   if (owner->record != record) return;  // Another thread has closed it.
   record->record.parameters.push_back({name, Value{Value::List{std::move(value)}}});
-  if (record->record.parameters.size() == owner->count) close(*owner);
+  if (record->record.parameters.size() == owner->followed.size()) close(*owner);
 }
 
 void ParameterGradients::close(Owner& owner) {
@@ -89,7 +100,7 @@ void ParameterGradients::forget() {
     if (PyObject_DelItem(hooks.ptr(), key.ptr()) != 0) PyErr_Clear();
   }
   owners_.clear();
-  singled_out_.clear();
+  by_module_.clear();
 }
 
 }  // namespace tensorprobe::bindings

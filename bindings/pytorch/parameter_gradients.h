@@ -1,6 +1,6 @@
 #pragma once
 
-#include <set>
+#include <map>
 
 #include "model_table.h"
 
@@ -12,7 +12,7 @@ class ParameterGradients {
   struct Owner {
     ParameterGradients* gradients;
     KnownModulePtr module;
-    size_t count = 0;
+    std::vector<std::string> followed;
     CallPtr record;
     std::vector<std::string> hooked;  // Those whose gradient has come through their own hook.
   };
@@ -28,6 +28,7 @@ class ParameterGradients {
 
   explicit ParameterGradients(Session& session) : session_(session) {}
 
+  // It may be called again, for the parameters that were idle before.
   void follow(const KnownModulePtr& module);
   void flush();
   // Takes all hooks off the parameters.
@@ -39,7 +40,7 @@ class ParameterGradients {
 
   Session& session_;
   std::vector<std::shared_ptr<Owner>> owners_;
-  std::set<std::pair<const void*, std::string>> singled_out_;
+  std::map<std::pair<const void*, std::string>, std::shared_ptr<Owner>> by_module_;
   std::vector<std::pair<nanobind::object, nanobind::object>> hooks_;  // A dict of hooks, and a key.
 };
 

@@ -53,8 +53,11 @@ void TensorReader::set_caching(bool is_on) {
 }
 
 void TensorReader::lend(nb::handle tensor) {
+  if (!tensor.type().is(api_.tensor_type) && !tensor.type().is(api_.parameter_type)) {
+    return cache_.note_unknown_write();
+  }
   TensorInfo info;
-  if (const auto layout = is_tensor(tensor) ? any_layout(tensor, info) : std::nullopt) {
+  if (const auto layout = any_layout(tensor, info)) {
     cache_.note_lent(TensorPlace::of(reinterpret_cast<uintptr_t>(layout->address),
                                      *layout->type->dtype, info.shape, info.strides));
   }
@@ -198,7 +201,7 @@ void TensorReader::record_values(const Mention& mention, const Layout& layout, T
   ReadingPtr earlier;
   if (mention.role == Role::kWritten) {
     cache_.note_write(source.place);
-  } else if (may_reuse) {
+  } else if (may_reuse && (reuses_readings || rereads)) {
     earlier =
         cache_.find(mention.dense, reinterpret_cast<uintptr_t>(layout.address), source, !rereads);
   }

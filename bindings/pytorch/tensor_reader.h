@@ -27,6 +27,7 @@ class TensorReader {
   const std::string* name_of(nanobind::handle tensor) const;
   void forget_names() { names_.clear(); }
 
+  bool reuses_readings = true;
   ReadingCache& cache() { return cache_; }
   // Nothing is remembered while this is off, since writes are not seen then.
   void set_caching(bool is_on);

@@ -88,10 +88,11 @@ class Debugger:
         type(self)._instance = self
         atexit.register(self._close)
         os.register_at_fork(after_in_child=self._capture.abandon)
+        self._close_with_worker()
         multiprocessing.util.register_after_fork(self, Debugger._close_with_worker)
 
     def _close_with_worker(self) -> None:
-        """A forked process of `multiprocessing` ends without running the atexit functions."""
+        """A worker of `multiprocessing` may skip atexit, and hides its exception from it."""
         multiprocessing.util.Finalize(None, self._close, exitpriority=0)
 
     def _make_capture(self, config_file: Path | None, arguments: dict[str, object]) -> Capture:
@@ -180,7 +181,8 @@ class Debugger:
 
     def _close(self) -> None:
         # Python sets last_value when an exception has ended the program.
-        has_failed = hasattr(sys, "last_value") or isinstance(sys.exc_info()[1], Exception)
+        error = getattr(sys, "last_value", sys.exc_info()[1])
+        has_failed = bool(error.code) if isinstance(error, SystemExit) else error is not None
         self._capture.close(finished=not has_failed)
 
 

@@ -154,6 +154,10 @@ layers = [lambda: lstm(x)[0], lambda: attention(x, x, x, need_weights=False)[0],
 assert not any(torch.equal(layer(), layer()) and torch.equal(layer(), layer()) for layer in layers)
 seed_all(rm_dropout=True)
 assert all(torch.equal(layer(), layer()) for layer in layers)
+import pickle
+pickle.dumps(nn.functional.scaled_dot_product_attention)
+if hasattr(torch.jit, "script"):
+    torch.jit.script(model)
 PrecisionDebugger(dump_path="dump").start()
 work()
 PrecisionDebugger.step()

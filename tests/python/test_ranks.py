@@ -10,9 +10,7 @@ from programs import folders
 from recordings import compare, own, records, run, unpack
 
 
-@pytest.fixture(scope="module")
-def dump(tmp_path_factory):
-    path = tmp_path_factory.mktemp("ranks") / "dump"
+def record_two_ranks(path):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torchrun = [Path(sys.executable).with_name("torchrun"), "--nproc-per-node", 2]
     torchrun += [
@@ -30,6 +28,11 @@ def dump(tmp_path_factory):
     return path
 
 
+@pytest.fixture(scope="module")
+def dump(tmp_path_factory):
+    return record_two_ranks(tmp_path_factory.mktemp("ranks") / "dump")
+
+
 def collectives(dump, step, rank):
     found = records(dump, step, rank)
     return {
@@ -39,9 +42,10 @@ def collectives(dump, step, rank):
     }
 
 
-def test_each_rank_has_its_folders(dump, tmp_path):
+def test_each_rank_has_its_folders_and_a_second_run_agrees(dump, tmp_path):
     assert folders(dump) == [f"step{step}/rank{rank}" for step in range(4) for rank in (0, 1)]
-    assert compare(dump, dump, tmp_path).status == 0
+    answer = compare(record_two_ranks(tmp_path / "again"), dump, tmp_path / "out")
+    assert answer.status == 0, answer.out
 
 
 @pytest.mark.parametrize("rank", [0, 1])
@@ -59,6 +63,10 @@ def test_the_users_calls_have_group_peer_and_results(dump, rank):
     ) == (1, 2)
     user = records(dump, 0, rank)["Tensor.mul_.0.forward"]["input_args"][0]
     assert own(user)["producer"] == "Distributed.all_reduce.0.forward.output.0"
+
+
+def test_a_result_is_read_before_what_is_chained_to_its_future(dump):
+    assert collectives(dump, 0, 0)["reduce.0"]["output"][0]["Max"] == 3
 
 
 def test_a_subgroup(dump):

@@ -4,6 +4,7 @@ import gc
 import weakref
 import zlib
 from collections import UserDict
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -301,6 +302,43 @@ def test_attention_can_be_scripted_while_recording(tmp_path):
     results = []
     calls(tmp_path, lambda: results.append(torch.jit.script(attention)(x, x, x)))
     torch.testing.assert_close(results[0], attention(x, x, x))
+
+
+def test_a_model_that_changes_after_start(tmp_path):
+    model = nn.Sequential(nn.LazyLinear(2), nn.Linear(2, 2).requires_grad_(False), nn.Identity())
+
+    def work():
+        model[1].requires_grad_(True)
+        model[2] = nn.Linear(2, 1)
+        model(torch.ones(3)).backward()
+
+    found = calls(tmp_path, work, model, level="L0")
+    assert [name.split(".")[1] for name in found if "parameters_grad" in name] == ["2", "1", "0"]
+
+
+def test_a_step_ended_from_another_thread_leaves_the_fast_path_open(tmp_path):
+    layer, x = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval(), torch.randn(2, 5, 16)
+    with torch.no_grad():
+        expected = layer(x)
+        with capturing(tmp_path / "dump") as capture, ThreadPoolExecutor(1) as pool:
+            capture.start(Start(layer, 0))
+            pool.submit(capture.step).result()
+            assert torch.equal(layer(x), expected)
+    assert not torch.overrides.has_torch_function((x,))
+
+
+def test_a_step_ended_from_an_optimizers_hook_keeps_its_updates(tmp_path):
+    model = nn.Linear(2, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1)
+    with capturing(tmp_path / "dump") as capture:
+        optimizer.register_step_post_hook(lambda *_: capture.step())
+        capture.start(Start(model, 0))
+        model(torch.ones(2)).backward()
+        optimizer.step()
+    assert (
+        records(tmp_path / "dump")["Optimizer.bias.0.forward"]["output"][0]["Max"]
+        == model.bias.item()
+    )
 
 
 def test_nothing_is_left_behind(tmp_path):

@@ -97,6 +97,13 @@ def test_reread_reports_what_changed_behind_autograds_back(on_device, tmp_path, 
     assert "Tensor.tan.0.forward.input.0 has changed since it was last seen" in line
 
 
+def test_a_models_input_is_always_read(tmp_path):
+    look, array = nn.Identity(), torch.zeros(SIZE).numpy()
+    x = torch.from_numpy(array)
+    found = calls(tmp_path, lambda: (look(x), array.put(1234, 7), look(x)), look)
+    assert found["Module.Identity.forward.1"]["input_args"][0]["Max"] == 7
+
+
 def test_tensors_can_still_be_swapped(tmp_path):
     a, b = torch.zeros(3), torch.ones(3)
     found = calls(tmp_path, lambda: (a + b, torch.utils.swap_tensors(a, b), a.neg()))

@@ -41,6 +41,12 @@ for _ in range(3):
     learn(scaler.scale)
     scaler.step(optimizer), scaler.update()
 """
+METHOD = """
+def predict(self, x):
+    return self.head(self.body(x)) + self.head(x)
+for _ in range(3):
+    predict(model, torch.ones(4))
+"""
 BY_HAND = """
 for _ in range(3):
     learn()
@@ -63,9 +69,9 @@ def recorded(source, folder, *options, status=0, launcher=(sys.executable,)):
         (SCALED, 1, 0),
         (BY_HAND, 1, 0),
         ("for _ in range(3): model(torch.ones(4))", 1, 0),
-        ("for _ in range(3): model.forward(torch.ones(4))", 1, 0),
+        (METHOD, 2, 0),
     ],
-    ids=["accumulating", "skipped_updates", "no_optimizer", "inference", "forward_called"],
+    ids=["accumulating", "skipped_updates", "no_optimizer", "inference", "other_method"],
 )
 def test_finds_the_model_and_the_steps(source, calls, updates, tmp_path):
     done = recorded(source, tmp_path, "-o", "运行 a")
@@ -115,11 +121,38 @@ for _ in range(2):
     assert "recorded 2 steps" in recorded(source, tmp_path, "-o", "dump").stderr
 
 
+def test_a_gans_step_holds_both_updates(tmp_path):
+    source = """
+maker = nn.Linear(4, 4)
+first, maker_optimizer = (torch.optim.SGD(m.parameters(), lr=0.1) for m in (model, maker))
+for _ in range(2):
+    fake = maker(torch.ones(4))
+    model(fake.detach()).backward(), first.step()
+    model(fake).backward(), maker_optimizer.step()
+"""
+    assert "recorded 2 steps" in recorded(source, tmp_path, "-o", "dump").stderr
+    names = {"Module.Linear.parameters_grad.0", "Optimizer.weight.0.forward"}
+    assert names <= set(records(tmp_path / "dump", step=1))
+
+
+def test_a_spawned_worker_that_fails_leaves_its_step_unfinished(tmp_path):
+    source = """
+def work(_):
+    learn(), 1 / 0
+if __name__ == "__main__":
+    torch.multiprocessing.spawn(work)
+"""
+    recorded(source, tmp_path, "-o", "dump", status=1)
+    assert load(tmp_path / "dump")["tensorprobe"]["finished"] is False
+
+
 def test_a_forked_worker_and_a_compiled_function_around_the_model(tmp_path):
     source = """
 def work():
-    predict = torch.compile(lambda x: model(x).sum(), backend="eager")
-    predict(torch.ones(4)), predict(torch.ones(4))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    train = torch.compile(lambda x: (model(x).backward(), optimizer.step()), backend="eager")
+    for _ in range(2):
+        train(torch.ones(4))
 worker = torch.multiprocessing.get_context("fork").Process(target=work)
 worker.start(), worker.join()
 """

@@ -27,6 +27,7 @@ for work in pending:
     work.wait()
 total.mul_(10)
 dist.broadcast(x.clone(), src=1)
+dist.reduce(x.clone(), dst=0, async_op=True).get_future().wait()[0].mul_(10)
 if rank == 1:
     dist.all_reduce(x.clone(), op=dist.ReduceOp.MAX, group=second)
 optimizer.step()

@@ -11,6 +11,9 @@ from tensorprobe._core import Recorder
 from tensorprobe._patches import Patches
 from tensorprobe.pytorch import _internals
 
+# Whether what each returns is likely to be kept.
+_METHODS = {"data_ptr": False, "untyped_storage": False, "numpy": True, "__dlpack__": True}
+
 
 class Aliases:
     def __init__(self, recorder: Recorder) -> None:
@@ -21,14 +24,15 @@ class Aliases:
                     recorder.note_alias(tensor, lends)
                 return function(tensor, *args, **kwargs)
 
-            return _internals.like(function, note_and_call)
+            return note_and_call
 
         data: Any = Tensor.data
-        self._replacements = {
-            "data": property(noting(data.__get__, False), noting(data.__set__, False)),
-            "data_ptr": noting(Tensor.data_ptr, False),
-            "numpy": noting(Tensor.numpy, True),
+        self._replacements: dict[str, object] = {
+            "data": property(noting(data.__get__, True), noting(data.__set__, False))
         }
+        for name, lends in _METHODS.items():
+            method = noting(getattr(Tensor, name), lends)
+            self._replacements[name] = _internals.like(Tensor, name, method)
 
     def install(self, patches: Patches) -> None:
         for name, replacement in self._replacements.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,28 @@ class CallMode(TorchFunctionMode):
         super().__init__()
         self._recorder = recorder
         self._call = recorder.call_function
+        self._threads: set[int] = set()  # Those whose stack may hold the mode between modules.
+        self._concealment = Patches()
+
+    def turn_on(self) -> None:
+        if self.is_wanted:
+            if not self._threads:
+                self._concealment.set(
+                    torch.overrides, "has_torch_function", _has_other_torch_function
+                )
+            self._threads.add(threading.get_ident())
+        _internals.set_mode(self, self.is_wanted)
+
+    def turn_off(self) -> None:
+        """Only its own thread can drop the mode, and not from a hook. Till then it is hidden."""
+        if not self._threads:
+            return
+        was_there = _internals.set_mode(self, False)
+        is_in_call = _internals.backward_pass_id() != _internals.NO_BACKWARD_PASS
+        if was_there and not is_in_call and not self._recorder.is_in_module:
+            self._threads.discard(threading.get_ident())
+        if not self._threads:
+            self._concealment.restore()
 
     @_internals.not_compiled
     def __torch_function__(
@@ -54,8 +77,6 @@ class CallMode(TorchFunctionMode):
                 recorder.set_scope(scope)  # A backward function that raised has left its own.
 
         patches.set(*_internals.ENGINE_ENTRY, run_backward_in_mode)
-        if self.is_wanted:
-            patches.set(torch.overrides, "has_torch_function", _has_other_torch_function)
         _internals.before_swap_of_tensors(patches, recorder.release_tensors)
 
 

@@ -90,6 +90,7 @@ class TorchCapture:
         self.give_steps_to_program()
         self._end_step()
         self._uninstall()
+        self._optimizer_steps.remove_hooks()
         self._recorder.close(finished)
 
     def abandon(self) -> None:
@@ -109,7 +110,7 @@ class TorchCapture:
         if stepper is not None:
             stepper.uninstall()
 
-    def watch_outermost(self, callback: Callable[[object], None] | None) -> None:
+    def watch_outermost(self, callback: Callable[[object, bool], None] | None) -> None:
         """Have it called before each outermost module or compiled function, recording or not."""
         self._module_calls.on_outermost = self._regions.on_outermost = callback
         self._module_calls.update()
@@ -165,18 +166,17 @@ class TorchCapture:
             self._functions.install()
         self._regions.update()
         self._collectives.install()
-        _internals.set_mode(self._mode, self._mode.is_wanted)
+        self._mode.turn_on()
 
     def _turn_off(self) -> None:
+        self._mode.turn_off()
         if not self._recorder.is_on:
             return
         self._recorder.is_on = False
-        _internals.set_mode(self._mode, False)
         self._patches.restore()
         self._functions.unwrap()
         self._module_calls.update()
         self._regions.update()
-        self._optimizer_steps.uninstall()
 
     def _uninstall(self) -> None:
         self._functions.uninstall()
@@ -184,6 +184,7 @@ class TorchCapture:
 
     def _flush(self) -> None:
         self._kernels.ascend.close()
+        self._optimizer_steps.flush()
         self._session.guarded(self._recorder.flush_gradients)
         self._collectives.settle_completed()
         self._device_queue.drain()
@@ -192,6 +193,7 @@ class TorchCapture:
         if self._has_opened:
             self._flush()
             self._forget_step()
+        self._mode.turn_off()
 
     def _forget_step(self) -> None:
         self._has_opened = False

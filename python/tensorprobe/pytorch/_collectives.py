@@ -52,6 +52,7 @@ class _Pending:
     written: list[Tensor] = field(default_factory=list)
     works: list[Any] = field(default_factory=list)  # Those that nobody has waited for.
     is_unattended: bool = False  # C++ or a future will wait for it, which we do not see.
+    is_read: bool = False  # Its results are in its record.
 
 
 class _Launch(threading.local):
@@ -67,6 +68,7 @@ class Collectives:
         self._pending: list[_Pending] = []
         self._patches: Patches | None = None
         self._libraries: list[Any] = []
+        self._is_completed: Callable[[Any], bool] = bool
 
     def install(self) -> None:
         """It stays across recorded steps: a kernel should not go while it may be running."""
@@ -77,20 +79,39 @@ class Collectives:
             _internals.intercept("c10d", list(_OPERATORS), self._on_operator),
             _internals.intercept("_c10d_functional", ["wait_tensor"], self._on_wait_tensor),
         ]
-        wait, get_future = dist.Work.wait, dist.Work.get_future
+        wait, is_completed, get_future = (
+            dist.Work.wait,
+            dist.Work.is_completed,
+            dist.Work.get_future,
+        )
 
         def wait_and_settle(work: Any, *args: Any, **kwargs: Any) -> Any:
             result = wait(work, *args, **kwargs)
             self._note_waited(work)
             return result
 
-        def get_future_unattended(work: Any) -> Any:
-            for pending in self._holding(work):
-                self._leave_unattended(pending)
-            return get_future(work)
+        def poll_and_settle(work: Any) -> bool:
+            if has_completed := is_completed(work):
+                self._note_waited(work)
+            return has_completed
 
+        def get_future_after_ours(work: Any) -> Any:
+            future = get_future(work)
+            for pending in self._holding(work):
+                future = future.then(self._reader_for(pending))
+            return future
+
+        def is_done(work: Any) -> bool:
+            # Gloo completes the future, which is what DDP waits for, a moment before the work.
+            try:
+                return bool(is_completed(work) or get_future(work).done())
+            except RuntimeError:
+                return False  # Point-to-point work has no future.
+
+        self._is_completed = is_done
         self._patches.set(dist.Work, "wait", wait_and_settle)
-        self._patches.set(dist.Work, "get_future", get_future_unattended)
+        self._patches.set(dist.Work, "is_completed", poll_and_settle)
+        self._patches.set(dist.Work, "get_future", get_future_after_ours)
 
     def uninstall(self) -> None:
         if self._patches is not None:
@@ -127,10 +148,10 @@ class Collectives:
             self._settle_unattended()
 
     def _settle_unattended(self) -> None:
-        self._settle_where(lambda pending: pending.is_unattended and _have_come(pending))
+        self._settle_where(lambda pending: pending.is_unattended and self._has_come(pending))
 
     def settle_completed(self) -> None:
-        self._settle_where(lambda pending: all(work.is_completed() for work in pending.works))
+        self._settle_where(lambda pending: all(map(self._is_completed, pending.works)))
 
     def forget(self) -> None:
         """Those that are still under way stay as their drafts, without results."""
@@ -190,6 +211,31 @@ class Collectives:
             last = partial(_internals.after_backward_pass, self._settle_unattended)
             _internals.after_backward_pass(last)
 
+    def _has_come(self, pending: _Pending) -> bool:
+        if any(tensor.is_cpu for tensor in pending.written):
+            return all(map(self._is_completed, pending.works))
+        # On a device this only orders our stream after the collective's, as the program has done.
+        return all(work.wait() for work in list(pending.works))
+
+    def _reader_for(self, pending: _Pending) -> Callable[[Any], Any]:
+        """The first link of a future's chain: the later ones may change the results."""
+        # A gradient hook's record waits for the end of the pass, so that the order is repeatable.
+        is_deferred = _internals.backward_pass_id() != _internals.NO_BACKWARD_PASS
+        if is_deferred:
+            self._leave_unattended(pending)
+
+        def read(future: Any) -> Any:
+            value = future.value()
+            if not is_deferred:
+                self._settle_where(lambda other: other is pending)
+            elif pending.entry is not None and pending in self._pending:
+                pending.is_read = True
+                add_outputs = self._recorder.add_outputs
+                self._session.guarded(add_outputs, pending.entry.call, (), pending.written)
+            return value
+
+        return read
+
     def _holding(self, work: Any) -> list[_Pending]:
         candidates = [*self._pending, self._launch.pending]
         return [one for one in candidates if one and any(own is work for own in one.works)]
@@ -213,15 +259,10 @@ class Collectives:
 
     def _settle(self, pending: _Pending, result: int | None) -> None:
         self._recorder.note_unknown_write()
-        if pending.entry is not None:
+        if pending.entry is not None and pending.is_read:
+            self._recorder.finish(pending.entry.call)
+        elif pending.entry is not None:
             self._recorder.leave(pending.entry, result, pending.written)
-
-
-def _have_come(pending: _Pending) -> bool:
-    if any(tensor.is_cpu for tensor in pending.written):
-        return all(work.is_completed() for work in pending.works)
-    # On a device this only orders our stream after the collective's, as the program has done.
-    return all(work.wait() for work in list(pending.works))
 
 
 def _tensors(value: object) -> Iterator[Tensor]:

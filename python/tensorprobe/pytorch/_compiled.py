@@ -33,7 +33,7 @@ class _Current(threading.local):
 
 class CompiledRegions:
     # If this is set, the hooks stay while recording is off, and call it on outermost regions.
-    on_outermost: Callable[[object], None] | None = None
+    on_outermost: Callable[[object, bool], None] | None = None
 
     def __init__(self, session: Session, mode: CallMode) -> None:
         self._session = session
@@ -64,7 +64,7 @@ class CompiledRegions:
             self.update()
             return compiled
 
-        return _internals.like(compile_, compile_and_update)
+        return _internals.like(torch, "compile", compile_and_update)
 
     @property
     def is_inside(self) -> bool:
@@ -97,7 +97,7 @@ class CompiledRegions:
             return
         function, args, kwargs = _internals.compiled_call(frame)
         if self.on_outermost is not None and not recorder.is_in_module:
-            self.on_outermost(function)
+            self.on_outermost(function, True)
         if not recorder.is_on:
             return
         scope, entry = recorder.scope, None

@@ -163,6 +163,11 @@ def when_optimizer_raises(patches: Patches, callback: Callable[[FrameType], obje
     patches.set(block, "__exit__", leave_and_tell)
 
 
+def version(tensor: Tensor) -> int:
+    """Rises with each change in place."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
 def view_base(tensor: Tensor) -> Tensor | None:
     return tensor._base
 
@@ -386,10 +391,16 @@ def script_as(stand_in: Callable[..., Any], builtin: Callable[..., Any]) -> None
         table._register_builtin(stand_in, name)
 
 
-def like(original: Callable[..., Any], stand_in: Callable[..., Any]) -> Callable[..., Any]:
-    """Have a wrapper pass for the function that it replaces."""
+def like(owner: Any, name: str, stand_in: Callable[..., Any]) -> Callable[..., Any]:
+    """Have a wrapper pass for the attribute that it replaces, with pickle and TorchScript too."""
+    original = getattr(owner, name)
     script_as(stand_in, original)
-    return functools.update_wrapper(stand_in, original)
+    functools.update_wrapper(stand_in, original)
+    is_method = isinstance(owner, type)
+    stand_in.__module__ = owner.__module__ if is_method else owner.__name__
+    stand_in.__qualname__ = f"{owner.__qualname__}.{name}" if is_method else name
+    vars(stand_in).setdefault("__prepare_scriptable__", lambda: original)
+    return stand_in
 
 
 def around_compiled_calls(

@@ -6,6 +6,7 @@ arguments before the call, and they run before the user's hooks have had their s
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +20,7 @@ from tensorprobe.pytorch._session import Session
 
 class ModuleCalls:
     # If this is set, the wrapper stays while recording is off, and calls it on outermost modules.
-    on_outermost: Callable[[nn.Module], None] | None = None
+    on_outermost: Callable[[nn.Module, bool], None] | None = None
 
     def __init__(self, session: Session, models: Models, mode: CallMode) -> None:
         self._session = session
@@ -27,6 +28,7 @@ class ModuleCalls:
         self._models = models
         self._mode = mode
         self._is_installed = False
+        self._busy_threads: set[int] = set()
 
     def update(self) -> None:
         """Put the wrapper in place or take it away, as is needed now."""
@@ -41,9 +43,17 @@ class ModuleCalls:
     def _run_outermost(
         self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
+        thread = threading.get_ident()
+        self._busy_threads.add(thread)
+        try:
+            if self.on_outermost is not None:
+                self.on_outermost(module, len(self._busy_threads) == 1)
+            return self._run(module, args, kwargs)
+        finally:
+            self._busy_threads.discard(thread)
+
+    def _run(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         recorder = self._recorder
-        if self.on_outermost is not None:
-            self.on_outermost(module)
         if not recorder.is_on:
             return recorder.call_module(module, args, kwargs)
         self._session.guarded(self._models.meet, module)

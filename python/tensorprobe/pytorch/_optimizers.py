@@ -18,7 +18,6 @@ from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
-from torch.utils.hooks import RemovableHandle
 
 from tensorprobe._core import Call, Kind
 from tensorprobe._patches import Patches
@@ -41,18 +40,23 @@ class OptimizerSteps:
         self._recorder = session.recorder
         self._mode = mode
         self._step = _Step()
-        self._handles: list[RemovableHandle] = []
-
-    def install(self, patches: Patches) -> None:
+        # They stay, since the program may start or stop while PyTorch is going through its hooks.
         self._handles = [
             register_optimizer_step_pre_hook(self._before),
             register_optimizer_step_post_hook(self._after),
         ]
+
+    def install(self, patches: Patches) -> None:
         _internals.when_optimizer_raises(patches, self._leave)
 
-    def uninstall(self) -> None:
+    def remove_hooks(self) -> None:
         while self._handles:
             self._handles.pop().remove()
+
+    def flush(self) -> None:
+        """A hook of the program's that runs before ours may end the step."""
+        if self._step.frame is not None and self._step.updates:
+            self._session.guarded(self._end, self._leave(self._step.frame) or [])
 
     @_internals.not_compiled
     def _before(

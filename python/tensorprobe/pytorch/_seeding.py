@@ -64,12 +64,16 @@ def seed_all(
         _pin_generators(numpy_random)
 
 
+def _replace(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
+    _patches.set(owner, name, _internals.like(owner, name, wrapper))
+
+
 def _remove_dropout() -> None:
     for name, (keyword, position) in _DROPOUTS.items():
-        _patches.set(F, name, _with_zero(getattr(F, name), keyword, position))
+        _replace(F, name, _with_zero(getattr(F, name), keyword, position))
     for name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
         owner = _internals.RECURRENT_OPERATORS
-        _patches.set(owner, name, _with_zero_float(getattr(owner, name)))
+        _replace(owner, name, _with_zero_float(getattr(owner, name)))
 
 
 def _with_zero(function: Callable[..., Any], keyword: str, position: int) -> Callable[..., Any]:
@@ -78,7 +82,7 @@ def _with_zero(function: Callable[..., Any], keyword: str, position: int) -> Cal
             return function(*args[:position], 0.0, *args[position + 1 :], **kwargs)
         return function(*args, **{**kwargs, keyword: 0.0})
 
-    return _internals.like(function, keep_all)
+    return keep_all
 
 
 def _with_zero_float(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -87,7 +91,7 @@ def _with_zero_float(function: Callable[..., Any]) -> Callable[..., Any]:
     def keep_all(*args: Any) -> Any:
         return function(*(0.0 if isinstance(value, float) else value for value in args))
 
-    return _internals.like(function, keep_all)
+    return keep_all
 
 
 def _pin_generators(numpy_random: Any) -> None:
@@ -121,10 +125,10 @@ def _pin(
             with kept():
                 return function(*args, **kwargs)
 
-        return _internals.like(function, draw)
+        return draw
 
     for name in names:
-        _patches.set(owner, name, pinned(getattr(owner, name)))
+        _replace(owner, name, pinned(getattr(owner, name)))
 
 
 @contextlib.contextmanager

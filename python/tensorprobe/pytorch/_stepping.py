@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import weakref
 from collections.abc import Callable
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -21,12 +23,7 @@ if TYPE_CHECKING:
 
 
 class ModelSteps:
-    """A step begins with a call of a model.
-
-    In a program with an optimizer it ends with the update, so it holds all micro-batches. In any
-    other it ends when a model is called a second time, or if the program calls `backward`, when one
-    is called after that.
-    """
+    """A step begins with a call of a model. docs/recording.md says when it is over."""
 
     def __init__(self, capture: TorchCapture) -> None:
         self._capture = capture
@@ -39,12 +36,15 @@ class ModelSteps:
         self._after(Optimizer, "__init__", lambda optimizer: self._optimizers.add(optimizer))
         self._after(*_internals.ENGINE_ENTRY, self._on_backward)
         # On an overflow the optimizer is skipped, and the runs must still count alike.
-        self._after(torch.amp.GradScaler, "update", self._on_update)
+        self._after(torch.amp.GradScaler, "update", self._on_scaler_update)
         self._update_hook = register_optimizer_step_post_hook(self._on_update)
         capture.watch_outermost(self._on_model)
 
     def forget(self) -> None:
-        self._called: set[int] = set()
+        self._versions = 0
+        self._called: list[object] = []
+        self._trained: dict[int, nn.Module] = {}
+        self._updaters: list[Optimizer] = []
         self._has_gradients = self._is_over = False
 
     def uninstall(self) -> None:
@@ -62,33 +62,82 @@ class ModelSteps:
                 then(first)
             return result
 
-        self._patches.set(owner, name, _internals.like(original, wrapper))
+        self._patches.set(owner, name, _internals.like(owner, name, wrapper))
 
     def _on_backward(self, _tensors: object) -> None:
         self._has_gradients = self._trains = True
 
     @_internals.not_compiled
-    def _on_update(self, *_arguments: object) -> None:
+    def _on_update(self, optimizer: Optimizer, *_arguments: object) -> None:
+        if self._called and not _internals.is_tracing():
+            is_repeat = any(optimizer is other for other in self._updaters)
+            self._updaters.append(optimizer)
+            self._is_over |= is_repeat or not self._awaits_update()
+
+    def _on_scaler_update(self, _scaler: object) -> None:
         self._is_over = bool(self._called)
 
-    def _on_model(self, model: object) -> None:
+    def _awaits_update(self) -> bool:
+        """Whether a model of this step has another optimizer, as a GAN's generator has."""
+        others = [
+            one for one in self._optimizers if all(one is not done for done in self._updaters)
+        ]
+        if not others:
+            return False
+        updated, awaited = _parameters_of(self._updaters), _parameters_of(others)
+        owned = ({id(own) for own in model.parameters()} for model in self._trained.values())
+        return any(own & awaited and not own & updated for own in owned)
+
+    def _read_versions(self) -> int:
+        groups = (group for optimizer in self._optimizers for group in optimizer.param_groups)
+        with _internals.torch_function_disabled():
+            return sum(
+                _internals.version(last) for group in groups for last in group["params"][-1:]
+            )
+
+    def _on_model(self, callee: object, is_alone: bool) -> None:
+        """`is_alone` is false while another thread is inside a model."""
         if _internals.backward_pass_id() != _internals.NO_BACKWARD_PASS or get_worker_info():
             return
         with self._lock:
-            if isinstance(model, nn.Module) and not self._is_model(model):
-                return
-            is_training = self._trains and torch.is_grad_enabled()
-            is_again = self._has_gradients if is_training else id(model) in self._called
-            if self._is_over or (is_again and not self._optimizers):
+            model = self._capture.models.owner_of(callee) if isinstance(callee, nn.Module) else None
+            if model is not None and next(model.parameters(), None) is None:
+                return  # A loss, a metric or a transform.
+            # A part of a model, or a compiled helper, may well be called twice in one pass.
+            key = id(callee) if model is callee else (id(callee), _call_site())
+            is_again = key in (self._called if model is callee else self._called[:1])
+            if self._trains and torch.is_grad_enabled():
+                is_again = self._has_gradients
+            # No hook sees an optimizer that steps inside compiled code.
+            if (
+                model is None
+                and key in self._called[:1]
+                and self._versions != self._read_versions()
+            ):
+                self._is_over = True
+            if is_alone and (self._is_over or (is_again and not self._optimizers)):
                 self._capture.step()
                 self.forget()
             if not self._called:
+                self._versions = self._read_versions()
                 self._capture.start(Start())
-            self._called.add(id(model))
+            if key not in self._called:
+                self._called.append(key)
+            if model is not None and torch.is_grad_enabled():
+                self._trained[id(model)] = model
 
-    def _is_model(self, module: nn.Module) -> bool:
-        """Else it is a loss, a metric or a transform."""
-        return next(self._capture.models.owner_of(module).parameters(), None) is not None
+
+def _parameters_of(optimizers: list[Optimizer]) -> set[int]:
+    groups = (group for optimizer in optimizers for group in optimizer.param_groups)
+    return {id(parameter) for group in groups for parameter in group["params"]}
+
+
+def _call_site() -> object:
+    """The place in the program that led here."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_globals.get("__name__", "").startswith(("torch.", "tensorprobe.")):
+        frame = frame.f_back
+    return frame and (frame.f_code, frame.f_lasti)
 
 
 class LoaderSteps:

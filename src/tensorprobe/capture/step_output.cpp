@@ -2,6 +2,7 @@
 
 #include <fmt/chrono.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <ctime>
 #include <fstream>
@@ -60,11 +61,14 @@ void StepOutput::open(const Path& root, int64_t step, int64_t rank, Json::Object
   record_count_ = 0;
   tensors_failed_ = false;
   write([&] {
-    if (!claim_ || claim_->rank() != rank || claim_->root() != root) {
-      const FolderClaim& claim = claim_.emplace(root, rank, step);
-      if (!claim.notice().empty()) warn(claim.notice());
+    auto claim = std::ranges::find_if(claims_, [&](const FolderClaim& held) {
+      return held.rank() == rank && held.root() == root;
+    });
+    if (claim == claims_.end()) {
+      claim = claims_.emplace(claim, root, rank, step);
+      if (!claim->notice().empty()) warn(claim->notice());
     }
-    folder_ = claim_->folder(step);
+    folder_ = claim->folder(step);
     if (!reserve_) reserve_ = reserve_space(root, kReserveBytes);
     bytes_of_earlier_steps_ += kStepOverhead;
     tensors_.begin_step(folder_ / kTensorFolder);
@@ -143,7 +147,7 @@ void StepOutput::close(bool finished) {
 
 void StepOutput::abandon() {
   journal_.reset();
-  claim_.reset();
+  claims_.clear();
   reserve_ = {};
   folder_.clear();
 }

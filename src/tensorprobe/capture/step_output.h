@@ -48,7 +48,7 @@ class StepOutput {
   void write(Work work);
   uint64_t bytes_used() const;
 
-  std::optional<FolderClaim> claim_;
+  std::deque<FolderClaim> claims_;
   Path folder_;
   std::deque<std::string> stacks_;  // As JSON.
   std::unique_ptr<JournalWriter, JournalWriter::Deleter> journal_;

@@ -233,6 +233,9 @@ Finding explain_result(const StepPair& pair, Port result) {
   } else {
     message += arguments.empty() ? "." : ": " + arguments + ".";
   }
+  if (is_gradient && !has_forwards) {
+    message += " Its forward call was not recorded, so the cause may lie in the forward pass.";
+  }
   return with_errors(finding_at(pair, pair.target, result.node, kind, message), cell, error_in);
 }
 

@@ -16,6 +16,25 @@ constexpr double kNoiseMemory = 0.75;
 // Whether two tensors are far apart, yet no further than noise alone could take them.
 bool is_blind(double error, double allowed) { return allowed >= 1 && error > 0.1; }
 
+// The views that are only ever written into, as out= arguments. What they showed before is unused.
+std::vector<bool> find_destinations(const Graph& graph) {
+  std::vector<bool> is_written(graph.size());
+  std::vector<bool> is_read(graph.size());
+  for (size_t index = 0; index < graph.size(); ++index) {
+    const Node& node = graph[index];
+    for (size_t leaf = 0; leaf < node.leaves.size(); ++leaf) {
+      const Port from = node.producers[leaf];
+      if (from)
+        (node.leaves[leaf].slot.starts_with("kwargs.out") ? is_written : is_read)[from.node] = true;
+    }
+  }
+  for (size_t index = 0; index < graph.size(); ++index) {
+    is_written[index] =
+        is_written[index] && !is_read[index] && graph[index].family == Family::kMove;
+  }
+  return is_written;
+}
+
 class Judge {
  public:
   Judge(StepPair& pair, History& history, bool have_parted)
@@ -65,6 +84,10 @@ class Judge {
     for (Port port{index, 0}; port.leaf < node.leaves.size(); ++port.leaf) {
       const Leaf& leaf = pair_.leaf(port);
       if (leaf.tensor == nullptr) continue;
+      if (destinations_[index]) {
+        pair_.cell(port).is_garbage = lineage(port).is_garbage = true;
+        continue;
+      }
       const bool was_made_inside =
           node.producers[port.leaf] || is_container || kind == RecordKind::kParameterGradients;
       if (!leaf.is_output) {
@@ -298,6 +321,9 @@ class Judge {
   // Whether the call computes with this input, and does not just overwrite it or pass it on.
   bool reads_values(Port port) const {
     const Node& node = pair_.target[port.node];
+    // A custom kernel is often handed an empty tensor to fill.
+    const std::string& op = node.record->op;
+    if (!op.starts_with("torch.") || op.starts_with("torch.ops.")) return false;
     return node.record->kind == RecordKind::kCall && node.record->written == 0 &&
            node.family != Family::kMove && node.family != Family::kUninitialized &&
            node.family != Family::kCollective && !node.subject.ends_with("_like") &&
@@ -324,6 +350,7 @@ class Judge {
   bool have_parted_;
   bool has_cause_ = false;
   bool is_past_gradients_ = false;
+  std::vector<bool> destinations_ = find_destinations(pair_.target);
   Lineages lineages_;
   Tolerance tolerance_;
   std::vector<Suspect> suspects_;

@@ -78,6 +78,7 @@ Family family_of(std::string_view subject) {
   if (subject.starts_with("Distributed.") || subject.find("c10d") != std::string::npos) {
     return kCollective;
   }
+  if (subject.starts_with("fsdp.")) return kMove;  // They copy shards into and out of buffers.
   const auto found = table.find(plain_name(subject));
   return found == table.end() ? kUnknown : found->second;
 }
