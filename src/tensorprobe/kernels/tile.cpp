@@ -15,33 +15,40 @@ namespace tensorprobe {
 namespace {
 
 // A row is four octets. XOR with a mask's two high bits moves whole octets, which costs nothing but
-// an address. XOR with its three low bits permutes lanes, so rows are taken in runs that share
-// those bits, and a run's sums, which stay in registers, are permuted once.
+// an address. XOR with its three low bits permutes lanes, so rows are summed apart by those bits,
+// and the eight sums are permuted once, at the end of the tile. Taking the rows by those bits
+// would keep the sums in registers, but reads memory out of order, and so more slowly.
 constexpr size_t kOctet = 8;
-constexpr size_t kRowsPerRun = kTileRows / kOctet;
+// Sums of this many rows are added to the tile's, which keeps their rounding errors small.
+constexpr size_t kRowsPerRun = 16;
 
-// Indexed by a row's turn: the runs in order, and the rows of each in order.
 template <typename T>
 struct TilePlan {
   alignas(64) std::array<T, kTileSize> signs;
-  std::array<uint16_t, kTileRows>
-      starts;  // Of the first octet. The others are at XOR 8, 16 and 24.
-  alignas(64) std::array<std::array<hwy::MakeSigned<T>, 2 * kOctet>, 2 * kOctet> lane_permutations;
+  alignas(
+      64) std::array<T, kTileSize> paired_signs;  // After neighbouring octets have been swapped.
+  std::array<uint8_t, kTileSize / kOctet> slots;  // Where among the eight sums each octet goes.
+  alignas(64) std::array<std::array<hwy::MakeSigned<T>, kOctet>, kOctet> lane_permutations;
+  alignas(64) std::array<std::array<int32_t, 2 * kOctet>, 2> octet_orders;  // As is, and swapped.
 
   TilePlan() {
-    std::array<size_t, kOctet> taken{};
     for (size_t row = 0; row < kTileRows; ++row) {
       const Scramble scramble = kRowScrambles[row];
       const size_t low = scramble.mask % kOctet;
-      const size_t high = scramble.mask - low;
-      const size_t turn = low * kRowsPerRun + taken[low]++;
-      starts[turn] = static_cast<uint16_t>(row * kBuckets + high);
       for (size_t lane = 0; lane < kBuckets; ++lane) {
-        signs[turn * kBuckets + lane] = static_cast<T>(scramble.sign(lane ^ high));
+        const size_t at = row * kBuckets + lane;
+        signs[at] = static_cast<T>(scramble.sign(lane));
+        paired_signs[at ^ (scramble.mask & kOctet)] = signs[at];
+        slots[at / kOctet] =
+            static_cast<uint8_t>(low * kBuckets + (lane ^ scramble.mask) / kOctet * kOctet);
       }
     }
-    for (size_t mask = 0; mask < 2 * kOctet; ++mask) {
-      for (size_t lane = 0; lane < 2 * kOctet; ++lane) {
+    for (size_t lane = 0; lane < 2 * kOctet; ++lane) {
+      octet_orders[0][lane] = static_cast<int32_t>(lane);
+      octet_orders[1][lane] = static_cast<int32_t>(lane ^ kOctet);
+    }
+    for (size_t mask = 0; mask < kOctet; ++mask) {
+      for (size_t lane = 0; lane < kOctet; ++lane) {
         lane_permutations[mask][lane] = static_cast<hwy::MakeSigned<T>>(lane ^ mask);
       }
     }
@@ -94,7 +101,7 @@ HWY_INLINE hn::Vec<D> load(D d, const Stored* from) {
 // Eight lanes of each running result, whatever the vector width.
 template <typename T>
 struct Octets {
-  alignas(64) std::array<T, kOctet * kBuckets> by_low_bits;
+  alignas(64) std::array<T, kOctet * kBuckets> by_low_bits{};
   alignas(64) std::array<T, kOctet> sum{};
   alignas(64) std::array<T, kOctet> squares{};
   alignas(64) std::array<T, kOctet> max;
@@ -114,13 +121,6 @@ HWY_INLINE void prefetch_row(const Stored* upcoming, size_t row) {
   }
 }
 
-template <typename D>
-HWY_INLINE void add_terms(D d, hn::Vec<D> values, const hn::TFromD<D>* signs, hn::Vec<D>& sketch,
-                          hn::Vec<D>& squares) {
-  sketch = hn::MulAdd(values, hn::Load(d, signs), sketch);
-  squares = hn::MulAdd(values, values, squares);
-}
-
 // Takes in one vector's worth of lanes, starting at `lane`, of every octet of the tile.
 template <typename D, typename Stored, typename T = hn::TFromD<D>>
 HWY_INLINE void sum_lanes(D d, const Stored* tile, const Stored* upcoming, size_t lane,
@@ -129,18 +129,22 @@ HWY_INLINE void sum_lanes(D d, const Stored* tile, const Stored* upcoming, size_
   const TilePlan<T>& plan = tile_plan<T>();
   V max = load(d, tile + lane);
   V min = max;
-  for (size_t run = 0; run < kOctet; ++run) {
+  T* HWY_RESTRICT by_low_bits = out.by_low_bits.data() + lane;
+  for (size_t run = 0; run < kTileRows; run += kRowsPerRun) {
     V even_sum = hn::Zero(d);
     V odd_sum = even_sum;
-    V sketch0 = even_sum, sketch1 = even_sum, sketch2 = even_sum, sketch3 = even_sum;
     V squares0 = even_sum, squares1 = even_sum, squares2 = even_sum, squares3 = even_sum;
-#pragma GCC unroll 2
-    for (size_t turn = run * kRowsPerRun; turn < (run + 1) * kRowsPerRun; ++turn) {
-      prefetch_row(upcoming, turn);
-      const size_t start = plan.starts[turn];
-      const auto add_octet = [&](size_t at, V& sketch, V& squares) HWY_ATTR {
-        const V values = load(d, tile + (start ^ at) + lane);
-        add_terms(d, values, plan.signs.data() + turn * kBuckets + at + lane, sketch, squares);
+#pragma GCC unroll 4
+    for (size_t offset = 0; offset < kRowsPerRun; ++offset) {
+      const size_t row = run + offset;
+      prefetch_row(upcoming, row);
+      const auto add_octet = [&](size_t octet, V& squares) HWY_ATTR {
+        const size_t at = row * kBuckets + octet * kOctet;
+        const V values = load(d, tile + at + lane);
+        T* total = by_low_bits + plan.slots[at / kOctet];
+        const V signs = hn::Load(d, plan.signs.data() + at + lane);
+        hn::Store(hn::MulAdd(values, signs, hn::Load(d, total)), d, total);
+        squares = hn::MulAdd(values, values, squares);
         return values;
       };
       const auto add_pair = [&](V a, V b, V& sum) HWY_ATTR {
@@ -148,15 +152,9 @@ HWY_INLINE void sum_lanes(D d, const Stored* tile, const Stored* upcoming, size_
         max = hn::Max(max, hn::Max(a, b));
         min = hn::Min(min, hn::Min(a, b));
       };
-      add_pair(add_octet(0, sketch0, squares0), add_octet(2 * kOctet, sketch2, squares2), even_sum);
-      add_pair(add_octet(kOctet, sketch1, squares1), add_octet(3 * kOctet, sketch3, squares3),
-               odd_sum);
+      add_pair(add_octet(0, squares0), add_octet(2, squares2), even_sum);
+      add_pair(add_octet(1, squares1), add_octet(3, squares3), odd_sum);
     }
-    T* sums = out.by_low_bits.data() + run * kBuckets + lane;
-    hn::Store(sketch0, d, sums);
-    hn::Store(sketch1, d, sums + kOctet);
-    hn::Store(sketch2, d, sums + 2 * kOctet);
-    hn::Store(sketch3, d, sums + 3 * kOctet);
     add_to(d, out.sum.data() + lane, hn::Add(even_sum, odd_sum));
     add_to(d, out.squares.data() + lane,
            hn::Add(hn::Add(squares0, squares2), hn::Add(squares1, squares3)));
@@ -177,24 +175,30 @@ HWY_INLINE void sum_octet_pairs(const Stored* tile, const Stored* upcoming, Octe
   const auto upper = [&](V value) HWY_ATTR { return hn::UpperHalf(half, value); };
   V max = load(d, tile);
   V min = max;
-  for (size_t run = 0; run < kOctet; ++run) {
+  for (size_t run = 0; run < kTileRows; run += kRowsPerRun) {
     V sum = hn::Zero(d);
-    V sketch0 = sum, sketch1 = sum, squares0 = sum, squares1 = sum;
-#pragma GCC unroll 2
-    for (size_t turn = run * kRowsPerRun; turn < (run + 1) * kRowsPerRun; ++turn) {
-      prefetch_row(upcoming, turn);
-      const size_t start = plan.starts[turn];
-      const auto order = hn::SetTableIndices(d, plan.lane_permutations[start & kOctet].data());
-      const V a = hn::TableLookupLanes(load(d, tile + (start & ~kOctet)), order);
-      const V b = hn::TableLookupLanes(load(d, tile + ((start & ~kOctet) ^ kPair)), order);
-      add_terms(d, a, plan.signs.data() + turn * kBuckets, sketch0, squares0);
-      add_terms(d, b, plan.signs.data() + turn * kBuckets + kPair, sketch1, squares1);
+    V squares0 = sum, squares1 = sum;
+#pragma GCC unroll 4
+    for (size_t offset = 0; offset < kRowsPerRun; ++offset) {
+      const size_t row = run + offset;
+      prefetch_row(upcoming, row);
+      const size_t slot = plan.slots[row * (kBuckets / kOctet)];
+      const auto order = hn::SetTableIndices(d, plan.octet_orders[slot / kOctet % 2].data());
+      const auto add_pair = [&](size_t lane, V& squares) HWY_ATTR {
+        const V values = load(d, tile + row * kBuckets + lane);
+        const V signs = hn::Load(d, plan.paired_signs.data() + row * kBuckets + lane);
+        float* total = out.by_low_bits.data() + ((slot & ~kOctet) ^ lane);
+        hn::Store(hn::MulAdd(hn::TableLookupLanes(values, order), signs, hn::Load(d, total)), d,
+                  total);
+        squares = hn::MulAdd(values, values, squares);
+        return values;
+      };
+      const V a = add_pair(0, squares0);
+      const V b = add_pair(kPair, squares1);
       sum = hn::Add(sum, hn::Add(a, b));
       max = hn::Max(max, hn::Max(a, b));
       min = hn::Min(min, hn::Min(a, b));
     }
-    hn::Store(sketch0, d, out.by_low_bits.data() + run * kBuckets);
-    hn::Store(sketch1, d, out.by_low_bits.data() + run * kBuckets + kPair);
     const V squares = hn::Add(squares0, squares1);
     add_to(half, out.sum.data(), hn::Add(hn::LowerHalf(sum), upper(sum)));
     add_to(half, out.squares.data(), hn::Add(hn::LowerHalf(squares), upper(squares)));
