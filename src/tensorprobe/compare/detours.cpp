@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "tensorprobe/compare/conditioning.h"
-#include "tensorprobe/compare/measurement.h"
+#include "tensorprobe/noise/conditioning.h"
+#include "tensorprobe/noise/measurement.h"
 
 namespace tensorprobe {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "tensorprobe/compare/measurement.h"
+#include "tensorprobe/noise/measurement.h"
 #include "tensorprobe/recording/names.h"
 
 namespace tensorprobe {

@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tensorprobe/compare/operator_family.h"
+#include "tensorprobe/noise/operator_family.h"
 #include "tensorprobe/recording/source_line.h"
 #include "tensorprobe/recording/trace.h"
 
@@ -17,6 +17,7 @@ struct Port {
   size_t leaf = kNone;
 
   explicit operator bool() const { return node != kNone; }
+  auto operator<=>(const Port&) const = default;
 };
 
 struct Node {

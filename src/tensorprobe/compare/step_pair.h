@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "tensorprobe/compare/alignment.h"
-#include "tensorprobe/compare/measurement.h"
+#include "tensorprobe/noise/measurement.h"
 
 namespace tensorprobe {
 

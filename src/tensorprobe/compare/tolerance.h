@@ -2,10 +2,10 @@
 
 #include <vector>
 
-#include "tensorprobe/compare/conditioning.h"
 #include "tensorprobe/compare/detours.h"
 #include "tensorprobe/compare/history.h"
 #include "tensorprobe/compare/lineage.h"
+#include "tensorprobe/noise/conditioning.h"
 
 namespace tensorprobe {
 

@@ -1,4 +1,4 @@
-#include "tensorprobe/compare/measurement.h"
+#include "tensorprobe/noise/measurement.h"
 
 #include <algorithm>
 #include <array>

@@ -1,12 +1,12 @@
 // Most rules find the size that a result would have if nothing in it cancelled. Errors do not
 // cancel with the values, so they are in proportion to that size and not to the result's own.
 
-#include "tensorprobe/compare/conditioning.h"
+#include "tensorprobe/noise/conditioning.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "tensorprobe/compare/measurement.h"
+#include "tensorprobe/noise/measurement.h"
 
 namespace tensorprobe {
 namespace {

@@ -1,4 +1,4 @@
-#include "tensorprobe/compare/operator_family.h"
+#include "tensorprobe/noise/operator_family.h"
 
 #include <cctype>
 #include <sstream>

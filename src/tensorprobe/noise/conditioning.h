@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "tensorprobe/compare/operator_family.h"
+#include "tensorprobe/noise/operator_family.h"
 #include "tensorprobe/recording/record.h"
 
 namespace tensorprobe {

@@ -1,0 +1,84 @@
+#include "tensorprobe/compare/gradient_sums.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+namespace tensorprobe {
+namespace {
+
+bool is_inside(const std::string& path, const std::string& module) {
+  return module.empty() || path == module ||
+         (path.starts_with(module) && path[module.size()] == '.');
+}
+
+// The gradients that calls have passed back so far.
+class Shares {
+ public:
+  explicit Shares(const Graph& graph) : graph_(graph) {}
+
+  std::vector<Port> visit(Port port) {
+    const Node& node = graph_[port.node];
+    const Leaf& leaf = graph_[port];
+    if (is_parameter_gradient(node, leaf)) return take(port, parameter_name(node, leaf));
+    const Port tensor = node.record->is_gradient ? differentiated(graph_, port) : Port{};
+    if (!tensor) return {};
+    const Port origin = graph_[tensor.node].producers[tensor.leaf];
+    const bool is_module = node.record->kind == RecordKind::kModule;
+    if (!leaf.is_output) return of_tensors_[origin && is_module ? origin : tensor];
+    if (is_module) {
+      std::vector<Port> inner = origin ? of_tensors_[origin] : std::vector<Port>();
+      std::erase_if(inner, [&](Port share) {
+        return !is_inside(graph_[share.node].record->module, node.record->module);
+      });
+      return inner;
+    }
+    const std::string& parameter = graph_[tensor].tensor->parameter;
+    if (!parameter.empty()) {
+      of_parameters_[parameter].push_back(port);
+    } else if (origin) {
+      of_tensors_[origin].push_back(port);
+    }
+    return {};
+  }
+
+ private:
+  // A module's record has the gradient of one backward pass, and an update that of all.
+  std::vector<Port> take(Port port, const std::string& parameter) {
+    std::vector<Port>& shares = of_parameters_[parameter];
+    std::vector<Port>& passes = of_passes_[parameter];
+    if (graph_[port.node].record->kind == RecordKind::kUpdate) {
+      std::vector<Port> all = std::exchange(passes, {});
+      if (all.empty()) all = shares;
+      shares.clear();
+      return all;
+    }
+    passes.push_back(port);
+    return std::exchange(shares, {});
+  }
+
+  const Graph& graph_;
+  std::map<Port, std::vector<Port>> of_tensors_;
+  std::map<std::string, std::vector<Port>> of_parameters_;
+  std::map<std::string, std::vector<Port>> of_passes_;
+};
+
+}  // namespace
+
+GradientSums::GradientSums(const Graph& graph) {
+  Shares shares(graph);
+  for (size_t node = 0; node < graph.size(); ++node) {
+    for (Port port{node, 0}; port.leaf < graph[node].leaves.size(); ++port.leaf) {
+      if (graph[port].tensor == nullptr) continue;
+      std::vector<Port> found = shares.visit(port);
+      if (!found.empty()) addends_[port] = std::move(found);
+    }
+  }
+}
+
+std::span<const Port> GradientSums::addends(Port gradient) const {
+  const auto found = addends_.find(gradient);
+  return found == addends_.end() ? std::span<const Port>() : found->second;
+}
+
+}  // namespace tensorprobe
