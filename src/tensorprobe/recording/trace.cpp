@@ -95,7 +95,9 @@ class TraceBuilder {
            compact_json(own["format"]), kFormatVersion);
     }
     trace_.settings = own["settings"];
-    if (!own["finished"].is_true()) {
+    if (const int64_t* size = own["world_size"].integer()) trace_.world_size = *size;
+    trace_.is_finished = own["finished"].is_true();
+    if (!trace_.is_finished) {
       trace_.problems.push_back(origin + ": the step did not finish");
     }
     for (const Json& gap : own["gaps"].items()) {

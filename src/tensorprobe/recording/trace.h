@@ -16,8 +16,10 @@ struct Trace {
   Path folder;
   std::string task;
   std::string level;
-  bool is_ours = false;  // Else msprobe's.
-  Json settings;         // Framework switches that affect numerics.
+  bool is_ours = false;    // Else msprobe's.
+  Json settings;           // Framework switches that affect numerics.
+  int64_t world_size = 0;  // 0 where unknown.
+  bool is_finished = true;
   std::vector<Record> records;
   std::vector<Frames> stacks;  // A gradient record shares the stack of its forward record.
 
