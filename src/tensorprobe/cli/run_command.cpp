@@ -6,6 +6,7 @@
 #include <set>
 
 #include "tensorprobe/base/child_process.h"
+#include "tensorprobe/base/counted.h"
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/capture/config.h"
 #include "tensorprobe/capture/step_output.h"
@@ -43,10 +44,6 @@ std::set<std::pair<Path, std::filesystem::file_time_type>> recordings_in(const P
     }
   }
   return found;
-}
-
-std::string counted(size_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 }  // namespace

@@ -1,0 +1,82 @@
+#include "tensorprobe/report/terminal_layout.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace tensorprobe {
+namespace {
+
+constexpr size_t kWidth = 96;
+constexpr size_t kMostOtherCauses = 3;
+constexpr size_t kMostProblems = 5;
+
+}  // namespace
+
+std::string harmless(std::string text) {
+  std::ranges::replace_if(
+      text, [](char letter) { return static_cast<uint8_t>(letter) < ' ' || letter == '\x7F'; },
+      '?');
+  return text;
+}
+
+std::string paragraph(const std::string& text, std::string_view indent) {
+  const std::string safe = harmless(text);
+  std::string out;
+  for (std::string_view rest = safe; !rest.empty();) {
+    size_t length = rest.size();
+    if (length + indent.size() > kWidth) {
+      length = std::min(rest.rfind(' ', kWidth - indent.size()), length);
+    }
+    out.append(indent).append(rest.substr(0, length)) += '\n';
+    rest.remove_prefix(std::min(length + 1, rest.size()));
+  }
+  return out;
+}
+
+std::string field(std::string_view label, const std::string& value) {
+  return fmt::format("  {:<10}{}\n", label, harmless(value));
+}
+
+std::string describe_finding(const Finding& finding) {
+  std::string out = paragraph(finding.message, "  ") + "\n";
+  out += field("operator", fmt::format("{}  ({})", finding.op, finding.name));
+  out += field("module", finding.module.empty() ? "(top level)" : finding.module);
+  out += field("when", fmt::format("{}, step {}, rank {}", phase_name(finding.phase), finding.step,
+                                   finding.rank));
+  const SourceLine& source = finding.source;
+  out += field("source", source.file.empty() ? "(not recorded)"
+                                             : fmt::format("{}:{} in {}", source.file, source.line,
+                                                           source.function));
+  if (!source.code.empty()) out += field("", source.code);
+  return out;
+}
+
+std::string describe_other_findings(const std::vector<Finding>& findings) {
+  std::string out;
+  if (findings.size() > 1) out += "\nOther causes, independent of that one:\n";
+  for (size_t at = 1; at < findings.size() && at <= kMostOtherCauses; ++at) {
+    const Finding& other = findings[at];
+    out += paragraph(fmt::format("{} (rank {}, {}): {}", other.name, other.rank,
+                                 short_location(other.source), other.message),
+                     "  ");
+  }
+  if (findings.size() > kMostOtherCauses + 1) {
+    out += fmt::format("  and {} more\n", findings.size() - kMostOtherCauses - 1);
+  }
+  return out;
+}
+
+std::string describe_problems(const std::vector<std::string>& problems) {
+  std::string out;
+  for (size_t at = 0; at < std::min(problems.size(), kMostProblems); ++at) {
+    out += fmt::format("tensorprobe: {}\n", harmless(problems[at]));
+  }
+  if (problems.size() > kMostProblems) {
+    out += fmt::format("tensorprobe: and {} more, listed in summary.json\n",
+                       problems.size() - kMostProblems);
+  }
+  return out;
+}
+
+}  // namespace tensorprobe

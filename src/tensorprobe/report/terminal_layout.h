@@ -1,0 +1,29 @@
+#pragma once
+
+// The pieces that every command's answer is made of. Each makes control characters harmless.
+
+#include <string>
+#include <vector>
+
+#include "tensorprobe/compare/finding.h"
+
+namespace tensorprobe {
+
+std::string harmless(std::string text);
+
+// Wrapped, with a newline at the end.
+std::string paragraph(const std::string& text, std::string_view indent = "");
+
+// An indented line with a label.
+std::string field(std::string_view label, const std::string& value);
+
+// A finding's message, then its operator, module, time and source line.
+std::string describe_finding(const Finding& finding);
+
+// A few lines on all findings but the first. Empty if there are no others.
+std::string describe_other_findings(const std::vector<Finding>& findings);
+
+// For standard error. Empty if there are none.
+std::string describe_problems(const std::vector<std::string>& problems);
+
+}  // namespace tensorprobe
