@@ -1,0 +1,104 @@
+"""One seeded run of one architecture: training with AdamW, or cached decoding."""
+
+import contextlib
+from dataclasses import dataclass
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from architectures import PRETRAINED, batch, build
+
+aten = torch.ops.aten
+
+# What may differ between two sound runs. The golden run is float32, with the default attention.
+VARIANTS = {
+    "bfloat16": {"autocast": torch.bfloat16},
+    "float16": {"autocast": torch.float16},
+    "summation_order": {"reverses_sums": True},
+    "eager": {"attention": "eager"},
+    "eager_bfloat16": {"attention": "eager", "autocast": torch.bfloat16},
+    "checkpointing": {"checkpoints": True},
+    "checkpointing_bfloat16": {"checkpoints": True, "autocast": torch.bfloat16},
+    "bfloat16_weights": {"weights": torch.bfloat16},
+    "float16_weights": {"weights": torch.float16},
+}
+LOSS_SCALE = 256.0  # Keeps float16 gradients from underflowing. Both runs of a pair have it.
+
+
+class ReversedSums(TorchDispatchMode):
+    """Matrix products and convolutions add their terms last to first."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        args = list(args)
+        with torch._C.DisableTorchFunction():
+            if function in (aten.mm.default, aten.bmm.default, aten.addmm.default):
+                args[-2:] = args[-2].flip(-1), args[-1].flip(-2)
+            elif function is aten.convolution.default and args[-1] == 1:
+                args[:2] = args[0].flip(1), args[1].flip(1)
+            return function(*args, **(kwargs or {}))
+
+
+@dataclass
+class Job:
+    architecture: str
+    seed: int = 0
+    decodes: bool = False
+    autocast: torch.dtype | None = None
+    weights: torch.dtype | None = None
+    attention: str | None = None
+    checkpoints: bool = False
+    reverses_sums: bool = False
+
+    def __post_init__(self):
+        torch.manual_seed(self.seed)
+        self.model = build(self.architecture)
+        self.data = [batch(self.architecture, self.model) for _ in range(10)]
+        if self.attention:
+            self.model.set_attn_implementation(self.attention)
+        if self.checkpoints:
+            self.model.activation_checkpointing_enable({"use_reentrant": self.seed % 2 == 1})
+        if self.weights:
+            self.model.to(self.weights)
+        if self.decodes:
+            self.model.eval()
+            self.cache, self.tokens = None, self.data[0]["input_ids"]
+        rate = 2e-5 if self.architecture in PRETRAINED else 1e-3
+        self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=rate)
+
+    def run_step(self, step):
+        with ReversedSums() if self.reverses_sums else contextlib.nullcontext():
+            self._decode() if self.decodes else self._train(self.data[step])
+
+    def _precision(self):
+        return torch.autocast("cpu", self.autocast, enabled=self.autocast is not None)
+
+    def _train(self, data):
+        self.optimizer.zero_grad()
+        with self._precision():
+            loss = self.model(**data).loss
+        (loss * LOSS_SCALE).backward()
+        self.optimizer.step()
+
+    def _decode(self):
+        key = "cache_params" if "mamba" in self.architecture else "past_key_values"
+        inputs = {"input_ids": self.tokens}
+        if self.model.config.is_encoder_decoder:
+            inputs = {"input_ids": self.data[1]["input_ids"], "decoder_input_ids": self.tokens}
+        with torch.no_grad(), self._precision():
+            output = self.model(**inputs, **{key: self.cache}, use_cache=True)
+        self.cache, self.tokens = output[key], output.logits[:, -1:].argmax(-1)
+
+
+def variants_of(architecture):
+    """The (variant, decodes) that this architecture can run."""
+    model = build(architecture)
+    lacks = set()
+    if getattr(getattr(model, "config", None), "_attn_implementation", None) != "sdpa":
+        lacks.add("eager")
+    if not getattr(model, "supports_gradient_checkpointing", False):
+        lacks.add("checkpointing")
+    names = [name for name in VARIANTS if name.split("_")[0] not in lacks]
+    found = [(name, False) for name in names if "weights" not in name]
+    if hasattr(model, "generate") and model.can_generate():
+        found += [(name, True) for name in names if "checkpointing" not in name]
+    return found
