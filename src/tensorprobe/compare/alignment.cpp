@@ -29,9 +29,8 @@ uint64_t key_of(const Node& node, Round round) {
   const auto mix = [&](uint64_t value) { key = (key ^ value) * 0x9E3779B97F4A7C15 + (key >> 29); };
   const std::hash<std::string_view> hash;
   // A module is the one at its path, whatever its class.
-  if (round.op && (kind == RecordKind::kCall || kind == RecordKind::kUpdate))
-    mix(hash(node.subject));
   if (kind != RecordKind::kCall) return key;
+  if (round.op) mix(hash(node.subject));
   if (round.code) mix(hash(node.source->code));
   for (const Leaf& leaf : node.leaves) {
     // Gradient outputs are left out, since msprobe lists them differently.
@@ -110,13 +109,13 @@ class Aligner {
 };
 
 // Records that can be each other's counterparts.
-auto group_of(const Node& node) {
+auto group_of(const Node& node, const Renaming& paths) {
   const Record& record = *node.record;
   const bool is_in_sequence =
       record.kind == RecordKind::kCall || record.kind == RecordKind::kModule;
-  return std::tuple(std::string_view(record.module), record.phase, record.is_gradient,
-                    record.is_recompute, is_in_sequence ? RecordKind::kCall : record.kind,
-                    record.kind == RecordKind::kUpdate ? node.subject : std::string_view());
+  return std::tuple(paths(record.kind == RecordKind::kUpdate ? node.subject : record.module),
+                    record.phase, record.is_gradient, record.is_recompute,
+                    is_in_sequence ? RecordKind::kCall : record.kind);
 }
 
 }  // namespace
@@ -126,16 +125,20 @@ Alignment align(const Graph& target, const Graph& golden) {
     std::vector<size_t> targets;
     std::vector<size_t> goldens;
   };
-  std::map<decltype(group_of(target[0])), Members> groups;
+  const auto [target_paths, golden_paths] = find_renamings(target, golden);
+  std::map<decltype(group_of(target[0], {})), Members> groups;
   for (size_t index = 0; index < target.size(); ++index) {
-    groups[group_of(target[index])].targets.push_back(index);
+    groups[group_of(target[index], target_paths)].targets.push_back(index);
   }
   for (size_t index = 0; index < golden.size(); ++index) {
-    groups[group_of(golden[index])].goldens.push_back(index);
+    groups[group_of(golden[index], golden_paths)].goldens.push_back(index);
   }
   Aligner aligner(target, golden);
   for (const auto& [group, members] : groups) aligner.align_group(members.targets, members.goldens);
-  return aligner.take();
+  Alignment alignment = aligner.take();
+  alignment.target_paths = target_paths;
+  alignment.golden_paths = golden_paths;
+  return alignment;
 }
 
 }  // namespace tensorprobe

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "tensorprobe/compare/graph.h"
+#include "tensorprobe/compare/renaming.h"
 
 namespace tensorprobe {
 
@@ -13,6 +14,9 @@ struct Alignment {
   // For each target node: whether its pair is beyond doubt. Where a module's insides differ, two
   // calls of one operator need not be the same step of the computation.
   std::vector<bool> is_certain;
+
+  Renaming target_paths;
+  Renaming golden_paths;
 };
 
 // Aligns each module's own records like a text diff. Call counters play no part.

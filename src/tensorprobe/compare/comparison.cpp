@@ -3,60 +3,72 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <memory>
 #include <map>
 #include <mutex>
-#include <set>
 
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/parallel.h"
 #include "tensorprobe/compare/explain.h"
 #include "tensorprobe/compare/judge.h"
 #include "tensorprobe/compare/pairing.h"
+#include "tensorprobe/compare/tally.h"
 
 namespace tensorprobe {
 namespace {
 
-// With a smaller share of the smaller recording matched, a pass would mean little.
-constexpr double kLeastInCommon = 0.5;
+// Ranks that communicate are judged side by side, as many as have this many records between them.
+constexpr size_t kMostRecordsInMemory = 300'000;
 
-bool may_come_from_a_peer(const Finding& finding) {
-  return finding.kind == FindingKind::kCollective || finding.kind == FindingKind::kUnrecorded ||
-         finding.name.starts_with("Distributed.");
+using Process = std::pair<int64_t, int>;
+
+Process process_of(const Location& location) { return {location.rank, location.extra_process}; }
+
+// One rank's step, while it is judged.
+struct Hearing {
+  Process process;
+  std::unique_ptr<StepPair> pair;
+  std::unique_ptr<Judge> judge;
+};
+
+// Each goes on until it needs another. If all do, the recorded order cannot be the true one.
+void judge_side_by_side(std::vector<Hearing>& hearings) {
+  for (;;) {
+    bool has_advanced = false;
+    for (Hearing& hearing : hearings) has_advanced = hearing.judge->advance(false) || has_advanced;
+    const auto waiting = std::ranges::find_if(
+        hearings, [](const Hearing& hearing) { return !hearing.judge->is_done(); });
+    if (waiting == hearings.end()) return;
+    if (!has_advanced) waiting->judge->advance(true);
+  }
 }
 
-// Of one step's findings on all ranks, keeps each cause once, earliest first.
-std::vector<Finding> across_ranks(std::vector<Finding> findings) {
-  std::ranges::stable_sort(findings, {}, &Finding::position);
-  std::vector<Finding> causes;
-  for (const Finding& finding : findings) {
-    const auto explains = [&](const Finding& other) {
-      return other.rank != finding.rank && !may_come_from_a_peer(other);
-    };
-    const auto repeats = [&](const Finding& other) {
-      return other.name == finding.name && other.kind == finding.kind;
-    };
-    if (may_come_from_a_peer(finding) && std::ranges::any_of(findings, explains)) continue;
-    if (std::ranges::none_of(causes, repeats)) causes.push_back(finding);
-  }
-  return causes;
+bool communicates(const StepPair& pair) {
+  return std::ranges::any_of(pair.target.trace().records,
+                             [](const Record& record) { return !record.collective.is_null(); });
 }
 
 class Comparer {
  public:
-  explicit Comparer(const CompareHooks& hooks) : hooks_(hooks) {}
+  Comparer(const Criteria& criteria, const CompareHooks& hooks)
+      : criteria_(criteria), hooks_(hooks), tally_(result_, criteria) {}
 
   Comparison run(const Path& target, const Path& golden) {
     const std::array<std::optional<Layout>, 2> layouts{attempt(find_layout, target),
                                                        attempt(find_layout, golden)};
-    if (layouts[0] && layouts[1]) compare_all(pair_locations(*layouts[0], *layouts[1]));
+    if (layouts[0] && layouts[1]) {
+      if (!criteria_.noise_run.empty()) find_good_run(*layouts[1]);
+      compare_all(pair_locations(*layouts[0], *layouts[1]));
+    }
     result_.verdict = verdict();
     return std::move(result_);
   }
 
  private:
-  struct Results {
-    int64_t all = 0;
-    int64_t unchecked = 0;
+  struct Rank {
+    History history;
+    History good_history;
+    Calibration calibration;  // That of the latest step which the good run has.
   };
 
   template <typename Result, typename Argument>
@@ -84,70 +96,109 @@ class Comparer {
                           steps.size(), steps.front(), steps.back(), side));
   }
 
+  void find_good_run(const Layout& golden) {
+    for (LocationPair& places : pair_locations(find_layout(criteria_.noise_run), golden).pairs) {
+      good_run_[places.golden.dump_file] = std::move(places.target);
+    }
+    if (good_run_.empty()) {
+      fail("{}: the run for --noise has no step and rank in common with the golden run",
+           criteria_.noise_run.string());
+    }
+  }
+
   void compare_all(const Pairing& pairing) {
     add_unreadable(pairing.missing_ranks);
     note_steps("target", pairing.target_only_steps);
     note_steps("golden run", pairing.golden_only_steps);
-    all_identical_ = result_.notes.empty();
-    if (pairing.pairs.empty())
+    has_all_steps_ = result_.notes.empty();
+    if (pairing.pairs.empty()) {
       result_.problems.emplace_back("The runs have no step and rank in common.");
-
-    const std::vector<LocationPair>& pairs = pairing.pairs;
-    std::vector<Finding> of_this_step;
-    for (size_t index = 0; index < pairs.size(); ++index) {
-      const StepPair::Progress progress = [&](double share) {
-        hooks_.on_progress((static_cast<double>(index) + share) /
-                           static_cast<double>(pairs.size()));
-      };
-      compare_pair(pairs[index], progress, of_this_step);
-      progress(1);
-      if (index + 1 < pairs.size() && pairs[index + 1].target.step == pairs[index].target.step)
-        continue;
-      if (result_.findings.empty())
-        result_.findings = across_ranks(std::exchange(of_this_step, {}));
     }
-    if (result_.findings.empty()) weigh_unchecked();
-    result_.coverage.steps = std::ssize(steps_);
-    result_.coverage.ranks = std::ssize(histories_);
+    total_ = pairing.pairs.size();
+    for (std::span<const LocationPair> rest = pairing.pairs; !rest.empty();) {
+      const auto ranks = std::ranges::count(rest, rest[0].target.step,
+                                            [](const auto& places) { return places.target.step; });
+      compare_step(rest.first(static_cast<size_t>(ranks)));
+      rest = rest.subspan(static_cast<size_t>(ranks));
+    }
+    result_.findings = causes_.ranked();
+    const std::vector<Finding> unused = causes_.unused();
+    for (const Finding& finding : std::span(unused).first(std::min<size_t>(3, unused.size()))) {
+      result_.notes.push_back(fmt::format(
+          "{} in module {} differs by {} in step {}, but nothing depends on it.", finding.name,
+          finding.module, error_text(finding.error_out), finding.step));
+    }
+    result_.coverage.ranks = std::ssize(ranks_);
+    tally_.conclude();
   }
 
-  // The gradients of a deep network with kinks are mostly lost in the noise of bfloat16, in any two
-  // runs. That alone is a caveat. With the forward pass lost too, nothing is left to pass.
-  void weigh_unchecked() {
-    const Results& basis = forward_results_.all > 0 ? forward_results_ : backward_results_;
-    if (2 * basis.unchecked > basis.all) {
-      result_.problems.push_back(fmt::format(
-          "Too little could be judged: {} of {} results have no values, or are lost in noise.",
-          result_.coverage.unchecked, forward_results_.all + backward_results_.all));
-    } else if (2 * backward_results_.unchecked > backward_results_.all) {
-      result_.notes.push_back(
-          fmt::format("A fault in the backward pass may have gone unseen: {} of {} gradients and "
-                      "updates have no values, or are lost in noise.",
-                      backward_results_.unchecked, backward_results_.all));
+  void compare_step(std::span<const LocationPair> ranks) {
+    // Ranks share their weights, and not every way in which they do is on record.
+    const size_t parting = causes_.first_firm();
+    Deliveries deliveries;
+    std::vector<Hearing> hearings;
+    size_t records = 0;
+    bool has_any = false;
+    for (const LocationPair& places : ranks) {
+      std::unique_ptr<StepPair> pair = load(places, [&](double share) {
+        hooks_.on_progress((static_cast<double>(done_) + share) / static_cast<double>(total_));
+      });
+      hooks_.on_progress(static_cast<double>(++done_) / static_cast<double>(total_));
+      if (!pair) continue;
+      has_any = true;
+      Rank& rank = ranks_[process_of(places.target)];
+      rank.history.cause = std::min(rank.history.cause, parting);
+      calibrate(places.golden, rank);
+      auto judge = std::make_unique<Judge>(*pair, rank.history, Court{criteria_, causes_, deliveries},
+                                           rank.calibration);
+      records += pair->target.size() + pair->golden.size();
+      const bool can_wait = communicates(*pair) && records < kMostRecordsInMemory;
+      hearings.push_back({process_of(places.target), std::move(pair), std::move(judge)});
+      if (can_wait) continue;
+      hear(std::exchange(hearings, {}));
+      records = 0;
+    }
+    hear(std::move(hearings));
+    if (has_any) ++result_.coverage.steps;
+  }
+
+  void hear(std::vector<Hearing> hearings) {
+    judge_side_by_side(hearings);
+    for (const Hearing& hearing : hearings) {
+      if (causes_.size() == 0) note_caveats(ranks_[hearing.process].history, hearing.pair->step);
+      tally_.add(*hearing.pair);
+      hooks_.on_pair(*hearing.pair);
     }
   }
 
-  void compare_pair(const LocationPair& places, const StepPair::Progress& progress,
-                    std::vector<Finding>& findings) {
+  std::unique_ptr<StepPair> load(const LocationPair& places, const StepPair::Progress& progress) {
     std::optional<Trace> target;
     std::optional<Trace> golden;
     parallel_for(2, available_cores(), [&](size_t side) {
       (side == 0 ? target : golden) =
           attempt(read_trace, side == 0 ? places.target : places.golden);
     });
-    if (!target || !golden) return;
+    if (!target || !golden) return nullptr;
     add_unreadable(target->problems);
     add_unreadable(golden->problems);
-    StepPair pair(std::move(*target), std::move(*golden), places.target, progress);
-    add_unreadable(pair.unreadable_files);
+    auto pair =
+        std::make_unique<StepPair>(std::move(*target), std::move(*golden), places.target, progress);
+    add_unreadable(pair->unreadable_files);
+    return pair;
+  }
 
-    History& history = histories_[{places.target.rank, places.target.extra_process}];
-    const bool have_parted = !result_.findings.empty();
-    std::ranges::move(judge_step(pair, history, have_parted), std::back_inserter(findings));
-    if (!have_parted && findings.empty()) note_caveats(history, pair.step);
-    steps_.insert(pair.step);
-    tally(pair);
-    hooks_.on_pair(pair);
+  void calibrate(const Location& golden, Rank& rank) {
+    const auto good = good_run_.find(golden.dump_file);
+    if (good == good_run_.end()) return;
+    const std::unique_ptr<StepPair> pair = load({good->second, golden}, [](double /*done*/) {});
+    if (!pair) return;
+    const Criteria plain;
+    Causes causes;
+    Deliveries deliveries;
+    rank.calibration = {};
+    Judge judge(*pair, rank.good_history, {plain, causes, deliveries}, rank.calibration, true);
+    while (!judge.is_done()) judge.advance(true);
+    rank.good_history.cause = rank.good_history.dormant_cause = kNone;
   }
 
   void note_once(bool& is_noted, std::string note) {
@@ -170,73 +221,25 @@ class Comparer {
     }
   }
 
-  void tally(const StepPair& pair) {
-    const auto compared =
-        std::ssize(pair.alignment.golden_of) - std::ranges::count(pair.alignment.golden_of, kNone);
-    const auto targets = std::ssize(pair.target);
-    const auto goldens = std::ssize(pair.golden);
-    Coverage& coverage = result_.coverage;
-    coverage.compared += compared;
-    coverage.target_only += targets - compared;
-    coverage.golden_only += goldens - compared;
-    all_identical_ = all_identical_ && compared == targets && compared == goldens;
-
-    int64_t results = 0;
-    for (size_t node = 0; node < pair.target.size(); ++node) {
-      for (Port port{node, 0}; port.leaf < pair.cells[node].size(); ++port.leaf) {
-        results += tally_leaf(pair, port) ? 1 : 0;
-      }
-    }
-    const auto smaller = static_cast<double>(std::min(targets, goldens));
-    if (results == 0 || static_cast<double>(compared) < kLeastInCommon * smaller) {
-      result_.problems.push_back(
-          fmt::format("Too little in common to judge step {}, rank {}: the target has {} records "
-                      "and the golden run {}; {} match, with {} comparable results.",
-                      pair.step, pair.rank, targets, goldens, compared, results));
-    }
-  }
-
-  // Returns whether the leaf is a result that was measured.
-  bool tally_leaf(const StepPair& pair, Port port) {
-    const Leaf& leaf = pair.leaf(port);
-    const Cell& cell = pair.cell(port);
-    all_identical_ = all_identical_ && (cell.measurement.is_identical || cell.is_garbage);
-    if (leaf.tensor == nullptr || cell.outcome == Outcome::kUnmatched) return false;
-    ++result_.coverage.by_method[static_cast<size_t>(cell.measurement.method)];
-    if (leaf.is_output) {
-      const bool is_forward = pair.target[port.node].record->phase == Phase::kForward;
-      Results& results = is_forward ? forward_results_ : backward_results_;
-      ++results.all;
-      if (cell.outcome == Outcome::kUnchecked && !cell.is_garbage) {
-        ++results.unchecked;
-        ++result_.coverage.unchecked;
-      }
-    }
-    if (leaf.tensor->nan_count > 0 && cell.outcome == Outcome::kPass && !cell.is_garbage) {
-      note_once(has_nan_,
-                fmt::format("Both runs have NaN in the same places, first in {} in step {}.",
-                            pair.target[port.node].record->name, pair.step));
-    }
-    return leaf.is_output && cell.measurement.is_known();
-  }
-
   Verdict verdict() const {
     if (!result_.findings.empty()) return Verdict::kDiverged;
     if (!result_.problems.empty()) return Verdict::kInconclusive;
-    return all_identical_ ? Verdict::kIdentical : Verdict::kWithinNoise;
+    return has_all_steps_ && tally_.is_all_identical() ? Verdict::kIdentical : Verdict::kWithinNoise;
   }
 
+  const Criteria& criteria_;
   const CompareHooks& hooks_;
   Comparison result_;
+  Tally tally_;
+  Causes causes_;
   std::mutex mutex_;
-  std::map<std::pair<int64_t, int>, History> histories_;
-  std::set<int64_t> steps_;
-  bool all_identical_ = false;
-  Results forward_results_;
-  Results backward_results_;  // With the updates.
+  std::map<Process, Rank> ranks_;
+  std::map<Path, Location> good_run_;  // By the golden run's file.
+  size_t done_ = 0;
+  size_t total_ = 0;
+  bool has_all_steps_ = false;
   bool has_flipped_ = false;
   bool has_drifted_ = false;
-  bool has_nan_ = false;
 };
 
 }  // namespace
@@ -247,8 +250,9 @@ std::string_view verdict_name(Verdict verdict) {
   return kNames[static_cast<size_t>(verdict)];
 }
 
-Comparison compare_runs(const Path& target, const Path& golden, const CompareHooks& hooks) {
-  return Comparer(hooks).run(target, golden);
+Comparison compare_runs(const Path& target, const Path& golden, const Criteria& criteria,
+                        const CompareHooks& hooks) {
+  return Comparer(criteria, hooks).run(target, golden);
 }
 
 }  // namespace tensorprobe

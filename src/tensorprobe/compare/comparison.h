@@ -3,6 +3,7 @@
 #include <array>
 #include <functional>
 
+#include "tensorprobe/compare/criteria.h"
 #include "tensorprobe/compare/finding.h"
 #include "tensorprobe/compare/step_pair.h"
 
@@ -41,8 +42,9 @@ struct CompareHooks {
   StepPair::Progress on_progress = [](double /*done*/) {};
 };
 
-// Each path is a dump root, a step folder, a rank folder or a JSON file. Only one step of one rank
-// is in memory at a time. What cannot be read becomes a problem, and the rest is still compared.
-Comparison compare_runs(const Path& target, const Path& golden, const CompareHooks& hooks = {});
+// Each path is a dump root, a step folder, a rank folder or a JSON file. Only one step is in memory
+// at a time, of the ranks that communicate in it. What cannot be read becomes a problem, and the rest is still compared.
+Comparison compare_runs(const Path& target, const Path& golden, const Criteria& criteria = {},
+ const CompareHooks& hooks = {});
 
 }  // namespace tensorprobe

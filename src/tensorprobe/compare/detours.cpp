@@ -2,65 +2,86 @@
 
 #include <algorithm>
 
-#include "tensorprobe/noise/conditioning.h"
 #include "tensorprobe/noise/measurement.h"
 
 namespace tensorprobe {
-namespace {
 
-// Gains do not depend on the noise, but for those of flips, which a detour notes apart.
-constexpr double kAnyNoise = 1e-3;
-// Seen from one run alone, a result that a fault has wiped out looks like cancellation.
-constexpr double kMostGain = 16;
+GoldenDetours::GoldenDetours(const StepPair& pair, const Precision& precision, OperandSource judged)
+    : pair_(pair), precision_(precision), judged_(std::move(judged)), sums_(pair.golden) {}
 
-Operand operand(const Leaf& leaf) { return {leaf.tensor, norm_of(*leaf.tensor), kAnyNoise}; }
+// The outputs of earlier records that a tensor is, or is the sum of.
+std::vector<Port> GoldenDetours::origins(Port tensor) const {
+  if (const Port producer = pair_.golden[tensor.node].producers[tensor.leaf]) return {producer};
+  const std::span<const Port> addends = sums_.addends(tensor);
+  return {addends.begin(), addends.end()};
+}
 
-std::vector<Operand> operands(const Node& node) {
-  std::vector<Operand> found;
-  for (const size_t index : float_inputs(node)) found.push_back(operand(node.leaves[index]));
+std::vector<Port> GoldenDetours::needs(Port tensor) const {
+  std::vector<Port> found = origins(tensor);
+  if (!found.empty() || !pair_.golden[tensor].is_output) return found;
+  for (const size_t node : {tensor.node, pair_.golden[tensor.node].forward}) {
+    if (node == kNone) continue;
+    for (const size_t leaf : float_inputs(pair_.golden[node])) found.push_back({node, leaf});
+    const size_t result = first_result(pair_.golden[node]);
+    if (node != tensor.node && result != kNone) found.push_back({node, result});
+  }
   return found;
 }
 
-double gain_of(const Graph& graph, Port output) {
-  const Node& node = graph[output.node];
-  const Operand result = operand(graph[output]);
-  if (node.forward == kNone)
-    return expect_result(node.family, operands(node), result, kAnyNoise).gain;
-  const Node& forward = graph[node.forward];
-  const std::vector<Operand> forward_inputs = operands(forward);
-  ForwardCall call{forward_inputs};
-  if (first_result(forward) != kNone) call.result = operand(forward.leaves[first_result(forward)]);
-  if (const Port input = differentiated(graph, output)) call.input = operand(graph[input]);
-  return expect_gradient(node.family, call, operands(node), result, kAnyNoise).gain;
+std::optional<Operand> GoldenDetours::measured(Port tensor) const {
+  const Port port = pair_.target_port(tensor);
+  std::optional<Operand> operand = port ? judged_(port) : std::nullopt;
+  if (operand) operand->tensor = pair_.golden[tensor].tensor;
+  return operand;
 }
 
-void extend(Detour& detour, const Detour& earlier) {
-  detour.rounding = std::max(detour.rounding, earlier.rounding);
-  detour.gain = std::max(detour.gain, earlier.gain);
-  detour.may_flip = detour.may_flip || earlier.may_flip;
+OperandSource GoldenDetours::estimates() const {
+  return [this](Port port) { return std::optional(estimates_.at(port)); };
 }
 
-}  // namespace
+Operand GoldenDetours::predict(Port tensor) const {
+  const Leaf& leaf = pair_.golden[tensor];
+  Operand operand{leaf.tensor, norm_of(*leaf.tensor), {}};
+  const std::vector<Port> from = origins(tensor);
+  if (from.size() == 1) {
+    operand.noise = estimates_.at(from[0]).noise;
+  } else if (!from.empty()) {
+    operand.noise = predicted_noise(expect_total(from, estimates()), operand);
+  } else if (leaf.is_output) {
+    const Expectation expected = expect_output(pair_.golden, tensor, operand, estimates(),
+                                               precision_.of_result(pair_.golden, tensor));
+    operand.noise = unmeasured_noise(pair_.golden, tensor, expected, estimates());
+  } else {
+    // A weight or a constant, which the target may hold in its coarsest dtype.
+    operand.noise.distance = precision_.coarsest() * operand.norm;
+  }
+  return operand;
+}
 
-std::vector<Detour> find_detours(const Graph& graph, const std::vector<size_t>& counterparts) {
-  std::vector<Detour> detours(graph.size());
-  for (size_t index = 0; index < graph.size(); ++index) {
-    if (counterparts[index] != kNone) continue;
-    const Node& node = graph[index];
-    Detour& detour = detours[index];
-    detour.may_flip = node.family == (node.record->is_gradient ? Family::kKinked : Family::kStep);
-    for (size_t at = 0; at < node.leaves.size(); ++at) {
-      const Leaf& leaf = node.leaves[at];
-      if (leaf.tensor == nullptr) continue;
-      if (node.producers[at]) extend(detour, detours[node.producers[at].node]);
-      const double rounding = rounding_of(*leaf.tensor);
-      detour.rounding = std::max(detour.rounding, rounding);
-      if (leaf.is_output && rounding > 0) {
-        detour.gain = std::max(detour.gain, std::min(gain_of(graph, {index, at}), kMostGain));
+// Without recursion: a detour may be a whole model.
+void GoldenDetours::estimate(Port tensor) {
+  std::vector<Port> open{tensor};
+  while (!open.empty()) {
+    const Port port = open.back();
+    const size_t depth = open.size();
+    if (!estimates_.contains(port)) {
+      if (const std::optional<Operand> known = measured(port)) {
+        estimates_.emplace(port, *known);
+      } else {
+        std::ranges::copy_if(needs(port), std::back_inserter(open),
+                             [&](Port need) { return !estimates_.contains(need); });
+        if (open.size() == depth) estimates_.emplace(port, predict(port));
       }
     }
+    if (open.size() == depth) open.pop_back();
   }
-  return detours;
+}
+
+std::optional<Expectation> GoldenDetours::expect(Port tensor) {
+  const std::vector<Port> from = origins(tensor);
+  if (from.empty()) return std::nullopt;
+  for (const Port port : from) estimate(port);
+  return expect_total(from, estimates());
 }
 
 }  // namespace tensorprobe

@@ -1,20 +1,37 @@
 #pragma once
 
-#include <vector>
+#include <map>
 
-#include "tensorprobe/compare/graph.h"
+#include "tensorprobe/compare/gradient_sums.h"
+#include "tensorprobe/compare/precision.h"
+#include "tensorprobe/compare/propagation.h"
 
 namespace tensorprobe {
 
-// The calls that lead to a tensor and that the other run does not make: a hand-written attention,
-// say, where the other has a fused one. They cannot be compared, but they explain some error.
-struct Detour {
-  double rounding = 0;    // Of the coarsest dtype on the way.
-  double gain = 1;        // Of the worst-conditioned call on the way.
-  bool may_flip = false;  // It passes through a comparison or the gradient of a kink.
-};
+// The golden run's way to a tensor may lead through calls that the target does not make: a fused
+// attention, say, where the target has a hand-written one. They cannot be compared, but they
+// explain some error. This carries the noise through them, from where it was last measured.
+class GoldenDetours {
+ public:
+  // `judged` gives the operand at a port of the target if its measurement can be trusted.
+  GoldenDetours(const StepPair& pair, const Precision& precision, OperandSource judged);
 
-// One for each node; that of a node with a counterpart is empty.
-std::vector<Detour> find_detours(const Graph& graph, const std::vector<size_t>& counterparts);
+  // For a leaf of the golden run. Nothing if it is not known where the tensor came from.
+  std::optional<Expectation> expect(Port tensor);
+
+ private:
+  std::vector<Port> origins(Port tensor) const;
+  std::vector<Port> needs(Port tensor) const;
+  std::optional<Operand> measured(Port tensor) const;
+  void estimate(Port tensor);
+  Operand predict(Port tensor) const;
+  OperandSource estimates() const;
+
+  const StepPair& pair_;
+  const Precision& precision_;
+  OperandSource judged_;
+  GradientSums sums_;
+  std::map<Port, Operand> estimates_;
+};
 
 }  // namespace tensorprobe

@@ -96,7 +96,12 @@ bool underflows(const StepPair& pair, Port result) {
          pair.uses_float16(result.node);
 }
 
-Finding with_errors(Finding finding, const Cell& cell, double error_in) {
+Finding with_errors(Finding finding, const StepPair& pair, Port port, double error_in) {
+  const Cell& cell = pair.cell(port);
+  if (cell.measurement.method == Method::kTensors) {
+    finding.target_file = pair.target.trace().tensor_path(*pair.leaf(port).tensor);
+    finding.golden_file = pair.golden.trace().tensor_path(*pair.golden_leaf(port)->tensor);
+  }
   finding.error_in = error_in;
   finding.error_out = cell.measurement.error();
   finding.allowed = cell.allowed;
@@ -135,7 +140,45 @@ std::string call_list(const Graph& graph, const std::vector<size_t>& calls) {
   return fmt::format("{}{}", fmt::join(names, ", "), is_cut ? ", ..." : "");
 }
 
-std::optional<Finding> explain_different_calls(const StepPair& pair, Port port) {
+std::string_view short_dtype(std::string_view dtype) { return dtype.substr(dtype.rfind('.') + 1); }
+
+// The first of these calls that computes in a dtype that the other run never has.
+std::optional<Finding> explain_stray_dtype(const StepPair& pair, const Precision& precision,
+                                           const Graph& graph, const std::vector<size_t>& calls,
+                                           const std::string& how) {
+  for (const size_t call : calls) {
+    const std::string dtype = precision.stray_dtype(graph[call]);
+    if (dtype.empty()) continue;
+    const bool is_target = &graph == &pair.target;
+    return finding_at(
+        pair, graph, call, kDtype,
+        fmt::format("The {} computes in {} here, which is coarser than anything in the {}, and the "
+                    "result {}.",
+                    is_target ? "target" : "golden run", short_dtype(dtype),
+                    is_target ? "golden run" : "target", how));
+  }
+  return std::nullopt;
+}
+
+// "the reduction is 'sum' in the target and 'avg' in the golden run".
+std::string differing_parties(const Record& target, const Record& golden) {
+  std::vector<std::string> clauses;
+  for (const std::string_view key : {"group", "peer", "reduction"}) {
+    if (target.collective[key] == golden.collective[key]) continue;
+    clauses.push_back(fmt::format("the {} is {} in the target and {} in the golden run", key,
+                                  compact_json(target.collective[key]),
+                                  compact_json(golden.collective[key])));
+  }
+  return fmt::format("{}", fmt::join(clauses, "; "));
+}
+
+bool communicates(const Graph& graph, const std::vector<size_t>& calls) {
+  return std::ranges::any_of(calls,
+                             [&](size_t call) { return graph[call].family == Family::kCollective; });
+}
+
+std::optional<Finding> explain_different_calls(const StepPair& pair, const Precision& precision,
+                                               Port port) {
   const Port target_from = pair.target[port.node].producers[port.leaf];
   const Port golden_from = pair.golden_node(port.node)->producers[pair.cell(port).golden_leaf];
   const auto targets = own_calls(pair.target, pair.alignment.golden_of, target_from);
@@ -143,16 +186,21 @@ std::optional<Finding> explain_different_calls(const StepPair& pair, Port port) 
   const std::string how = how_it_differs(pair, port);
   const std::string target_calls = call_list(pair.target, targets);
   const std::string golden_calls = call_list(pair.golden, goldens);
+  if (auto found = explain_stray_dtype(pair, precision, pair.target, targets, how)) return found;
+  if (auto found = explain_stray_dtype(pair, precision, pair.golden, goldens, how)) return found;
+  const FindingKind kind = communicates(pair.target, targets) || communicates(pair.golden, goldens)
+                               ? kCollective
+                               : kDifferentCalls;
   if (!targets.empty()) {
     const std::string contrast = goldens.empty() ? ", which the golden run does not"
                                                  : " where the golden run calls " + golden_calls;
     return finding_at(
-        pair, pair.target, targets.back(), kDifferentCalls,
+        pair, pair.target, targets.back(), kind,
         fmt::format("The target calls {}{}, and the result {}.", target_calls, contrast, how));
   }
   if (!goldens.empty()) {
     return finding_at(
-        pair, pair.golden, goldens.back(), kDifferentCalls,
+        pair, pair.golden, goldens.back(), kind,
         fmt::format("The golden run calls {}, which the target does not, and the result {}.",
                     golden_calls, how));
   }
@@ -173,6 +221,9 @@ Finding finding_at(const StepPair& pair, const Graph& graph, size_t index, Findi
                   record.module, record.phase,         pair.step,
                   pair.rank,     *graph[index].source, std::move(message)};
   finding.position = static_cast<double>(index) / static_cast<double>(graph.size());
+  if (&graph == &pair.target && pair.golden_node(index) != nullptr) {
+    finding.golden_name = pair.golden_node(index)->record->name;
+  }
   return finding;
 }
 
@@ -182,20 +233,27 @@ std::string error_text(double error) {
   return error < 0.1 ? fmt::format("{:.2g}%", error * 100) : fmt::format("{:.0f}%", error * 100);
 }
 
-Finding explain_result(const StepPair& pair, Port result) {
+Finding explain_result(const StepPair& pair, const Precision& precision, Port result) {
   const Node& node = pair.target[result.node];
   const Node& other = *pair.golden_node(result.node);
   const Cell& cell = pair.cell(result);
   const bool is_gradient = node.record->is_gradient;
   const bool has_forwards = node.forward != kNone && other.forward != kNone;
-  const std::string arguments =
+  std::string arguments =
       is_gradient && has_forwards
           ? differing_arguments(pair.target[node.forward], pair.golden[other.forward])
           : differing_arguments(node, other);
   const double error_in = largest_input_error(pair, result.node);
+  const std::string how = how_it_differs(pair, result);
+  if (!is_nan_or_inf(pair, result)) {
+    auto stray = explain_stray_dtype(pair, precision, pair.target, {result.node}, how);
+    if (!stray) {
+      stray = explain_stray_dtype(pair, precision, pair.golden, {pair.golden_port(result).node}, how);
+    }
+    if (stray) return with_errors(std::move(*stray), pair, result, error_in);
+  }
   std::string message = fmt::format("Its inputs agree, but {} {}",
-                                    is_gradient ? "the gradient that it passes on" : "its result",
-                                    how_it_differs(pair, result));
+                                    is_gradient ? "the gradient that it passes on" : "its result", how);
   const bool is_substitute =
       node.record->kind == RecordKind::kCall && node.subject != other.subject;
   FindingKind kind = kOperator;
@@ -205,22 +263,30 @@ Finding explain_result(const StepPair& pair, Port result) {
     kind = kMissingGradient;
     message =
         "One of its outputs gets a gradient in only one run; look for a detach or no_grad after it";
+  } else if (node.family == Family::kCollective) {
+    kind = kCollective;
+    const std::string parties = differing_parties(*node.record, *other.record);
+    if (!parties.empty()) arguments = parties;
+    message = "The communication delivers a tensor that " + how + ", more than what was sent explains";
   } else if (is_substitute) {
     kind = kDifferentCalls;
+  } else if ((rounding_of(*pair.leaf(result).tensor) > 0) != (rounding_of(*pair.golden_leaf(result)->tensor) > 0)) {
+    kind = kDtype;
+    message += fmt::format(". It is {} in the target and {} in the golden run",
+                           short_dtype(pair.leaf(result).tensor->dtype),
+                           short_dtype(pair.golden_leaf(result)->tensor->dtype));
   } else if (!arguments.empty()) {
     kind = kArgument;
   } else if (cell.measurement.mismatch == Mismatch::kShape) {
     kind = kShape;
-  } else if (node.family == Family::kCollective) {
-    kind = kCollective;
   } else if (node.family == Family::kRandom && !is_gradient) {
     kind = kRandom;
     message += ". It draws random numbers; seed_all(rm_dropout=True) rules those out";
   } else if (underflows(pair, result)) {
-    kind = kPrecision;
+    kind = kDtype;
     message += ". Its values are too small for float16, and underflow; scale them up";
   } else if (node.family == Family::kPeriodic && error_in > 0) {
-    kind = kPrecision;
+    kind = kDtype;
     message += ". Its input is too large for the precision that it was computed in";
   }
   if (node.record->op != other.record->op && node.record->kind == RecordKind::kModule) {
@@ -229,21 +295,33 @@ Finding explain_result(const StepPair& pair, Port result) {
   }
   if (is_substitute) {
     message = fmt::format("The target calls {} where the golden run calls {}, and the result {}.",
-                          short_name(node), short_name(other), how_it_differs(pair, result));
+                          short_name(node), short_name(other), how);
   } else {
     message += arguments.empty() ? "." : ": " + arguments + ".";
   }
   if (is_gradient && !has_forwards) {
     message += " Its forward call was not recorded, so the cause may lie in the forward pass.";
   }
-  return with_errors(finding_at(pair, pair.target, result.node, kind, message), cell, error_in);
+  return with_errors(finding_at(pair, pair.target, result.node, kind, message), pair, result, error_in);
 }
 
-Finding explain_arrival(const StepPair& pair, Port tensor, double error_in) {
+Finding explain_setting(const StepPair& pair, Port result) {
+  const std::string arguments =
+      differing_arguments(pair.target[result.node], *pair.golden_node(result.node));
+  const Finding finding = finding_at(
+      pair, pair.target, result.node, kArgument,
+      fmt::format("It is called differently: {}. The effect is too small to tell from the other "
+                  "differences between these runs.",
+                  arguments));
+  return with_errors(finding, pair, result, largest_input_error(pair, result.node));
+}
+
+Finding explain_arrival(const StepPair& pair, const Precision& precision, Port tensor,
+                        double error_in) {
   const Cell& cell = pair.cell(tensor);
-  if (auto finding = explain_different_calls(pair, tensor)) {
+  if (auto finding = explain_different_calls(pair, precision, tensor)) {
     if (is_nan_or_inf(pair, tensor)) finding->kind = kNanOrInf;
-    return with_errors(std::move(*finding), cell, error_in);
+    return with_errors(std::move(*finding), pair, tensor, error_in);
   }
   const Node& node = pair.target[tensor.node];
   const Record& record = *node.record;
@@ -272,7 +350,7 @@ Finding explain_arrival(const StepPair& pair, Port tensor, double error_in) {
         : record.is_gradient ? "a sum of gradients, of which one may be missing, or a hook"
                              : "a constant, a cache, or code that the recorder does not see");
   }
-  return with_errors(std::move(finding), cell,
+  return with_errors(std::move(finding), pair, tensor,
                      leaf.is_output ? error_in : cell.measurement.error());
 }
 

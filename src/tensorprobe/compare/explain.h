@@ -3,6 +3,7 @@
 // Puts into words what the judge has found.
 
 #include "tensorprobe/compare/finding.h"
+#include "tensorprobe/compare/precision.h"
 #include "tensorprobe/compare/step_pair.h"
 #include "tensorprobe/compare/update_check.h"
 
@@ -13,10 +14,13 @@ Finding finding_at(const StepPair& pair, const Graph& graph, size_t index, Findi
                    std::string message);
 
 // A result is too far off for the inputs that it was made from.
-Finding explain_result(const StepPair& pair, Port result);
+Finding explain_result(const StepPair& pair, const Precision& precision, Port result);
+
+// A call is given another setting, whose effect does not show.
+Finding explain_setting(const StepPair& pair, Port result);
 
 // A tensor is too far off when it turns up, and no pair of calls made it.
-Finding explain_arrival(const StepPair& pair, Port tensor, double error_in);
+Finding explain_arrival(const StepPair& pair, const Precision& precision, Port tensor, double error_in);
 
 Finding explain_update(const StepPair& pair, size_t node, const UpdateCheck& check);
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <set>
 #include <string>
+#include <vector>
 
 #include "tensorprobe/recording/source_line.h"
 
@@ -17,12 +19,27 @@ enum class FindingKind : uint8_t {
   kNanOrInf,
   kShape,
   kRandom,
-  kPrecision,
+  kDtype,
   kCollective,
   kMissingGradient,
   kOptimizer,
 };
 std::string_view kind_name(FindingKind kind);
+
+// The records that differ because of a finding.
+struct Consequences {
+  int64_t records = 0;
+  int64_t last_step = 0;
+  std::set<int64_t> ranks;
+  std::vector<std::string> modules;  // The first few.
+};
+
+// Where the same thing happens again.
+struct Repeats {
+  int64_t places = 0;
+  std::set<int64_t> ranks;           // With the finding's own.
+  std::vector<std::string> modules;  // The first few.
+};
 
 struct Finding {
   FindingKind kind;
@@ -41,6 +58,13 @@ struct Finding {
   double allowed = 0;
 
   double position = 0;  // How far through its step the record is, from 0 to 1.
+
+  std::string golden_name;  // Of the record's counterpart, if it has one.
+  // The files of the tensors that differ, if both runs saved them.
+  std::string target_file;
+  std::string golden_file;
+  Consequences consequences;
+  Repeats repeats;
 };
 
 }  // namespace tensorprobe

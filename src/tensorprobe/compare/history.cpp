@@ -54,6 +54,7 @@ void History::begin_step(const StepPair& pair) {
   typical_ = median_weight(pair);
   if (!follows && typical_.error < kMostTypicalDrift) note_noise(Phase::kForward, typical_.error);
   gradient_errors_.clear();
+  reduction_error_ = 0;
   is_training_ = is_training_ || std::ranges::any_of(pair.target.nodes(), [](const Node& node) {
                    return node.record->phase == Phase::kBackward;
                  });
@@ -95,7 +96,7 @@ void History::note_updates(const Graph& graph, const std::vector<size_t>& counte
     const std::string name(node.subject);
     const double norm = norm_of(*node.leaves[result].tensor);
     const double share = norm > 0 ? sketch_norm(node.record->update) / norm : 0;
-    drift_[name] = value_or_zero(used_, name) + share / 2 / kTolerance;
+    drift_[name] = value_or_zero(used_, name) + share / 2 / kDriftMargin;
   }
 }
 
@@ -108,12 +109,17 @@ double History::expected_drift(const std::string& name, const TensorInfo& tensor
   // It was trained out of sight. If the steps before were compared, their noise bounds the drift.
   const double noise = ambient(Phase::kBackward);
   const double most = has_unseen_past_ ? kMostTypicalDrift
-                                       : std::min(kMostTypicalDrift, kTolerance * std::sqrt(noise));
+                                       : std::min(kMostTypicalDrift, kDriftMargin * std::sqrt(noise));
   if (!has_past() || typical_.error == 0 || typical_.error > most) return known;
   const double drift = std::max(known, 8 * std::max(typical_.error, noise));
   // One that began at zero may differ by any share of itself, but not by more than a weight's size.
   const bool may_be_all_drift = tensor.shape.size() <= 1 && rms_of(tensor) < typical_.rms;
   return may_be_all_drift ? 1 : std::min(drift, kMostTypicalDrift / 2);
+}
+
+void History::note_delivery(double distance_of_gradients) {
+  has_peers_ = true;
+  reduction_error_ = std::max(reduction_error_, distance_of_gradients);
 }
 
 void History::note_use(const std::string& name, double error) { used_[name] = error; }

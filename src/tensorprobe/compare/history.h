@@ -8,8 +8,8 @@
 
 namespace tensorprobe {
 
-// An error counts as noise up to this many times the one expected.
-inline constexpr double kTolerance = 4;
+// How many times the noise around it a value may have drifted.
+inline constexpr double kDriftMargin = 4;
 
 // What the earlier steps of one rank say about how far apart two sound runs may be by now.
 class History {
@@ -52,6 +52,16 @@ class History {
   double worst_gradient_error(const std::string& name) const;
   void note_update(const std::string& name, double gradient_error);
 
+  // Whether the rank has exchanged tensors with others, and the largest distance in what it has
+  // received since this step's backward pass began.
+  bool has_peers() const { return has_peers_; }
+  double reduction_error() const { return reduction_error_; }
+  void note_delivery(double distance_of_gradients);
+
+  // The first finding that the rank's values depend on, and the last that nothing has used yet.
+  size_t cause = kNone;
+  size_t dormant_cause = kNone;
+
  private:
   struct Typical {
     double error = 0;
@@ -68,6 +78,8 @@ class History {
   bool is_training_ = false;
   bool has_unseen_past_ = false;
   bool has_trained_ = false;
+  bool has_peers_ = false;
+  double reduction_error_ = 0;
   Typical typical_;
   std::unordered_map<std::string, double> drift_;  // As each optimizer step left it.
   std::unordered_map<std::string, double> used_;

@@ -1,370 +1,596 @@
 #include "tensorprobe/compare/judge.h"
 
 #include <algorithm>
-#include <set>
+#include <cmath>
 
 #include "tensorprobe/compare/explain.h"
+#include "tensorprobe/compare/garbage.h"
 #include "tensorprobe/compare/omissions.h"
-#include "tensorprobe/compare/tolerance.h"
+#include "tensorprobe/compare/quiet_arguments.h"
 
 namespace tensorprobe {
 namespace {
 
-// How much of the noise that went into a computation is still assumed after it, unless it is seen.
-constexpr double kNoiseMemory = 0.75;
+// The roughness of the error that follows from a flipped choice, and from a fault.
+constexpr double kFlipRoughness = 3;
+constexpr double kFaultRoughness = 8;
+// What training has changed in a weight is made of the very activations that the weight meets.
+constexpr double kDriftSlack = 1.5;
+// In units of the coarsest rounding: the noise of a tensor from a rank that cannot be seen.
+constexpr double kForeignNoise = 10;
+// Under more noise than this, a difference in a setting may have an effect that does not show.
+constexpr double kMostNoiseForSettings = 1e-4;
+// A good run can make the tolerance this many times tighter.
+constexpr double kMostTightening = 3;
 
 // Whether two tensors are far apart, yet no further than noise alone could take them.
 bool is_blind(double error, double allowed) { return allowed >= 1 && error > 0.1; }
 
-// The views that are only ever written into, as out= arguments. What they showed before is unused.
-std::vector<bool> find_destinations(const Graph& graph) {
-  std::vector<bool> is_written(graph.size());
-  std::vector<bool> is_read(graph.size());
-  for (size_t index = 0; index < graph.size(); ++index) {
-    const Node& node = graph[index];
-    for (size_t leaf = 0; leaf < node.leaves.size(); ++leaf) {
-      const Port from = node.producers[leaf];
-      if (from)
-        (node.leaves[leaf].slot.starts_with("kwargs.out") ? is_written : is_read)[from.node] = true;
-    }
-  }
-  for (size_t index = 0; index < graph.size(); ++index) {
-    is_written[index] =
-        is_written[index] && !is_read[index] && graph[index].family == Family::kMove;
-  }
-  return is_written;
+bool is_model_output(const Record& record) {
+  return record.kind == RecordKind::kOutputs ||
+         (record.kind == RecordKind::kModule && record.parent.empty() && record.module.empty());
 }
 
-class Judge {
- public:
-  Judge(StepPair& pair, History& history, bool have_parted)
-      : pair_(pair),
-        history_(history),
-        have_parted_(have_parted),
-        lineages_(pair.target.size()),
-        tolerance_(pair, history, lineages_) {}
-
-  std::vector<Finding> run() {
-    for (size_t node = 0; node < pair_.target.size(); ++node) visit(node);
-    for (size_t index = 0; index < suspects_.size() && !has_cause_; ++index) {
-      // Nothing that was compared used its result, as with a loss. But its inputs did agree.
-      if (suspects_[index].state == State::kOpen && suspects_[index].is_result) confirm(index);
+// Whether a tensor that no record takes in was indeed not used.
+bool shows_all_uses(const Graph& graph) {
+  const Trace& trace = graph.trace();
+  const auto is_linked = [](const Node& node) {
+    for (size_t leaf = 0; leaf < node.leaves.size(); ++leaf) {
+      const TensorInfo* tensor = node.leaves[leaf].tensor;
+      if (tensor != nullptr && !tensor->producer.empty() && !node.producers[leaf]) return false;
     }
-    std::vector<Finding> findings;
-    for (Suspect& suspect : suspects_) {
-      if (suspect.state == State::kConfirmed) findings.push_back(std::move(suspect.finding));
-    }
-    if (findings.empty() && !have_parted_ && !history_.has_flipped()) {
-      if (auto missing = find_omission(pair_)) findings.push_back(std::move(*missing));
-    }
-    return findings;
-  }
-
- private:
-  enum class State : uint8_t { kOpen, kCleared, kConfirmed };
-
-  // A difference between records that may not be true counterparts. It becomes a finding if it is
-  // still there at a pair that is beyond doubt, such as the boundary of the module.
-  struct Suspect {
-    Finding finding;
-    Port port;
-    bool is_result;
-    State state = State::kOpen;
+    return node.record->has_inputs && node.record->has_outputs;
   };
+  return trace.is_ours && trace.level != "L0" && trace.problems.empty() &&
+         std::ranges::any_of(trace.records, is_model_output) &&
+         std::ranges::all_of(graph.nodes(), is_linked);
+}
 
-  void visit(size_t index) {
-    const Node& node = pair_.target[index];
-    const RecordKind kind = node.record->kind;
-    lineages_[index].resize(node.leaves.size());
-    const bool is_container = kind == RecordKind::kModule && node.has_children;
-    Lineage inputs = node.forward == kNone ? Lineage{} : forward_lineage(node.forward);
-    // A choice may come back as a number that the program read out of a tensor.
-    if (history_.has_flipped() && takes_other_integers(index)) inputs.is_flipped = true;
-    is_past_gradients_ = is_past_gradients_ || node.record->is_gradient;
-    for (Port port{index, 0}; port.leaf < node.leaves.size(); ++port.leaf) {
-      const Leaf& leaf = pair_.leaf(port);
-      if (leaf.tensor == nullptr) continue;
-      if (destinations_[index]) {
-        pair_.cell(port).is_garbage = lineage(port).is_garbage = true;
-        continue;
-      }
-      const bool was_made_inside =
-          node.producers[port.leaf] || is_container || kind == RecordKind::kParameterGradients;
-      if (!leaf.is_output) {
-        // What a container takes in, or a model holds, matters where it is used. An optimizer's
-        // state is made of earlier gradients, which have been judged.
-        const bool is_state = kind == RecordKind::kUpdate && leaf.slot.starts_with("kwargs.");
-        const bool is_used =
-            !is_container && kind != RecordKind::kBuffers && !(is_state && history_.has_past());
-        inputs.merge(lineage(port) = arrive(port, is_used));
-      } else if (kind == RecordKind::kUpdate) {
-        lineage(port) = judge_update(port, inputs);
-      } else {
-        lineage(port) = was_made_inside ? arrive(port, true) : judge_result(port, inputs);
-        note_gradient(port);
-      }
-      pair_.cell(port).is_garbage = lineage(port).is_garbage;
-    }
+// A choice may come back as a number that the program read out of a tensor.
+bool takes_other_integers(const StepPair& pair, size_t node) {
+  for (Port port{node, 0}; port.leaf < pair.cells[node].size(); ++port.leaf) {
+    const Json* argument = pair.leaf(port).argument;
+    if (argument == nullptr || !pair.cell(port).measurement.differs) continue;
+    const Json& value = (*argument)["value"];
+    if (value.integer() != nullptr || value.array() != nullptr) return true;
   }
+  return false;
+}
 
-  bool takes_other_integers(size_t node) const {
-    for (Port port{node, 0}; port.leaf < pair_.cells[node].size(); ++port.leaf) {
-      const Json* argument = pair_.leaf(port).argument;
-      if (argument == nullptr || !pair_.cell(port).measurement.differs) continue;
-      const Json& value = (*argument)["value"];
-      if (value.integer() != nullptr || value.array() != nullptr) return true;
-    }
-    return false;
-  }
-
-  void note_noise(const Node& node, double noise) {
-    // The training loop also handles gradients that are all noise, as when it clips them.
-    if (node.record->phase == Phase::kForward && is_past_gradients_ && node.is_outside_modules())
-      return;
-    history_.note_noise(node.record->phase, noise);
-  }
-
-  // Only what could make a gradient differ legitimately; its noise is the tolerance's business.
-  Lineage forward_lineage(size_t forward) const {
-    Lineage merged;
-    for (const Lineage& part : lineages_[forward]) merged.merge(current(part));
-    merged.is_garbage = false;
-    if (pair_.golden_node(forward) != nullptr) merged.noise = 0;
-    return merged;
-  }
-
-  Lineage inherited(Port port) const {
-    const Node& node = pair_.target[port.node];
-    if (const Port from = node.producers[port.leaf])
-      return current(lineages_[from.node][from.leaf]);
-    // It may have come from anything earlier.
-    Lineage unknown;
-    const Leaf& leaf = pair_.leaf(port);
-    const bool is_weight =
-        node.record->phase == Phase::kForward && !parameter_name(node, leaf).empty();
-    unknown.is_tainted =
-        have_parted_ ||
-        (is_weight ? wrong_weights_.contains(parameter_name(node, leaf)) : has_cause_);
-    const bool is_training_data =
-        history_.is_training() && (node.record->kind == RecordKind::kInputs ||
-                                   (node.is_outside_modules() && !is_past_gradients_));
-    unknown.is_flipped = history_.has_flipped() && !is_weight && !is_training_data;
-    if (node.record->is_gradient && !suspects_.empty() && suspects_.back().state == State::kOpen &&
-        suspects_.back().finding.phase == Phase::kBackward) {
-      unknown.suspect = suspects_.size() - 1;
-    }
-    const Measurement& measured = pair_.cell(port).measurement;
-    const bool may_hide_noise = measured.differs && node.record->kind == RecordKind::kModule;
-    if (!is_weight && (may_hide_noise || !measured.is_known())) {
-      unknown.noise = history_.ambient(node.record->phase);
-    }
-    return unknown;
-  }
-
-  // A tensor that this record did not make itself.
-  Lineage arrive(Port port, bool is_used) {
-    Lineage result = inherited(port);
-    Cell& cell = pair_.cell(port);
-    if (!cell.measurement.is_known()) return result;
-    const Node& node = pair_.target[port.node];
-    const Port from = node.producers[port.leaf];
-    result.is_tainted =
-        result.is_tainted || (has_cause_ && is_parameter_gradient(node, pair_.leaf(port)));
-    const bool is_judged = tolerance_.has_common_producer(port);
-    const bool is_settled = is_judged && result.suspect == kNone && !result.is_garbage;
-    if (is_settled) {
-      cell.allowed = pair_.cell(from).allowed;
-      cell.outcome = std::min(pair_.cell(from).outcome, Outcome::kConsequence);
-      return result;
-    }
-
-    Expectation expected = tolerance_.of_arrival(port, result.noise);
-    if (is_judged) expected.gain = std::max(expected.gain, gain_allowed_at(from, expected));
-    if (passes(port, expected, result)) {
-      const std::string parameter = parameter_name(node, pair_.leaf(port));
-      if (!from && !parameter.empty() && node.record->phase == Phase::kForward) {
-        history_.note_use(parameter, cell.measurement.error());
-      } else {
-        result.noise = std::max(result.noise, cell.measurement.error() / expected.gain);
-      }
-      return result;
-    }
-    if (!is_used || is_excused(port, result) || (result.is_garbage && !reads_values(port)))
-      return result;
-    result.is_garbage = false;
-    blame(port, result, false, [&] { return explain_arrival(pair_, port, result.noise); });
-    if (from) lineages_[from.node][from.leaf] = result;
-    if (result.is_tainted) wrong_weights_.insert(parameter_name(node, pair_.leaf(port)));
-    return result;
-  }
-
-  double gain_allowed_at(Port port, const Expectation& expected) const {
-    return expected.noise > 0 ? pair_.cell(port).allowed / kTolerance / expected.noise : 1;
-  }
-
-  Lineage judge_result(Port port, const Lineage& inputs) {
-    const Node& node = pair_.target[port.node];
-    const Measurement& measured = pair_.cell(port).measurement;
-    const Expectation expected = tolerance_.of_result(port);
-    Lineage result = inputs;
-    const bool only_moves = node.family == Family::kMove;
-    const bool is_exact = expected.noise == 0;
-    if (!is_exact)
-      result.noise = expected.noise * (only_moves || !measured.is_known() ? 1 : kNoiseMemory);
-    if (node.family == Family::kUninitialized) return {.is_garbage = true};
-    if (!measured.is_known()) return result;
-
-    if (passes(port, expected, result)) {
-      if (is_exact) return result;
-      const double seen = measured.error() / expected.gain;
-      result.noise = std::max(result.noise, seen);
-      if (!result.is_tainted)
-        note_noise(node, std::max(seen, rounding_of(*pair_.leaf(port).tensor)));
-      return result;
-    }
-    if (is_exact && !result.is_tainted && result.suspect == kNone &&
-        tolerance_.explains_flip(port)) {
-      result.is_flipped = true;
-      // Outside the model, in training, it is a metric such as accuracy, which steers nothing.
-      if (!history_.is_training() || !node.is_outside_modules())
-        history_.note_flip(node.record->name);
-    }
-    if (is_excused(port, result) || (result.is_garbage && only_moves)) return result;
-    result.is_garbage = false;
-    blame(port, result, true, [&] { return explain_result(pair_, port); });
-    return result;
-  }
-
-  Lineage judge_update(Port port, Lineage inputs) {
-    Cell& cell = pair_.cell(port);
-    inputs.noise = std::min(cell.measurement.error(), 1.0);
-    const auto check =
-        pair_.golden_node(port.node) ? check_update(pair_, port.node, history_) : std::nullopt;
-    if (!check) return inputs;
-    cell.allowed = check->allowed;
-    history_.note_update(std::string(pair_.target[port.node].subject), check->gradient_error);
-    const bool is_broken = cell.measurement.mismatch != Mismatch::kNo;
-    if (!is_broken && check->error <= check->allowed) {
-      cell.outcome = is_blind(check->error, check->allowed) ? Outcome::kUnchecked : Outcome::kPass;
-    } else if (inputs.is_tainted || has_cause_) {
-      cell.outcome = Outcome::kConsequence;
-    } else if (!inputs.is_flipped) {
-      blame(port, inputs, true, [&] {
-        return is_broken ? explain_result(pair_, port) : explain_update(pair_, port.node, *check);
-      });
-    }
-    return inputs;
-  }
-
-  // Sets the cell's outcome if it passes. A tensor that agrees again clears the doubts about it.
-  bool passes(Port port, const Expectation& expected, Lineage& lineage) {
-    Cell& cell = pair_.cell(port);
-    const Measurement& measured = cell.measurement;
-    cell.allowed = kTolerance * expected.error();
-    const bool is_exact = expected.noise == 0;
-    if (measured.mismatch != Mismatch::kNo ||
-        (is_exact ? measured.differs : !(measured.error() <= cell.allowed))) {
+// Whether distances say all that there is to say about how a record's tensors differ.
+bool differs_only_by_distance(const StepPair& pair, size_t node, bool with_outputs) {
+  for (Port port{node, 0}; port.leaf < pair.cells[node].size(); ++port.leaf) {
+    const Leaf& leaf = pair.leaf(port);
+    const Cell& cell = pair.cell(port);
+    if (leaf.is_output && !with_outputs) continue;
+    if (leaf.tensor == nullptr) {
+      const Leaf* golden = pair.golden_leaf(port);
+      if (golden != nullptr && golden->tensor != nullptr) return false;
+    } else if (cell.measurement.method < Method::kSketch || cell.outcome == Outcome::kCause ||
+               cell.measurement.mismatch != Mismatch::kNo ||
+               (cell.measurement.differs && rounding_of(*leaf.tensor) == 0)) {
       return false;
     }
-    const bool is_unchecked = is_blind(measured.error(), cell.allowed);
-    cell.outcome = is_unchecked ? Outcome::kUnchecked : Outcome::kPass;
-    if (lineage.is_tainted && measured.differs) cell.outcome = Outcome::kConsequence;
-    if (is_unchecked) return true;
-    if (lineage.suspect != kNone) suspects_[lineage.suspect].state = State::kCleared;
-    lineage.suspect = kNone;
-    lineage.is_flipped = lineage.is_garbage = false;
-    return true;
   }
-
-  // Whether a difference follows from a finding or from a flip.
-  bool is_excused(Port port, Lineage& lineage) {
-    Cell& cell = pair_.cell(port);
-    if (lineage.is_tainted) cell.outcome = Outcome::kConsequence;
-    if (lineage.is_tainted) return true;
-    // No choice between finite values makes a NaN or an Inf.
-    if (!lineage.is_flipped || cell.measurement.mismatch == Mismatch::kNonFinite) return false;
-    const bool is_exact = rounding_of(*pair_.leaf(port).tensor) == 0;
-    if (!is_exact && cell.measurement.mismatch == Mismatch::kNo) {
-      lineage.noise = cell.measurement.error();
-      note_noise(pair_.target[port.node], lineage.noise);
-    }
-    return true;
-  }
-
-  template <typename Explain>
-  void blame(Port port, Lineage& lineage, bool is_result, Explain explain) {
-    if (lineage.suspect == kNone) {
-      lineage.suspect = suspects_.size();
-      suspects_.push_back({explain(), port, is_result});
-    }
-    if (!pair_.alignment.is_certain[port.node]) return;
-    pair_.cell(port).outcome = Outcome::kConsequence;
-    confirm(lineage.suspect);
-    lineage = current(lineage);
-  }
-
-  void confirm(size_t suspect) {
-    suspects_[suspect].state = State::kConfirmed;
-    pair_.cell(suspects_[suspect].port).outcome = Outcome::kCause;
-    has_cause_ = true;
-  }
-
-  // The lineage, given what has become of its suspect since.
-  Lineage current(Lineage lineage) const {
-    if (lineage.suspect != kNone && suspects_[lineage.suspect].state == State::kConfirmed) {
-      lineage.suspect = kNone;
-      lineage.is_tainted = true;
-    }
-    return lineage;
-  }
-
-  // Whether the call computes with this input, and does not just overwrite it or pass it on.
-  bool reads_values(Port port) const {
-    const Node& node = pair_.target[port.node];
-    // A custom kernel is often handed an empty tensor to fill.
-    const std::string& op = node.record->op;
-    if (!op.starts_with("torch.") || op.starts_with("torch.ops.")) return false;
-    return node.record->kind == RecordKind::kCall && node.record->written == 0 &&
-           node.family != Family::kMove && node.family != Family::kUninitialized &&
-           node.family != Family::kCollective && !node.subject.ends_with("_like") &&
-           !(node.subject.ends_with('_') && !node.subject.ends_with("__")) &&
-           node.subject.find(".new_") == std::string::npos &&
-           !pair_.leaf(port).slot.starts_with("kwargs.out");
-  }
-
-  void note_gradient(Port port) {
-    const Node& node = pair_.target[port.node];
-    const double distance = pair_.cell(port).measurement.distance;
-    if (node.record->kind == RecordKind::kParameterGradients) {
-      history_.note_gradient(parameter_name(node, pair_.leaf(port)), distance);
-    } else if (const Port input = differentiated(pair_.target, port)) {
-      const std::string& parameter = pair_.target[input].tensor->parameter;
-      if (!parameter.empty()) history_.note_gradient(parameter, distance);
-    }
-  }
-
-  Lineage& lineage(Port port) { return lineages_[port.node][port.leaf]; }
-
-  StepPair& pair_;
-  History& history_;
-  bool have_parted_;
-  bool has_cause_ = false;
-  bool is_past_gradients_ = false;
-  std::vector<bool> destinations_ = find_destinations(pair_.target);
-  Lineages lineages_;
-  Tolerance tolerance_;
-  std::vector<Suspect> suspects_;
-  std::set<std::string> wrong_weights_;
-};
+  return true;
+}
 
 }  // namespace
 
-std::vector<Finding> judge_step(StepPair& pair, History& history, bool have_parted) {
+Judge::Judge(StepPair& pair, History& history, const Court& court, Calibration& calibration,
+             bool is_learning)
+    : pair_(pair),
+      history_(history),
+      court_(court),
+      calibration_(calibration),
+      is_learning_(is_learning),
+      lineages_(pair.target.size()),
+      tolerance_(pair, history, lineages_, court.criteria),
+      destinations_(find_destinations(pair.target)),
+      patchy_parameters_(find_patchy_parameters(pair.target)),
+      shows_all_uses_(shows_all_uses(pair.target)),
+      earlier_cause_(history.cause) {
   history.begin_step(pair);
-  std::vector<Finding> findings = Judge(pair, history, have_parted).run();
-  history.end_step(pair);
-  if (have_parted) findings.clear();
-  return findings;
+  for (Exchange& exchange : find_exchanges(pair.target, pair.rank)) {
+    court.deliveries.announce(pair, exchange);
+    exchanges_.emplace(exchange.node, std::move(exchange));
+  }
+}
+
+bool Judge::advance(bool is_impatient) {
+  if (is_done_) return false;
+  bool has_advanced = false;
+  for (; next_ < pair_.target.size(); ++next_) {
+    const Exchange* exchange = exchange_at(next_);
+    if (!is_waiting_) {
+      visit_inputs(next_);
+      if (exchange != nullptr) court_.deliveries.post(pair_.rank, *exchange, inputs_);
+      has_advanced = true;
+    }
+    is_waiting_ = exchange != nullptr && !court_.deliveries.is_ready(pair_, *exchange) &&
+                  !std::exchange(is_impatient, false);
+    if (is_waiting_) return has_advanced;
+    visit_outputs(next_);
+    has_advanced = true;
+  }
+  finish();
+  return true;
+}
+
+void Judge::finish() {
+  for (Suspect& suspect : suspects_) {
+    // Nothing that was compared used its result, as with a loss. But its inputs did agree.
+    if (history_.cause == kNone && suspect.state == State::kOpen && suspect.is_result) {
+      confirm(suspect);
+    }
+  }
+  if (history_.cause == kNone && !history_.has_flipped()) {
+    std::optional<Finding> missing = find_omission(pair_);
+    if (missing && !court_.criteria.ignores({missing->name, missing->op, missing->module})) {
+      history_.cause = court_.causes.add(std::move(*missing), Standing::kFirm);
+    }
+  }
+  history_.end_step(pair_);
+  is_done_ = true;
+}
+
+const Exchange* Judge::exchange_at(size_t node) const {
+  const auto found = exchanges_.find(node);
+  return found == exchanges_.end() ? nullptr : &found->second;
+}
+
+void Judge::visit_inputs(size_t index) {
+  const Node& node = pair_.target[index];
+  const RecordKind kind = node.record->kind;
+  const Exchange* exchange = exchange_at(index);
+  lineages_[index].resize(node.leaves.size());
+  inputs_ = node.forward == kNone ? Lineage{} : forward_lineage(node.forward);
+  if (history_.has_flipped() && takes_other_integers(pair_, index)) inputs_.is_flipped = true;
+  is_past_gradients_ = is_past_gradients_ || node.record->is_gradient;
+  for (Port port{index, 0}; port.leaf < node.leaves.size(); ++port.leaf) {
+    const Leaf& leaf = pair_.leaf(port);
+    if (leaf.tensor == nullptr || leaf.is_output) continue;
+    const bool is_buffer = exchange != nullptr && std::ranges::count(exchange->sent, port.leaf) == 0;
+    if (destinations_[index] || is_buffer) {
+      lineage(port).is_garbage = true;
+    } else {
+      // What a container takes in, or a model holds, matters where it is used. An optimizer's
+      // state is made of earlier gradients, which have been judged.
+      const bool is_state = kind == RecordKind::kUpdate && leaf.slot.starts_with("kwargs.");
+      const bool is_used = !(kind == RecordKind::kModule && node.has_children) &&
+                           kind != RecordKind::kBuffers && !(is_state && history_.has_past());
+      inputs_.merge(lineage(port) = arrive(port, is_used));
+      inputs_.noise.level = std::max(inputs_.noise.level, lineage(port).noise.level);
+    }
+    pair_.cell(port).is_garbage = lineage(port).is_garbage;
+  }
+}
+
+void Judge::visit_outputs(size_t index) {
+  const Node& node = pair_.target[index];
+  const RecordKind kind = node.record->kind;
+  delivery_.reset();
+  if (const Exchange* exchange = exchange_at(index); exchange && !exchange->received.empty()) {
+    delivery_ = court_.deliveries.collect(pair_, *exchange);
+    inputs_.merge(delivery_->lineage);
+    if (inputs_.is_tainted()) note_use(inputs_.cause);
+  }
+  for (Port port{index, 0}; port.leaf < node.leaves.size(); ++port.leaf) {
+    const Leaf& leaf = pair_.leaf(port);
+    if (!leaf.is_output) continue;
+    if (leaf.tensor == nullptr) {
+      if (inputs_.is_tainted() && pair_.cell(port).measurement.differs) escaped_cause_ = inputs_.cause;
+      continue;
+    }
+    const bool was_made_inside = node.producers[port.leaf] ||
+                                 (kind == RecordKind::kModule && node.has_children) ||
+                                 kind == RecordKind::kParameterGradients;
+    if (destinations_[index]) {
+      lineage(port).is_garbage = true;
+    } else if (kind == RecordKind::kUpdate) {
+      lineage(port) = judge_update(port);
+    } else {
+      lineage(port) = was_made_inside ? arrive(port, true) : judge_result(port);
+      note_gradient(port);
+    }
+    pair_.cell(port).is_garbage = lineage(port).is_garbage;
+    if (node.family == Family::kCollective) {
+      history_.note_delivery(is_past_gradients_ ? pair_.cell(port).measurement.distance : 0);
+    }
+  }
+  note_passage(index);
+}
+
+// Notes what a record means for the causes: that one reaches it, or that it has another setting.
+void Judge::note_passage(size_t index) {
+  const Node& node = pair_.target[index];
+  const Record& record = *node.record;
+  size_t cause = node.forward == kNone ? kNone : forward_lineage(node.forward).cause;
+  bool is_consequence = false;
+  bool writes_state = false;
+  for (Port port{index, 0}; port.leaf < node.leaves.size(); ++port.leaf) {
+    const Leaf& leaf = pair_.leaf(port);
+    cause = std::min(cause, lineage(port).cause);
+    is_consequence = is_consequence || (leaf.is_output && pair_.cell(port).outcome == Outcome::kConsequence);
+    writes_state = writes_state || (leaf.is_output && !parameter_name(node, leaf).empty());
+  }
+  if (cause != kNone) {
+    if (is_consequence) court_.causes.note_consequence(cause, pair_, index);
+    if (record.phase != Phase::kForward || is_model_output(record) || writes_state ||
+        node.family == Family::kCollective) {
+      note_use(cause);
+    }
+  }
+  const Port result{index, first_result(node)};
+  if (result.leaf != kNone && pair_.alignment.is_certain[index] &&
+      pair_.cell(result).outcome != Outcome::kCause &&
+      pair_.cell(result).allowed > kMostNoiseForSettings && has_other_setting(pair_, index) &&
+      !court_.criteria.ignores(Names::of(node)) && !court_.criteria.tolerance(node)) {
+    court_.causes.add(explain_setting(pair_, result), Standing::kPresumed);
+    pair_.cell(result).outcome = Outcome::kCause;
+  }
+}
+
+void Judge::note_use(size_t cause) {
+  court_.causes.note_use(cause);
+  history_.cause = std::min(history_.cause, cause);
+}
+
+void Judge::note_noise(const Node& node, double noise) {
+  // The training loop also handles gradients that are all noise, as when it clips them.
+  const bool is_clipping =
+      node.record->phase == Phase::kForward && is_past_gradients_ && node.is_outside_modules();
+  history_.note_noise(is_clipping ? Phase::kBackward : node.record->phase, noise);
+}
+
+Lineage Judge::forward_lineage(size_t forward) const {
+  Lineage merged;
+  for (const Lineage& part : lineages_[forward]) merged.merge(current(part));
+  merged.is_garbage = false;
+  return merged;
+}
+
+// The lineage, given what has become of its suspect since.
+Lineage Judge::current(Lineage lineage) const {
+  if (lineage.suspect != kNone && suspects_[lineage.suspect].state == State::kConfirmed) {
+    lineage.cause = std::min(lineage.cause, suspects_[lineage.suspect].cause);
+    lineage.roughness = kFaultRoughness;
+    lineage.suspect = kNone;
+  }
+  return lineage;
+}
+
+bool Judge::is_training_data(const Node& node) const {
+  return history_.is_training() && (node.record->kind == RecordKind::kInputs ||
+                                    (node.is_outside_modules() && !is_past_gradients_));
+}
+
+Lineage Judge::inherited(Port port) const {
+  const Node& node = pair_.target[port.node];
+  if (const Port from = node.producers[port.leaf]) return current(lineages_[from.node][from.leaf]);
+  Lineage result;
+  const std::span<const Port> addends = tolerance_.origins(port);
+  for (const Port addend : addends) result.merge(current(lineages_[addend.node][addend.leaf]));
+  const Leaf& leaf = pair_.leaf(port);
+  if (!addends.empty() && !is_parameter_gradient(node, leaf)) return result;
+
+  // It may have come from anything earlier.
+  const std::string parameter = parameter_name(node, leaf);
+  const bool is_weight = !parameter.empty() && !is_parameter_gradient(node, leaf);
+  if (is_weight) {
+    const auto wrong = wrong_weights_.find(parameter);
+    result.cause = wrong != wrong_weights_.end() ? wrong->second : earlier_cause_;
+  }
+  if (result.is_tainted() || (!is_weight && history_.cause != kNone)) {
+    result.roughness = kFaultRoughness;
+  } else if (history_.has_flipped() && !is_training_data(node)) {
+    result.roughness = std::max(result.roughness, kFlipRoughness);
+    result.is_flipped = result.is_flipped || !is_weight;
+  }
+  if (node.record->is_gradient && !suspects_.empty() && suspects_.back().state == State::kOpen &&
+      suspects_.back().finding.phase == Phase::kBackward) {
+    result.suspect = suspects_.size() - 1;
+  }
+  return result;
+}
+
+// A tensor whose way here is not on record may owe its difference to any earlier cause.
+void Judge::trace_unseen_origin(Port port, Lineage& lineage) {
+  const Node& node = pair_.target[port.node];
+  const Leaf& leaf = pair_.leaf(port);
+  const bool is_gradient = is_parameter_gradient(node, leaf);
+  if (lineage.is_tainted() || (node.producers[port.leaf] && !is_gradient)) return;
+  // The weights are as they were when the step began, but a buffer need not be.
+  if (!parameter_name(node, leaf).empty() && !is_gradient && node.record->phase == Phase::kForward) {
+    return;
+  }
+  lineage.cause = history_.cause;
+  if (!lineage.is_tainted() && !is_training_data(node)) lineage.cause = history_.dormant_cause;
+  if (lineage.is_tainted()) note_use(lineage.cause);
+}
+
+// A tensor that this record did not make itself.
+Lineage Judge::arrive(Port port, bool is_used) {
+  Lineage result = inherited(port);
+  Cell& cell = pair_.cell(port);
+  const Node& node = pair_.target[port.node];
+  const Leaf& leaf = pair_.leaf(port);
+  const Port from = node.producers[port.leaf];
+  if (!cell.measurement.is_known()) {
+    if (!from) result.noise = tolerance_.unmeasured(port, tolerance_.of_arrival(port));
+    return result;
+  }
+  const bool is_common = tolerance_.has_common_producer(port);
+  if (is_common && result.suspect == kNone && !result.is_garbage) {
+    const Cell& made = pair_.cell(from);
+    cell.expected = made.expected;
+    cell.allowed = made.allowed;
+    cell.outcome = std::min(made.outcome, Outcome::kConsequence);
+    cell.is_judged = true;
+    return result;
+  }
+
+  Expectation expected = tolerance_.of_arrival(port);
+  if (is_common) expected.allow(pair_.cell(from).allowed * cell.measurement.size);
+  const std::string parameter = parameter_name(node, leaf);
+  const bool is_weight = !from && !parameter.empty() && !is_parameter_gradient(node, leaf);
+  if (passes(port, expected, result)) {
+    if (is_weight) {
+      history_.note_use(parameter, cell.measurement.error());
+      const bool has_drifted = cell.measurement.error() > 2 * typical_rounding(*leaf.tensor);
+      result.noise = {cell.measurement.distance, 0, has_drifted ? kDriftSlack : 1};
+    }
+    return result;
+  }
+  if (!is_used) return result;
+  if (result.is_garbage && !reads_values(node, leaf)) return result;
+  trace_unseen_origin(port, result);
+  if (is_excused(port, result)) return result;
+  result.is_garbage = false;
+  blame(port, result, false,
+        explain_arrival(pair_, tolerance_.precision(), port, cell.expected));
+  if (from) lineages_[from.node][from.leaf] = result;
+  if (is_weight && result.is_tainted()) wrong_weights_[parameter] = result.cause;
+  return result;
+}
+
+Lineage Judge::judge_result(Port port) {
+  const Node& node = pair_.target[port.node];
+  if (node.family == Family::kUninitialized) return {.is_garbage = true};
+  const Measurement& measured = pair_.cell(port).measurement;
+  Expectation expected = tolerance_.of_result(port);
+  if (delivery_) {
+    expected.allow(2 * delivery_->lineage.noise.distance);
+    expected.level = delivery_->lineage.noise.level;
+    if (!delivery_->is_whole) {
+      expected.add(kForeignNoise * tolerance_.precision().coarsest() * measured.size);
+    }
+  }
+  Lineage result = inputs_;
+  if (!measured.is_known()) {
+    result.noise = tolerance_.unmeasured(port, expected);
+    return result;
+  }
+  if (passes(port, expected, result)) {
+    if (result.roughness < kFaultRoughness) {
+      note_noise(node, std::max(result.noise.level, typical_rounding(*pair_.leaf(port).tensor)));
+    }
+    return result;
+  }
+
+  const bool is_open = !result.is_tainted() && result.suspect == kNone && !court_.criteria.is_exact;
+  if (is_open && tolerance_.is_discrete(port) && tolerance_.explains_flip(port)) {
+    result.is_flipped = true;
+    // Outside the model, in training, it is a metric such as accuracy, which steers nothing.
+    if (!history_.is_training() || !node.is_outside_modules()) history_.note_flip(node.record->name);
+  }
+  if (has_other_group(port.node)) result.is_flipped = true;
+  if (!result.is_tainted() && escaped_cause_ != kNone && pair_.arguments_differ(port.node) &&
+      !has_other_setting(pair_, port.node)) {
+    note_use(result.cause = escaped_cause_);
+  }
+  if (result.is_tainted() && !result.is_flipped && may_be_new_cause(port)) result.cause = kNone;
+  if (is_excused(port, result) || (result.is_garbage && node.family == Family::kMove)) return result;
+  result.is_garbage = false;
+  blame(port, result, true, explain_result(pair_, tolerance_.precision(), port));
+  return result;
+}
+
+// Whether a result that is too far off even for its faulty inputs must have a fault of its own.
+bool Judge::may_be_new_cause(Port result) const {
+  const Node& node = pair_.target[result.node];
+  const size_t call = node.forward == kNone ? result.node : node.forward;
+  const bool is_predictable = node.family != Family::kCollective && node.family != Family::kStep &&
+                              node.family != Family::kPeriodic && node.family != Family::kRandom;
+  return is_predictable && !court_.criteria.is_exact && pair_.alignment.is_certain[call] &&
+         pair_.alignment.is_certain[result.node] && !tolerance_.is_discrete(result) &&
+         pair_.cell(result).measurement.mismatch == Mismatch::kNo &&
+         (!pair_.arguments_differ(call) || has_other_setting(pair_, call)) &&
+         differs_only_by_distance(pair_, result.node, false) &&
+         (!node.record->is_gradient || (node.forward != kNone && differs_only_by_distance(pair_, call, true)));
+}
+
+// With more ranks in one run, a collective cannot deliver the same.
+bool Judge::has_other_group(size_t node) const {
+  const auto members = [](const Node& of) { return of.record->collective["group"].items().size(); };
+  return pair_.target.trace().world_size != pair_.golden.trace().world_size &&
+         members(pair_.target[node]) != members(*pair_.golden_node(node));
+}
+
+Lineage Judge::judge_update(Port port) {
+  Cell& cell = pair_.cell(port);
+  const Node& node = pair_.target[port.node];
+  Lineage result = inputs_;
+  result.noise = {cell.measurement.distance};
+  if (pair_.golden_node(port.node) == nullptr) return result;
+  const std::string parameter(node.subject);
+  const auto gradient = std::ranges::find(node.leaves, "input.1", &Leaf::slot);
+  const double noise = gradient == node.leaves.end()
+                           ? 0
+                           : lineages_[port.node][static_cast<size_t>(gradient - node.leaves.begin())].noise.level;
+  auto check = check_update(pair_, port.node, history_, noise, patchy_parameters_.contains(parameter));
+  if (!check) return result;
+  history_.note_update(parameter, check->gradient_error);
+  if (!check->has_other_options) check->allowed *= std::sqrt(result.roughness);
+  if (const auto* seen = calibration_.find(pair_, port); seen != nullptr && !check->has_other_options) {
+    check->allowed = std::max(check->allowed, margin_of_chance(100) * seen->distance);
+  }
+  if (is_learning_) calibration_.note(pair_, port, check->error, check->expected);
+  check->allowed += court_.criteria.tolerance(node).value_or(0);
+  cell.expected = check->expected;
+  cell.allowed = check->allowed = court_.criteria.is_exact ? 0 : check->allowed;
+
+  const bool is_broken = cell.measurement.mismatch != Mismatch::kNo;
+  const bool is_exactly_wrong = court_.criteria.is_exact && cell.measurement.differs;
+  if (!is_broken && !is_exactly_wrong && (check->error <= check->allowed || is_learning_)) {
+    cell.outcome = is_blind(check->error, check->allowed) ? Outcome::kUnchecked : Outcome::kPass;
+    if (result.is_tainted() && cell.measurement.differs) cell.outcome = Outcome::kConsequence;
+    return result;
+  }
+  if (check->has_other_options && !is_broken && escaped_cause_ == kNone) {
+    result.cause = kNone;
+  } else if (!result.is_tainted() && result.roughness == kFaultRoughness) {
+    result.cause = history_.cause;
+  }
+  if (is_excused(port, result)) return result;
+  blame(port, result, true,
+        is_broken ? explain_result(pair_, tolerance_.precision(), port)
+                  : explain_update(pair_, port.node, *check));
+  return result;
+}
+
+// A good run shows noise that no rule foresees, and also where the rules are too wary.
+double Judge::limit(Port port, const Expectation& expected, Lineage& lineage) const {
+  const double by_rule = tolerance_.limit(port, expected);
+  const Calibration::Seen* seen = is_learning_ ? nullptr : calibration_.find(pair_, port);
+  if (seen == nullptr || !seen->differs) return by_rule;
+  if (tolerance_.is_discrete(port)) {
+    lineage.is_flipped = true;
+    return by_rule;
+  }
+  const double share = seen->expected > 0 ? std::min(1.0, seen->distance / seen->expected) : 1;
+  const double by_run =
+      tolerance_.limit(port, {.generous = std::max(seen->distance, share * expected.generous)});
+  if (pair_.cell(port).measurement.distance > by_rule) {
+    lineage.roughness = std::max(lineage.roughness, kFlipRoughness);
+  }
+  const Family family = pair_.target[port.node].family;
+  const bool is_alike = seen->dtype == pair_.leaf(port).tensor->dtype && family != Family::kKinked &&
+                        family != Family::kStep && lineage.roughness == 1 && seen->distance > 0;
+  return std::max(by_run, is_alike ? by_rule / kMostTightening : by_rule);
+}
+
+// Sets the cell's outcome if it passes. A tensor that agrees again clears the doubts about it.
+bool Judge::passes(Port port, const Expectation& expected, Lineage& lineage) {
+  Cell& cell = pair_.cell(port);
+  const Measurement& measured = cell.measurement;
+  const bool is_exact = court_.criteria.is_exact || tolerance_.is_discrete(port);
+  const double most = court_.criteria.is_exact ? 0 : limit(port, expected, lineage);
+  cell.is_judged = true;
+  cell.expected = measured.size > 0 ? expected.typical / measured.size : 0;
+  cell.allowed = measured.size > 0 ? most / measured.size : 0;
+  lineage.noise = tolerance_.measured(port, expected);
+  if (is_learning_) calibration_.note(pair_, port, measured.distance, expected.typical);
+  if (measured.mismatch != Mismatch::kNo ||
+      (is_exact ? measured.differs : !(measured.distance <= most || is_learning_))) {
+    // Until it is confirmed, the measurement may be of two unrelated tensors.
+    if (!pair_.alignment.is_certain[port.node] && !lineage.is_tainted() && !lineage.is_flipped) {
+      lineage.noise = tolerance_.unmeasured(port, expected);
+    }
+    return false;
+  }
+  const bool is_unchecked = is_blind(measured.error(), cell.allowed);
+  cell.outcome = is_unchecked ? Outcome::kUnchecked : Outcome::kPass;
+  if (lineage.is_tainted() && measured.differs) cell.outcome = Outcome::kConsequence;
+  if (is_unchecked) return true;
+  if (lineage.suspect != kNone) suspects_[lineage.suspect].state = State::kCleared;
+  lineage.suspect = kNone;
+  lineage.is_flipped = lineage.is_garbage = false;
+  if (!measured.differs) {
+    lineage.cause = kNone;
+    lineage.roughness = 1;
+  }
+  return true;
+}
+
+// Whether a difference follows from a finding or from a flip.
+bool Judge::is_excused(Port port, Lineage& lineage) {
+  Cell& cell = pair_.cell(port);
+  if (lineage.is_tainted()) {
+    cell.outcome = Outcome::kConsequence;
+    lineage.roughness = kFaultRoughness;
+    return true;
+  }
+  // No choice between finite values makes a NaN or an Inf.
+  const auto has_non_finite = [](const Cell& other) {
+    return other.measurement.mismatch == Mismatch::kNonFinite && other.outcome != Outcome::kUnchecked;
+  };
+  const bool is_new_nan = cell.measurement.mismatch == Mismatch::kNonFinite &&
+                          std::ranges::none_of(pair_.cells[port.node], has_non_finite);
+  if (!lineage.is_flipped || is_new_nan) return false;
+  lineage.roughness = std::max(lineage.roughness, kFlipRoughness);
+  if (cell.measurement.mismatch == Mismatch::kNonFinite) cell.outcome = Outcome::kIgnored;
+  if (!tolerance_.is_discrete(port) && cell.measurement.mismatch == Mismatch::kNo) {
+    note_noise(pair_.target[port.node], cell.measurement.error());
+  }
+  return true;
+}
+
+void Judge::blame(Port port, Lineage& lineage, bool is_result, Finding finding) {
+  if (court_.criteria.ignores({finding.name, finding.op, finding.module})) {
+    pair_.cell(port).outcome = Outcome::kIgnored;
+    lineage.noise = tolerance_.measured(port, {});
+    lineage.roughness = kFaultRoughness;
+    lineage.is_flipped = true;
+    lineage.suspect = kNone;
+    if (!tolerance_.is_discrete(port)) note_noise(pair_.target[port.node], lineage.noise.level);
+    return;
+  }
+  if (lineage.suspect == kNone) {
+    lineage.suspect = suspects_.size();
+    suspects_.push_back({std::move(finding), port, is_result});
+  }
+  if (!pair_.alignment.is_certain[port.node]) return;
+  pair_.cell(port).outcome = Outcome::kConsequence;
+  confirm(suspects_[lineage.suspect]);
+  lineage = current(lineage);
+}
+
+Standing Judge::standing_of(const Suspect& suspect) const {
+  const Finding& finding = suspect.finding;
+  const Node& node = pair_.target[suspect.port.node];
+  const bool is_delivered = node.family == Family::kCollective && suspect.is_result;
+  if (finding.kind == FindingKind::kUnrecorded || (is_delivered && !(delivery_ && delivery_->is_whole)) ||
+      (finding.kind == FindingKind::kInput && history_.has_peers())) {
+    return Standing::kHearsay;
+  }
+  if (!shows_all_uses_ || finding.phase != Phase::kForward || finding.kind == FindingKind::kWeights ||
+      is_delivered || court_.criteria.is_exact) {
+    return Standing::kFirm;
+  }
+  return node.is_outside_modules() ? Standing::kSideline : Standing::kUnused;
+}
+
+void Judge::confirm(Suspect& suspect) {
+  suspect.state = State::kConfirmed;
+  suspect.cause = court_.causes.add(suspect.finding, standing_of(suspect));
+  pair_.cell(suspect.port).outcome = Outcome::kCause;
+  if (court_.causes.matters(suspect.cause)) {
+    history_.cause = std::min(history_.cause, suspect.cause);
+  } else {
+    history_.dormant_cause = suspect.cause;
+  }
+}
+
+void Judge::note_gradient(Port port) {
+  const Node& node = pair_.target[port.node];
+  const double distance = pair_.cell(port).measurement.distance;
+  if (node.record->kind == RecordKind::kParameterGradients) {
+    history_.note_gradient(parameter_name(node, pair_.leaf(port)), distance);
+  } else if (const Port input = differentiated(pair_.target, port)) {
+    const std::string& parameter = pair_.target[input].tensor->parameter;
+    if (!parameter.empty()) history_.note_gradient(parameter, distance);
+  }
 }
 
 }  // namespace tensorprobe

@@ -1,15 +1,101 @@
 #pragma once
 
+#include <map>
+#include <set>
 #include <vector>
 
-#include "tensorprobe/compare/finding.h"
-#include "tensorprobe/compare/history.h"
+#include "tensorprobe/compare/calibration.h"
+#include "tensorprobe/compare/causes.h"
+#include "tensorprobe/compare/deliveries.h"
+#include "tensorprobe/compare/tolerance.h"
 
 namespace tensorprobe {
 
-// Walks a step in the order of execution, sets each cell's outcome, and returns the causes: the
-// differences that neither noise nor an earlier difference explains. If the runs `have_parted` in
-// an earlier step, every difference is a consequence.
-std::vector<Finding> judge_step(StepPair& pair, History& history, bool have_parted);
+// What the judges of a step's ranks have in common.
+struct Court {
+  const Criteria& criteria;
+  Causes& causes;
+  Deliveries& deliveries;
+};
+
+// Walks one rank's step in the order of execution, sets each cell's outcome, and adds the causes:
+// the differences that neither noise nor an earlier difference explains.
+class Judge {
+ public:
+  // If `is_learning`, the target is known to be good, and its noise goes into `calibration`.
+  Judge(StepPair& pair, History& history, const Court& court, Calibration& calibration,
+        bool is_learning = false);
+
+  // Goes on until the end, or until it needs what another rank has yet to send. With `is_impatient`
+  // it does not wait the first time. Returns whether it has got any further.
+  bool advance(bool is_impatient);
+  bool is_done() const { return is_done_; }
+
+ private:
+  enum class State : uint8_t { kOpen, kCleared, kConfirmed };
+
+  // A difference between records that may not be true counterparts. It becomes a finding if it is
+  // still there at a pair that is beyond doubt, such as the boundary of the module.
+  struct Suspect {
+    Finding finding;
+    Port port;
+    bool is_result;
+    State state = State::kOpen;
+    size_t cause = kNone;
+  };
+
+  void visit_inputs(size_t index);
+  void visit_outputs(size_t index);
+  void finish();
+
+  Lineage inherited(Port port) const;
+  Lineage arrive(Port port, bool is_used);
+  Lineage judge_result(Port port);
+  Lineage judge_update(Port port);
+
+  double limit(Port port, const Expectation& expected, Lineage& lineage) const;
+  bool passes(Port port, const Expectation& expected, Lineage& lineage);
+  bool is_excused(Port port, Lineage& lineage);
+  void trace_unseen_origin(Port port, Lineage& lineage);
+  bool may_be_new_cause(Port result) const;
+  bool has_other_group(size_t node) const;
+  void blame(Port port, Lineage& lineage, bool is_result, Finding finding);
+  void confirm(Suspect& suspect);
+  Standing standing_of(const Suspect& suspect) const;
+  void note_use(size_t cause);
+  void note_passage(size_t index);
+  void note_noise(const Node& node, double noise);
+  void note_gradient(Port port);
+
+  Lineage current(Lineage lineage) const;
+  Lineage forward_lineage(size_t forward) const;
+  bool is_training_data(const Node& node) const;
+  const Exchange* exchange_at(size_t node) const;
+  Lineage& lineage(Port port) { return lineages_[port.node][port.leaf]; }
+
+  StepPair& pair_;
+  History& history_;
+  Court court_;
+  Calibration& calibration_;
+  bool is_learning_;
+
+  Lineages lineages_;
+  Tolerance tolerance_;
+  std::vector<bool> destinations_;
+  std::set<std::string> patchy_parameters_;
+  std::map<size_t, Exchange> exchanges_;
+  bool shows_all_uses_;
+  size_t earlier_cause_;  // From the steps before.
+
+  size_t next_ = 0;
+  bool is_waiting_ = false;
+  bool is_done_ = false;
+  bool is_past_gradients_ = false;
+  Lineage inputs_;  // Of the record at hand.
+  std::optional<Deliveries::Delivery> delivery_;
+  size_t escaped_cause_ = kNone;  // It has reached a number that the program read out.
+  std::vector<Suspect> suspects_;
+  std::map<std::string, size_t> wrong_weights_;
+};
 
 }  // namespace tensorprobe

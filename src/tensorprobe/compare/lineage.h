@@ -1,28 +1,37 @@
 #pragma once
 
 #include <algorithm>
+#include <vector>
 
 #include "tensorprobe/compare/graph.h"
+#include "tensorprobe/noise/expectation.h"
 
 namespace tensorprobe {
 
 // What the judge knows about a tensor from the calls that led to it.
 struct Lineage {
-  // The relative noise on the way here. It may be more than the tensor's own error shows: that of a
-  // scalar can be small by luck, and a few huge values can hide the error of all the others.
-  double noise = 0;
-  bool is_tainted = false;  // It follows from a finding.
+  Noise noise;
+  // Not all of its error is rounding. Such an error may sit in a few places, where a later call
+  // can magnify it far more than it would noise. This is the slack for that.
+  double roughness = 1;
+  size_t cause = kNone;     // The finding that it follows from.
+  size_t suspect = kNone;   // It follows from a difference that may yet prove harmless.
   bool is_flipped = false;  // It follows from a discrete choice that noise has changed.
   bool is_garbage = false;  // It holds uninitialised memory.
-  size_t suspect = kNone;   // It follows from a difference that may yet prove harmless.
 
+  bool is_tainted() const { return cause != kNone; }
+
+  // All but the noise, which depends on what is computed.
   void merge(const Lineage& other) {
-    noise = std::max(noise, other.noise);
-    is_tainted = is_tainted || other.is_tainted;
+    roughness = std::max(roughness, other.roughness);
+    cause = std::min(cause, other.cause);
+    suspect = std::min(suspect, other.suspect);
     is_flipped = is_flipped || other.is_flipped;
     is_garbage = is_garbage || other.is_garbage;
-    suspect = std::min(suspect, other.suspect);
   }
 };
+
+// For each leaf of each target node that the judge has come to.
+using Lineages = std::vector<std::vector<Lineage>>;
 
 }  // namespace tensorprobe

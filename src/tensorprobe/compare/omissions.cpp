@@ -18,11 +18,11 @@ bool is_updated(const Node& node, const Leaf& leaf) {
   return node.record->kind == RecordKind::kUpdate && is_parameter_gradient(node, leaf);
 }
 
-std::set<std::string> parameters_where(const Graph& graph, Filter filter) {
+std::set<std::string> parameters_where(const Graph& graph, const Renaming& paths, Filter filter) {
   std::set<std::string> names;
   for (const Node& node : graph.nodes()) {
     for (const Leaf& leaf : node.leaves) {
-      if (filter(node, leaf)) names.insert(parameter_name(node, leaf));
+      if (filter(node, leaf)) names.insert(paths(parameter_name(node, leaf)));
     }
   }
   names.erase("");
@@ -40,14 +40,19 @@ struct Omission {
   std::string parameter;
 };
 
-std::optional<Omission> first_omission(const Graph& has, const Graph& lacks, Filter filter) {
+std::optional<Omission> first_omission(const StepPair& pair, bool target_lacks, Filter filter) {
+  const Graph& has = target_lacks ? pair.golden : pair.target;
+  const Graph& lacks = target_lacks ? pair.target : pair.golden;
+  const Renaming& has_paths = target_lacks ? pair.alignment.golden_paths : pair.alignment.target_paths;
+  const Renaming& paths = target_lacks ? pair.alignment.target_paths : pair.alignment.golden_paths;
   if (!is_whole_training_step(lacks)) return std::nullopt;
-  const std::set<std::string> known = parameters_where(lacks, is_anything);
-  const std::set<std::string> present = parameters_where(lacks, filter);
+  const std::set<std::string> known = parameters_where(lacks, paths, is_anything);
+  const std::set<std::string> present = parameters_where(lacks, paths, filter);
   for (size_t index = 0; index < has.size(); ++index) {
     for (const Leaf& leaf : has[index].leaves) {
       std::string name = filter(has[index], leaf) ? parameter_name(has[index], leaf) : "";
-      if (known.contains(name) && !present.contains(name)) return Omission{index, std::move(name)};
+      const std::string plain = has_paths(name);
+      if (known.contains(plain) && !present.contains(plain)) return Omission{index, std::move(name)};
     }
   }
   return std::nullopt;
@@ -66,7 +71,7 @@ std::optional<Finding> find_in(const StepPair& pair, bool of_gradient, bool targ
   const Graph& lacks = target_lacks ? pair.target : pair.golden;
   if (of_gradient && !shows_gradients(lacks)) return std::nullopt;
   const auto omission =
-      first_omission(has, lacks, of_gradient ? is_parameter_gradient : is_updated);
+      first_omission(pair, target_lacks, of_gradient ? is_parameter_gradient : is_updated);
   if (!omission) return std::nullopt;
   Finding finding = finding_at(
       pair, has, omission->node,

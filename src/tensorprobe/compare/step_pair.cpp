@@ -101,6 +101,18 @@ size_t counterpart(const StepPair& pair, Port port) {
                           pair.golden[other].forward != kNone && pair.target.trace().is_ours &&
                           pair.golden.trace().is_ours;
   const std::string_view wanted = label(pair.target, port, by_forward);
+  if (pair.target[port.node].record->kind == RecordKind::kBuffers) {
+    // Their slots are paths, which a wrapper changes.
+    const auto path = [](const Renaming& renaming, std::string_view slot) {
+      return renaming(slot.substr(slot.find('.') + 1));
+    };
+    const std::string name = path(pair.alignment.target_paths, wanted);
+    for (size_t offset = 0; offset < count; ++offset) {
+      const Port candidate{other, (port.leaf + offset) % count};
+      if (path(pair.alignment.golden_paths, pair.golden[candidate].slot) == name) return candidate.leaf;
+    }
+    return kNone;
+  }
   for (size_t offset = 0; offset < count; ++offset) {
     const Port candidate{other, (port.leaf + offset) % count};
     if (pair.golden[candidate].is_output == pair.leaf(port).is_output &&
@@ -187,6 +199,19 @@ bool StepPair::uses_float16(size_t node) const {
   const Node* other = golden_node(node);
   return std::ranges::any_of(target[node].leaves, is_float16) ||
          (other != nullptr && std::ranges::any_of(other->leaves, is_float16));
+}
+
+Port StepPair::golden_port(Port target_port) const {
+  const size_t index = cell(target_port).golden_leaf;
+  return index == kNone ? Port{} : Port{alignment.golden_of[target_port.node], index};
+}
+
+Port StepPair::target_port(Port golden_port) const {
+  const size_t node = alignment.target_of[golden_port.node];
+  if (node == kNone) return {};
+  const auto found = std::ranges::find(cells[node], golden_port.leaf, &Cell::golden_leaf);
+  return found == cells[node].end() ? Port{}
+                                    : Port{node, static_cast<size_t>(found - cells[node].begin())};
 }
 
 const Leaf* StepPair::golden_leaf(Port port) const {

@@ -9,14 +9,16 @@
 
 namespace tensorprobe {
 
-enum class Outcome : uint8_t { kUnmatched, kUnchecked, kPass, kConsequence, kCause };
+enum class Outcome : uint8_t { kUnmatched, kUnchecked, kIgnored, kPass, kConsequence, kCause };
 
 // A leaf of the target, beside its counterpart.
 struct Cell {
   size_t golden_leaf = kNone;
   Measurement measurement;
-  double allowed = 0;  // The largest relative error that counts as noise.
+  double expected = 0;  // The relative error that noise would typically leave.
+  double allowed = 0;   // The largest that counts as noise.
   Outcome outcome = Outcome::kUnmatched;
+  bool is_judged = false;
   bool is_garbage = false;  // It holds uninitialised memory, which no two runs share.
 };
 
@@ -30,6 +32,8 @@ struct StepPair {
   // Null if the node has no counterpart.
   const Node* golden_node(size_t node) const;
   const Leaf* golden_leaf(Port port) const;
+  Port golden_port(Port target_port) const;
+  Port target_port(Port golden_port) const;
   bool arguments_differ(size_t node) const;  // Of those that are not tensors, in either run.
   bool uses_float16(size_t node) const;      // In either run.
   Cell& cell(Port port) { return cells[port.node][port.leaf]; }

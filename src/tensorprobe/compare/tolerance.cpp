@@ -3,100 +3,101 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tensorprobe/noise/conditioning.h"
+
 namespace tensorprobe {
 namespace {
 
-constexpr double kTf32Rounding = 0x1p-11;
-// For sums of gradients, and for whatever else happens between recorded calls.
-constexpr double kUnrecordedGain = 2;
-// For whole operators that are not recorded, as at level L0.
-constexpr double kUnrecordedCallsGain = 6;
+// For what is predicted, and not measured, on the way through calls of one run alone.
+constexpr double kDetourSlack = 1.3;
+// For whatever happens between recorded calls, and for whole operators that are not recorded.
+constexpr double kUnrecordedSlack = 2.5;
+constexpr double kUnrecordedCallsSlack = 8;
+// In runs that are all float32, a few elements make all of the difference, and nothing averages.
+constexpr double kSparseNoiseSlack = 3;
+// Other data is nearly orthogonal, and must never pass for noise.
+constexpr double kMostInputError = 0.5;
 
 constexpr double kLeastRivals = 200;
 // This many choices may be close calls however little noise there is.
 constexpr double kFewFlips = 4;
 
-bool uses_tf32(const Trace& trace, const Node& node) {
-  const bool multiplies = node.family == Family::kContraction ||
-                          node.family == Family::kAddProduct || node.family == Family::kAttention;
-  const size_t result = first_result(node);
-  if (!multiplies || result == kNone || !node.leaves[result].tensor->device.starts_with("cuda")) {
-    return false;
-  }
-  const bool is_convolution = node.subject.find("onv") != std::string::npos;
-  return trace.settings[is_convolution ? "cuda_tf32_convolution" : "cuda_tf32_matmul"].is_true();
-}
-
-// A composite operator, such as a recurrent cell, may take and return float32 and still multiply
-// its matrices in autocast's dtype.
-double autocast_rounding(const Node& node) {
-  const std::string& autocast = node.record->autocast;
-  if (autocast.empty() || node.family != Family::kUnknown) return 0;
-  const auto is_weight_matrix = [&](const Leaf& leaf) {
-    return !parameter_name(node, leaf).empty() && leaf.tensor->shape.size() > 1;
-  };
-  const std::optional<DType> dtype = parse_dtype(autocast.substr(autocast.rfind(':') + 1));
-  const bool may_multiply = node.record->kind == RecordKind::kModule ||
-                            std::ranges::any_of(node.leaves, is_weight_matrix);
-  return dtype && may_multiply ? traits(*dtype).rounding_unit : 0;
-}
-
 // Without calls, or without producers, the way from one record to the next is not known.
 bool shows_dataflow(const Trace& trace) { return trace.is_ours && trace.level != "L0"; }
 
+void widen(Expectation& expected, const Expectation& other) {
+  expected = {std::max(expected.typical, other.typical), std::max(expected.generous, other.generous),
+              std::max(expected.natural, other.natural), std::max(expected.level, other.level)};
+}
+
 }  // namespace
 
-Tolerance::Tolerance(const StepPair& pair, const History& history, const Lineages& lineages)
+Tolerance::Tolerance(const StepPair& pair, const History& history, const Lineages& lineages,
+                     const Criteria& criteria)
     : pair_(pair),
       history_(history),
       lineages_(lineages),
-      target_detours_(find_detours(pair.target, pair.alignment.golden_of)),
-      golden_detours_(find_detours(pair.golden, pair.alignment.target_of)) {}
+      criteria_(criteria),
+      precision_(pair),
+      sums_(pair.target),
+      golden_(pair, precision_, [this](Port port) { return judged(port); }),
+      source_([this](Port port) { return operand(port); }) {
+  find_recomputations();
+}
 
-Operand Tolerance::operand(Port port) const {
-  const Lineage& lineage = lineages_[port.node][port.leaf];
-  const Measurement& measured = pair_.cell(port).measurement;
-  const TensorInfo* tensor = pair_.leaf(port).tensor;
-  Operand result{tensor, std::max(measured.size, norm_of(*tensor)), lineage.noise};
-  if (lineage.suspect == kNone && measured.is_known()) {
-    result.noise = std::max(result.noise, std::min(measured.error(), 2.0));
-    result.distance = measured.distance;
+// A recomputed call stands in for the first one, whose noise has been measured.
+void Tolerance::find_recomputations() {
+  for (size_t index = 0; index < pair_.target.size(); ++index) {
+    const size_t again = pair_.target[index].forward;
+    const Node* golden = pair_.golden_node(index);
+    if (again == kNone || pair_.golden_node(again) != nullptr || golden == nullptr ||
+        golden->forward == kNone) {
+      continue;
+    }
+    const size_t first = pair_.alignment.target_of[golden->forward];
+    const auto is_alike = [](const Leaf& a, const Leaf& b) {
+      return a.slot == b.slot && (a.tensor == nullptr) == (b.tensor == nullptr);
+    };
+    if (first < index && pair_.target[again].record->is_recompute &&
+        std::ranges::equal(pair_.target[first].leaves, pair_.target[again].leaves, is_alike)) {
+      originals_[again] = first;
+    }
   }
+}
+
+Operand Tolerance::bare(Port port) const {
+  const TensorInfo* tensor = pair_.leaf(port).tensor;
+  return {tensor, std::max(pair_.cell(port).measurement.size, norm_of(*tensor)), {}};
+}
+
+std::optional<Operand> Tolerance::operand(Port port) const {
+  const auto original = originals_.find(port.node);
+  const Lineage& lineage =
+      lineages_[original == originals_.end() ? port.node : original->second][port.leaf];
+  if (lineage.is_garbage) return std::nullopt;
+  Operand result = bare(port);
+  result.noise = lineage.noise;
+  result.noise.slack = std::max(result.noise.slack, lineage.roughness);
   return result;
 }
 
-std::vector<Operand> Tolerance::operands(size_t node) const {
-  std::vector<Operand> found;
-  for (const size_t leaf : float_inputs(pair_.target[node])) {
-    if (!lineages_[node][leaf].is_garbage) found.push_back(operand({node, leaf}));
-  }
-  return found;
+std::optional<Operand> Tolerance::judged(Port port) const {
+  const bool is_trusted = port.leaf < lineages_[port.node].size() &&
+                          pair_.cell(port).is_judged && pair_.cell(port).measurement.is_known() &&
+                          lineages_[port.node][port.leaf].suspect == kNone;
+  return is_trusted ? operand(port) : std::nullopt;
 }
 
 double Tolerance::ambient(size_t node) const {
   return history_.ambient(pair_.target[node].record->phase);
 }
 
-double Tolerance::rounding(Port port) const {
-  double unit = 0;
-  for (const Leaf* leaf : {&pair_.leaf(port), pair_.golden_leaf(port)}) {
-    if (leaf != nullptr && leaf->tensor != nullptr)
-      unit = std::max(unit, rounding_of(*leaf->tensor));
-  }
-  return unit;
-}
-
-double Tolerance::rounding_in_play(size_t node) const {
-  double unit = 0;
-  for (size_t leaf = 0; leaf < pair_.cells[node].size(); ++leaf) {
-    unit = std::max(unit, rounding({node, leaf}));
-  }
-  const Node* golden = pair_.golden_node(node);
-  unit = std::max({unit, autocast_rounding(pair_.target[node]),
-                   golden != nullptr ? autocast_rounding(*golden) : 0});
-  const bool is_reduced = uses_tf32(pair_.target.trace(), pair_.target[node]) ||
-                          (golden != nullptr && uses_tf32(pair_.golden.trace(), *golden));
-  return is_reduced ? std::max(unit, kTf32Rounding) : unit;
+double Tolerance::rounding(Port port, bool is_computed) const {
+  const auto of = is_computed ? &Precision::of_result : &Precision::of_tensor;
+  const double target = (precision_.*of)(pair_.target, port);
+  const Leaf* golden = pair_.golden_leaf(port);
+  if (golden == nullptr || golden->tensor == nullptr) return target;
+  return std::hypot(target, (precision_.*of)(pair_.golden, pair_.golden_port(port)));
 }
 
 // A number that was read out of a tensor carries that tensor's noise.
@@ -111,103 +112,84 @@ double Tolerance::argument_noise(size_t node) const {
     const double* g = std::get_if<double>((*golden->argument)["value"].number());
     if (t == nullptr || g == nullptr || *t == *g) continue;
     const double error = std::abs(*t - *g) / std::max(std::abs(*t), std::abs(*g));
-    if (error <= kTolerance * ambient(node)) noise = std::max(noise, error);
+    if (error <= kDriftMargin * ambient(node)) noise = std::max(noise, error);
   }
   return noise;
 }
 
-bool Tolerance::inputs_differ(size_t node) const {
-  return std::ranges::any_of(float_inputs(pair_.target[node]), [&](size_t leaf) {
-    const Measurement& measured = pair_.cell({node, leaf}).measurement;
-    return measured.differs || !measured.is_known();
-  });
-}
-
 bool Tolerance::explains_flip(Port result) const {
   const Node& node = pair_.target[result.node];
-  if (!inputs_differ(result.node)) return false;
+  const bool inputs_differ = std::ranges::any_of(float_inputs(node), [&](size_t leaf) {
+    const Measurement& measured = pair_.cell({result.node, leaf}).measurement;
+    return measured.differs || !measured.is_known();
+  });
+  if (!inputs_differ) return false;
   // A float that is viewed as an integer changes in its last bits everywhere.
   if (node.family == Family::kMove) return true;
   if (pair_.arguments_differ(result.node) && argument_noise(result.node) == 0) return false;
   // An element flips if a rival lies within the noise of it, and in a sort all of its row are
   // rivals.
   double share = 0;
-  for (const Operand& input : operands(result.node)) {
+  for (const Operand& input : operands_of(pair_.target, result.node, source_)) {
     const Shape& shape = input.tensor->shape;
     const double rivals = shape.empty() ? 1 : static_cast<double>(std::ranges::max(shape));
-    share = std::max(share, input.noise * std::max(kLeastRivals, kTolerance * rivals));
+    share = std::max(share, input.error() * std::max(kLeastRivals, 4 * rivals));
   }
   const double expected = share * count_of(*pair_.leaf(result).tensor);
   return static_cast<double>(pair_.cell(result).measurement.changed) <= kFewFlips + expected;
 }
 
 Expectation Tolerance::of_result(Port result) const {
+  if (is_discrete(result)) return {};
   const Node& node = pair_.target[result.node];
-  const Operand tensor = operand(result);
-  if (rounding(result) == 0) return {};
-  const std::vector<Operand> inputs = operands(result.node);
-  // Under autocast a result may be computed in float16 and handed over in float32.
-  const double least =
-      std::max({rounding_in_play(result.node), argument_noise(result.node),
-                pair_.uses_float16(result.node) ? float16_rounding(tensor.rms()) : 0});
-  Expectation expected;
-  if (!node.record->is_gradient) {
-    expected = expect_result(node.family, inputs, tensor, least);
-  } else if (node.forward == kNone) {
-    expected = expect_gradient(Family::kUnknown, {}, inputs, tensor,
-                               std::max(least, ambient(result.node)));
-  } else {
-    const std::vector<Operand> forward_inputs = operands(node.forward);
-    const Port first{node.forward, first_result(pair_.target[node.forward])};
-    ForwardCall forward{.inputs = forward_inputs, .inputs_differ = inputs_differ(node.forward)};
-    if (first.leaf != kNone) {
-      forward.result = operand(first);
-      forward.result->noise = lineages_[first.node][first.leaf].noise;
-    }
-    if (const Port input = differentiated(pair_.target, result)) forward.input = operand(input);
-    expected = expect_gradient(node.family, forward, inputs, tensor,
-                               std::max(least, rounding_in_play(node.forward)));
+  const Operand tensor = bare(result);
+  const double own = criteria_.tolerance(node) ? 0 : rounding(result, true);
+  Expectation expected = expect_output(pair_.target, result, tensor, source_, own);
+  expected.add(argument_noise(node.forward == kNone ? result.node : node.forward) * tensor.norm);
+
+  // What other ranks put in, what a module does inside, or what the forward call was given, is
+  // not in this record. And statistics understate the noise that went in.
+  const bool is_by_statistics = pair_.cell(result).measurement.method == Method::kStatistics;
+  if (node.family == Family::kCollective || is_by_statistics ||
+      (node.record->is_gradient && node.forward == kNone)) {
+    expected.add(ambient(result.node) * std::max(tensor.norm, expected.natural), kUnrecordedSlack);
   }
-  // What other ranks put in, or what a module does inside, is not in this record.
-  if (node.family == Family::kCollective)
-    expected.noise = std::max(expected.noise, ambient(result.node));
-  if (node.record->kind == RecordKind::kModule && node.family == Family::kUnknown) {
-    expected.gain *= kUnrecordedGain;
-  }
-  // Statistics understate the noise that went in.
-  if (pair_.cell(result).measurement.method == Method::kStatistics) {
-    expected = {std::max(expected.noise, ambient(result.node)), expected.gain * kUnrecordedGain};
+  const bool is_opaque = node.record->kind == RecordKind::kModule || node.subject.starts_with("Compiled.");
+  if (is_by_statistics || (is_opaque && node.family == Family::kUnknown)) {
+    expected.generous *= kUnrecordedSlack;
   }
   return expected;
+}
+
+std::span<const Port> Tolerance::origins(Port tensor) const {
+  const Port& producer = pair_.target[tensor.node].producers[tensor.leaf];
+  return producer ? std::span(&producer, 1) : sums_.addends(tensor);
 }
 
 bool Tolerance::has_common_producer(Port tensor) const {
   const Port target = pair_.target[tensor.node].producers[tensor.leaf];
   const Port golden = pair_.golden_node(tensor.node)->producers[pair_.cell(tensor).golden_leaf];
-  return target && golden && pair_.alignment.golden_of[target.node] == golden.node &&
-         pair_.cell(target).golden_leaf == golden.leaf && pair_.cell(target).measurement.is_known();
+  return target && golden && pair_.golden_port(target) == golden &&
+         pair_.cell(target).measurement.is_known();
 }
 
-Expectation Tolerance::of_arrival(Port tensor, double inherited) const {
-  if (rounding(tensor) == 0) return {};
-  const Port target = pair_.target[tensor.node].producers[tensor.leaf];
-  const Port golden = pair_.golden_node(tensor.node)->producers[pair_.cell(tensor).golden_leaf];
-  Expectation expected{std::max(inherited, rounding(tensor)), 1};
-  if (!target || !golden || is_parameter_gradient(pair_.target[tensor.node], pair_.leaf(tensor))) {
-    const Expectation unrecorded = of_unrecorded(tensor);
-    expected = {std::max(expected.noise, unrecorded.noise), unrecorded.gain};
-  }
-  bool may_flip = false;
-  for (const Detour& detour : {target ? target_detours_[target.node] : Detour{},
-                               golden ? golden_detours_[golden.node] : Detour{}}) {
-    expected = {std::max(expected.noise, detour.rounding), std::max(expected.gain, detour.gain)};
-    may_flip = may_flip || detour.may_flip;
-  }
-  if (may_flip) expected.gain = std::max(expected.gain, 1 / std::sqrt(expected.noise));
-  // It may have been judged on its way, though not beside this counterpart.
-  if (target && pair_.cell(target).outcome == Outcome::kPass) {
-    expected.gain =
-        std::max(expected.gain, pair_.cell(target).measurement.error() / expected.noise);
+Expectation Tolerance::of_arrival(Port tensor) {
+  if (is_discrete(tensor)) return {};
+  const std::span<const Port> from = origins(tensor);
+  Expectation expected = expect_total(from, source_);
+  const Port counterpart = pair_.golden_port(tensor);
+  const bool is_paired = pair_.cell(tensor).measurement.is_known();
+  const std::optional<Expectation> golden = is_paired ? golden_.expect(counterpart) : std::nullopt;
+  if (golden) widen(expected, *golden);
+  if (is_paired) expected.generous *= kDetourSlack;
+
+  const Node& node = pair_.target[tensor.node];
+  const bool is_reduced = is_parameter_gradient(node, pair_.leaf(tensor)) && history_.has_peers();
+  if (from.empty() || (is_paired && !golden) || is_reduced) widen(expected, of_unrecorded(tensor));
+  if (is_paired && !criteria_.tolerance(node)) {
+    // Autograd rounds each partial sum.
+    const double sums = std::sqrt(std::max(1.0, static_cast<double>(from.size())));
+    expected.add(rounding(tensor, false) * sums * std::max(bare(tensor).norm, expected.natural));
   }
   return expected;
 }
@@ -218,30 +200,69 @@ Expectation Tolerance::of_unrecorded(Port tensor) const {
   const RecordKind kind = node.record->kind;
   const std::string parameter = parameter_name(node, leaf);
   const bool is_gradient = is_parameter_gradient(node, leaf);
-  if (!parameter.empty() && !is_gradient)
-    return {history_.expected_drift(parameter, *leaf.tensor), 1};
+  const Operand operand = bare(tensor);
+  Expectation expected;
+  if (!parameter.empty() && !is_gradient) {
+    expected.add(history_.expected_drift(parameter, *leaf.tensor) * operand.norm);
+    return expected;
+  }
 
-  Expectation expected{std::max(ambient(tensor.node), rounding(tensor)), kUnrecordedGain};
+  double level = std::max(ambient(tensor.node), rounding(tensor, false));
+  double slack = kUnrecordedSlack;
   if (!shows_dataflow(pair_.target.trace()) || !shows_dataflow(pair_.golden.trace())) {
     // The calls that are out of sight may include the gradient of a kink.
-    const bool is_backward =
-        node.record->phase != Phase::kForward && node.record->phase != Phase::kInput;
-    expected.gain = std::max(kUnrecordedCallsGain, is_backward ? 1 / std::sqrt(expected.noise) : 0);
+    const bool is_backward = node.record->phase > Phase::kForward;
+    slack = std::max(kUnrecordedCallsSlack, is_backward ? 1.5 / std::sqrt(level) : 0);
   }
-  // Other data is nearly orthogonal, and must never pass for noise.
-  if (kind == RecordKind::kInputs) expected = {std::min(expected.error(), 0.5 / kTolerance), 1};
-  const double size = pair_.cell(tensor).measurement.size;
-  if (is_gradient && size > 0) {
+  if (is_gradient) {
     // One that cancels to nothing is judged by its shares, or else by its module's other gradients.
-    double natural = history_.gradient_error(parameter) / expected.noise;
+    expected.add(history_.gradient_error(parameter), kUnrecordedSlack);
     for (const Cell& other : pair_.cells[tensor.node]) {
-      if (natural == 0 && kind == RecordKind::kParameterGradients) {
-        expected.gain = std::max(expected.gain, other.measurement.size / size);
+      if (expected.typical == 0 && kind == RecordKind::kParameterGradients) {
+        expected.natural = std::max(expected.natural, other.measurement.size);
       }
     }
-    expected.gain = std::max(expected.gain, natural / size);
+    expected.allow(2 * history_.reduction_error());
+  }
+  const Measurement& measured = pair_.cell(tensor).measurement;
+  if (measured.is_known() && !measured.differs) return expected;
+  expected.add(level * std::max(operand.norm, expected.natural), slack);
+  if (kind == RecordKind::kInputs) {
+    const double most = kMostInputError * operand.norm / margin_of_chance(operand.breadth());
+    expected.generous = std::min(expected.generous, most);
   }
   return expected;
+}
+
+double Tolerance::limit(Port tensor, const Expectation& expected) const {
+  if (is_discrete(tensor)) return 0;
+  const Node& node = pair_.target[tensor.node];
+  // A fault that makes a spike must not widen its own margin.
+  double breadth = bare(tensor).breadth();
+  const TensorInfo& golden = *pair_.golden_leaf(tensor)->tensor;
+  breadth = std::max(breadth, Operand{&golden, 0, {}}.breadth());
+  const bool is_sparse = precision_.coarsest() < kWideRounding && node.record->kind != RecordKind::kInputs;
+  const double noise = expected.generous * margin_of_chance(breadth) * (is_sparse ? kSparseNoiseSlack : 1);
+  return noise + criteria_.tolerance(node).value_or(0) * bare(tensor).norm;
+}
+
+Noise Tolerance::measured(Port tensor, const Expectation& expected) const {
+  const Measurement& measurement = pair_.cell(tensor).measurement;
+  const Operand result = bare(tensor);
+  const bool has_distance = measurement.mismatch == Mismatch::kNo;
+  Noise noise = measured_noise(expected, result, has_distance ? measurement.distance : result.norm);
+  // A copy says nothing new.
+  if (pair_.target[tensor.node].family == Family::kMove || !pair_.leaf(tensor).is_output) {
+    noise.level = std::max(noise.level, expected.level);
+  }
+  return noise;
+}
+
+Noise Tolerance::unmeasured(Port tensor, const Expectation& expected) const {
+  if (!pair_.leaf(tensor).is_output || !origins(tensor).empty()) {
+    return predicted_noise(expected, bare(tensor));
+  }
+  return unmeasured_noise(pair_.target, tensor, expected, source_);
 }
 
 }  // namespace tensorprobe

@@ -2,48 +2,68 @@
 
 #include <vector>
 
+#include "tensorprobe/compare/criteria.h"
 #include "tensorprobe/compare/detours.h"
 #include "tensorprobe/compare/history.h"
 #include "tensorprobe/compare/lineage.h"
-#include "tensorprobe/noise/conditioning.h"
 
 namespace tensorprobe {
 
-using Lineages = std::vector<std::vector<Lineage>>;  // For each leaf of each target node.
-
-// Gathers the evidence on how much error a tensor of a step may have without a fault.
+// Gathers the evidence on how far the runs may be apart in a tensor of a step without a fault.
 class Tolerance {
  public:
-  Tolerance(const StepPair& pair, const History& history, const Lineages& lineages);
+  Tolerance(const StepPair& pair, const History& history, const Lineages& lineages,
+            const Criteria& criteria);
+  Tolerance(const Tolerance&) = delete;
+  Tolerance& operator=(const Tolerance&) = delete;
 
-  // For an output of a pair of calls, from the noise in their inputs.
-  Expectation of_result(Port result) const;
+  const Precision& precision() const { return precision_; }
 
-  // For a tensor that no pair of calls made. `inherited` is the noise of its lineage.
-  Expectation of_arrival(Port tensor, double inherited) const;
+  // The earlier results that a tensor of the target is, or is the sum of.
+  std::span<const Port> origins(Port tensor) const;
 
   // Whether one pair of calls made the tensor in both runs, so that it has been judged already.
   bool has_common_producer(Port tensor) const;
 
-  // Whether the noise in a call's inputs can account for the choices that differ in an exact
+  // Whether it holds integers or booleans in both runs, and so has no noise.
+  bool is_discrete(Port tensor) const { return rounding(tensor, false) == 0; }
+
+  // For an output of a call, from the noise in its inputs.
+  Expectation of_result(Port result) const;
+
+  // For a tensor that no pair of calls made.
+  Expectation of_arrival(Port tensor);
+
+  // The largest distance that counts as noise.
+  double limit(Port tensor, const Expectation& expected) const;
+
+  // The noise to go on with, by the tensor's measurement or else by what was expected.
+  Noise measured(Port tensor, const Expectation& expected) const;
+  Noise unmeasured(Port tensor, const Expectation& expected) const;
+
+  // Whether the noise in a call's inputs can account for the choices that differ in a discrete
   // result.
   bool explains_flip(Port result) const;
 
  private:
-  bool inputs_differ(size_t node) const;
+  Operand bare(Port port) const;
+  std::optional<Operand> operand(Port port) const;
+  std::optional<Operand> judged(Port port) const;
   double ambient(size_t node) const;
-  Operand operand(Port port) const;
-  std::vector<Operand> operands(size_t node) const;
-  double rounding(Port port) const;
-  double rounding_in_play(size_t node) const;
+  double rounding(Port port, bool is_computed) const;
   double argument_noise(size_t node) const;
+  void find_recomputations();
   Expectation of_unrecorded(Port tensor) const;
 
   const StepPair& pair_;
   const History& history_;
   const Lineages& lineages_;
-  std::vector<Detour> target_detours_;
-  std::vector<Detour> golden_detours_;
+  const Criteria& criteria_;
+  Precision precision_;
+  GradientSums sums_;
+  GoldenDetours golden_;
+  OperandSource source_;
+  std::map<size_t, size_t> originals_;  // Of the calls that only the target recomputes.
 };
 
 }  // namespace tensorprobe

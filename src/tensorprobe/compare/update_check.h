@@ -1,6 +1,8 @@
 #pragma once
 
 #include <optional>
+#include <set>
+#include <string>
 
 #include "tensorprobe/compare/history.h"
 
@@ -12,12 +14,21 @@ struct UpdateCheck {
   double target_size;
   double golden_size;
   double error = 0;  // Of the change, relative to the larger size.
+  double expected = 0;
   double allowed = 0;
   double gradient_error = 0;
   double state_error = 0;
+  bool has_other_options = false;
 };
 
+// The parameters whose gradients may cancel to nothing in just some elements, as that of a fused
+// query, key and value bias does. No statistic of the whole shows that. They are the vectors that
+// an opaque call uses, or whose call's result is cut into parts.
+std::set<std::string> find_patchy_parameters(const Graph& graph);
+
 // For an update record that has a counterpart. Nothing if either lacks the change's sketch.
-std::optional<UpdateCheck> check_update(const StepPair& pair, size_t node, const History& history);
+// `gradient_noise` is the relative noise of the gradient's ordinary elements.
+std::optional<UpdateCheck> check_update(const StepPair& pair, size_t node, const History& history,
+                                        double gradient_noise, bool is_patchy);
 
 }  // namespace tensorprobe

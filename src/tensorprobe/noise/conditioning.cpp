@@ -13,200 +13,305 @@ namespace {
 
 using enum Family;
 
-constexpr double kUnknownGain = 2;
-// Rows that are small, or nearly constant, weigh as much as the others once they are normalised.
-constexpr double kNormalizationGain = 2;
 // A phase that noise has moved further than this is lost, and that is a fault of precision.
-constexpr double kMostPhaseError = 0.02;
+constexpr double kMostPhaseError = 0.025;
+// An addend this many times smaller than a sum may still make up most of the sum's elements.
+constexpr double kOutlierRatio = 30;
 
-double gain_for(double natural_norm, const Operand& result) {
-  const double norm = result.norm;
-  if (!(natural_norm > 0)) return 1;
-  return std::max(1.0, natural_norm / std::max(norm, natural_norm * 1e-30));
+// The norm of a result whose elements all have this size.
+double filled(const Operand& result, double rms) { return rms * std::sqrt(result.count()); }
+
+// A bias or a scale brings little if it is small beside the result.
+void add_side_input(Expectation& expected, const Operand& input, const Operand& result,
+                    double slack = 1) {
+  expected.inherit(input, std::min(result.norm, filled(result, input.rms())), slack);
 }
 
-double largest_noise(Operands operands) {
-  double noise = 0;
-  for (const Operand& operand : operands) noise = std::max(noise, operand.noise);
-  return noise;
+void inherit_level(Expectation& expected, const Operand& input, const Operand& result) {
+  const double share = result.norm > 0 ? kOutlierRatio * input.rms() / result.rms() : 1;
+  expected.level = std::max(expected.level, input.noise.level * std::min(share, 1.0));
 }
 
-// The noise that a bias or a scale brings: little if it is small beside the result.
-double side_noise(Operands operands, const Operand& result) {
-  double noise = 0;
-  for (const Operand& operand : operands) {
-    const double rms = operand.rms();
-    if (rms > 0) noise = std::max(noise, operand.noise * rms / std::max(rms, result.rms()));
-  }
-  return noise;
-}
-
-// Each input's absolute error passes straight into the result.
-Expectation expect_sum(Operands inputs, const Operand& result) {
-  double natural = 0;
-  double error = 0;
-  for (const Operand& input : inputs) {
-    const double norm = input.rms() * std::sqrt(result.count());
-    natural = std::max(natural, norm);
-    // A small part of a tensor may hold all of its error.
-    error = std::max({error, input.noise * norm, input.distance / 2});
-  }
-  if (natural == 0) return {largest_noise(inputs), 1};
-  return {error / natural, gain_for(natural, result)};
-}
-
-Expectation expect_reduction(Family family, Operands inputs, const Operand& result) {
-  const Operand& input = inputs[0];
-  const double terms = family == kMean ? input.count() / result.count() : 1;
-  return {largest_noise(inputs), gain_for(input.norm / terms, result)};
-}
-
-double terms_per_element(const Operand& a, const Operand& b, const Operand& result) {
-  const Shape& left = a.tensor->shape;
-  const Shape& right = b.tensor->shape;
-  const Shape& out = result.tensor->shape;
-  const bool is_convolution = right.size() > 2 && out.size() == right.size() && !left.empty() &&
-                              out[1] == right[0] && left[0] != right[0];
-  if (is_convolution) return b.count() / static_cast<double>(right[0]);
-  // This is exact for one matrix product, and too large for a batch of them.
-  const double terms = std::sqrt(a.count() * b.count() / result.count());
-  const bool shares_last_axis = !left.empty() && std::ranges::count(right, left.back()) > 0;
-  return shares_last_axis ? std::min(terms, static_cast<double>(left.back())) : terms;
-}
-
-Expectation expect_product(Family family, Operands inputs, const Operand& result) {
-  if (inputs.size() < 2) return {largest_noise(inputs), 1};
-  const bool is_bias_first = family == kAddProduct && inputs.size() > 2;
-  const Operands factors = inputs.subspan(is_bias_first ? 1 : 0, 2);
-  const Operands biases = is_bias_first ? inputs.first(1) : inputs.subspan(2);
-  const Operand& a = factors[0];
-  const Operand& b = factors[1];
-  const double terms = family == kProduct ? 1 : terms_per_element(a, b, result);
-  const double natural = a.rms() * b.rms() * std::sqrt(terms * result.count());
-  return {std::max(largest_noise(factors), side_noise(biases, result)), gain_for(natural, result)};
-}
-
-// The typical size of what is exponentiated, by which relative errors grow.
-double exponent_size(Family family, Operands inputs) {
-  if (inputs.empty()) return 1;
-  const Operand& first = inputs[0];
-  if (family != kAttention) return std::max(1.0, first.rms());
-  return std::max(1.0, first.rms() * inputs[std::min<size_t>(1, inputs.size() - 1)].rms());
-}
-
-Expectation expect_from_inputs(Family family, Operands inputs, const Operand& result) {
-  const double noise = largest_noise(inputs);
-  const Operand& first = inputs[0];
-  switch (family) {
-    case kMove:
-    case kSum:
-      return expect_sum(inputs, result);
-    case kReduction:
-    case kMean:
-      return expect_reduction(family, inputs, result);
-    case kProduct:
-    case kContraction:
-    case kAddProduct:
-      return expect_product(family, inputs, result);
-    case kActivation:
-    case kKinked:
-      // Where the result is small the slope mostly is too, so the worst case is far off.
-      return {noise, std::sqrt(gain_for(first.rms() * std::sqrt(result.count()), result))};
-    case kNormalization:
-      return {std::max(inputs[0].noise, side_noise(inputs.subspan(1), result)), kNormalizationGain};
-    case kExponential:
-    case kPeriodic:
-      return {noise, exponent_size(family, inputs)};
-    case kAttention:
-      return {noise, kUnknownGain * exponent_size(family, inputs)};
-    case kRandom:
-      return {noise, 1};
-    default:
-      return {noise, kUnknownGain};
-  }
-}
-
-// Noise of relative size e carries about a share e of the elements across a threshold, and each of
-// those changes by its whole value. One element may cross however small e is.
-double flip_error(double noise, double peak, const Operand& result) {
-  const double norm = result.norm;
-  return std::max(std::sqrt(noise), norm > peak ? peak / norm / 2 : 0.5);
-}
-
-// For an operator that scales with each input, the slope is about the ratio of the two sizes.
-double natural_gradient(const ForwardCall& forward, const Operand& incoming) {
-  if (!forward.input || !forward.result) return incoming.norm;
-  const bool is_bias = forward.inputs.size() > 2 && forward.input->tensor->shape.size() == 1;
-  if (is_bias || forward.input->norm == 0) return incoming.norm;
-  return incoming.norm * forward.result->rms() / forward.input->rms();
-}
-
-}  // namespace
-
-double Operand::count() const { return count_of(*tensor); }
-double Operand::rms() const { return norm / std::sqrt(std::max(count(), 1.0)); }
-
-Expectation expect_result(Family family, Operands inputs, const Operand& result, double rounding) {
-  if (inputs.empty() || result.count() == 0) return {rounding, 1};
-  Expectation expected = expect_from_inputs(family, inputs, result);
-  expected.noise = std::max(expected.noise, rounding);
-  if (expected.noise == 0) return expected;
-  if (family == kPeriodic) {
-    expected.gain = std::clamp(kMostPhaseError / expected.noise, 1.0, expected.gain);
-  }
-  const auto differs = [](const Operand& input) { return input.distance > 0; };
-  if (family == kStep && std::ranges::any_of(inputs, differs)) {
-    expected.gain = flip_error(expected.noise, peak_of(*result.tensor), result) / expected.noise;
+Expectation expect_sum(const Invocation& call, const Operand& result) {
+  Expectation expected;
+  const double alpha = std::max(1.0, std::abs(call.number({"kwargs.alpha"}).value_or(1)));
+  for (const Operand& input : call.inputs) {
+    const double copies = std::sqrt(std::max(1.0, result.count() / input.count()));
+    expected.natural = std::max(expected.natural, input.norm * copies);
+    expected.add(input.noise.distance * copies * alpha, input.noise.slack);
+    inherit_level(expected, input, result);
   }
   return expected;
 }
 
-Expectation expect_gradient(Family family, const ForwardCall& forward, Operands incoming,
-                            const Operand& gradient, double rounding) {
-  if (incoming.empty() || gradient.count() == 0) return {rounding, 1};
-  const Operand& first = incoming[0];
-  const double own_noise = std::max(largest_noise(incoming), rounding);
-  // The gradients of linear operators do not depend on the forward values.
-  if (family == kMove || family == kSum) {
-    double natural = 0;
-    for (const Operand& part : incoming) natural = std::hypot(natural, part.norm);
-    return {own_noise, gain_for(natural, gradient)};
-  }
-  if (family == kReduction || family == kMean || family == kRandom) return {own_noise, 1};
+Expectation expect_reduction(const Invocation& call, const Operand& result) {
+  const Operand& input = call.inputs[0];
+  const double terms = std::max(1.0, input.count() / result.count());
+  Expectation expected{.natural = input.norm / (call.family == kMean ? terms : 1)};
+  expected.inherit(input, expected.natural);
+  // The errors of the terms may all have the sign of their values.
+  expected.inherit(input, result.norm / 2);
+  if (terms == 1) expected.allow(input.noise.distance * std::sqrt(input.count()) / 4);
+  return expected;
+}
 
-  const double forward_noise =
-      !forward.result || forward.inputs.empty() || forward.result->count() == 0
-          ? largest_noise(forward.inputs)
-          : std::max(forward.result->noise,
-                     expect_from_inputs(family, forward.inputs, *forward.result).noise);
-  const double noise = std::max(own_noise, forward_noise);
-  const double cancellation = gain_for(natural_gradient(forward, first), gradient);
-  switch (family) {
+Expectation expect_product(const Invocation& call, const Operand& result, double rounding) {
+  Expectation expected;
+  const Operands factors = call.factors();
+  if (factors.size() == 2) {
+    const double terms = call.terms_per_element(result.count());
+    const double alpha = std::abs(call.number({"kwargs.alpha"}).value_or(1));
+    expected.natural = filled(result, alpha * factors[0].rms() * factors[1].rms() * std::sqrt(terms));
+  }
+  const double size = std::max(expected.natural, result.norm);
+  for (const Operand& input : call.inputs) {
+    if (&input < factors.data() || &input > &factors.back()) {
+      expected.inherit(input, filled(result, input.rms()));
+    } else {
+      expected.inherit(call.family == kProduct ? input : as_cast(input, rounding), size);
+    }
+  }
+  return expected;
+}
+
+Expectation expect_quotient(const Invocation& call, const Operand& result) {
+  Expectation expected;
+  const Operand& dividend = call.inputs[0];
+  expected.inherit(dividend, result.norm, call.inputs.size() > 1 ? 1.5 : 1);
+  if (call.inputs.size() > 1 && dividend.norm > 0) {
+    // The smallest divisors make the largest results, and are the least accurate.
+    const Operand& divisor = call.inputs[1];
+    const double gain = divisor.rms() * result.rms() / dividend.rms();
+    expected.inherit(divisor, result.norm * std::max(1.0, gain), 1.5);
+  }
+  return expected;
+}
+
+Expectation expect_activation(const Invocation& call, const Operand& result) {
+  Expectation expected;
+  const Operand& input = call.inputs[0];
+  const double full = filled(result, input.rms());
+  // Where the result is small the slope mostly is too, so the worst case is far off.
+  double slope = full > 0 ? std::min(1.0, std::sqrt(result.norm / full)) : 1;
+  if (call.family == kSoftStep) slope = std::min(1.0, result.rms());
+  expected.natural = full * slope;
+  // A maximum picks the large elements, and their errors.
+  const bool picks = result.count() < input.count();
+  expected.inherit(input, picks ? std::max(expected.natural, result.norm) : expected.natural);
+  for (const Operand& other : call.inputs.subspan(1)) {
+    expected.inherit(other, filled(result, other.rms()));
+  }
+  return expected;
+}
+
+Expectation expect_normalization(const Invocation& call, const Operand& result) {
+  Expectation expected;
+  const Operand& input = call.inputs[0];
+  if (result.count() < input.count()) {  // A spread, a running statistic, or a loss.
+    for (const Operand& part : call.inputs) {
+      const double scale = std::max({1.0, part.rms(), std::sqrt(result.rms())});
+      expected.inherit(part, std::max(filled(result, part.rms() * scale), result.norm));
+    }
+    return expected;
+  }
+  const double mean = input.tensor->mean ? to_double(*input.tensor->mean) : 0;
+  const double variance = std::pow(rms_of(*input.tensor), 2) - mean * mean;
+  const double gain = variance > 0 ? rms_of(*input.tensor) / std::sqrt(variance) : 1;
+  // Rows that are small, or nearly constant, weigh as much as the others once they are normalised.
+  const bool is_by_channel = plain_name(call.subject) != "layernorm";
+  expected.inherit(input, result.norm * gain, is_by_channel ? 1.5 : 1.2);
+  for (const Operand& other : call.inputs.subspan(1)) add_side_input(expected, other, result);
+  return expected;
+}
+
+Expectation expect_log_likelihood(const Invocation& call, const Operand& result) {
+  Expectation expected;
+  const bool is_sum = std::ranges::any_of(call.leaves, [](const Leaf& leaf) {
+    return leaf.argument != nullptr && (*leaf.argument)["value"].text() == "sum";
+  });
+  for (const Operand& input : call.inputs) {
+    expected.inherit(input, filled(result, input.rms()));
+    if (is_sum || &input != call.inputs.data()) expected.inherit(input, result.norm);
+  }
+  return expected;
+}
+
+Expectation expect_attention(const Invocation& call, const Operand& result, double rounding) {
+  const Operand& values = call.inputs[2];
+  const Shape& shape = values.tensor->shape;
+  const auto keys = static_cast<double>(shape.size() > 1 ? shape[shape.size() - 2] : 1);
+  Expectation expected{.natural = filled(result, values.rms() / std::sqrt(keys))};
+  const double size = std::max(expected.natural, result.norm);
+  expected.inherit(as_cast(values, rounding), size);
+  const double slack = std::max(call.inputs[0].noise.slack, call.inputs[1].noise.slack);
+  expected.add(std::min(call.score_spread(rounding), 1.0) * size, slack);
+  expected.add(rounding * size);
+  return expected;
+}
+
+Expectation expect_unknown(const Invocation& call, const Operand& result) {
+  Expectation expected;
+  for (const Operand& input : call.inputs) {
+    if (!input.tensor->parameter.empty() && input.tensor->shape.size() <= 1) {
+      add_side_input(expected, input, result, kUnknownSlack);
+    } else {
+      expected.inherit(input, result.norm, kUnknownSlack);
+    }
+  }
+  return expected;
+}
+
+Expectation expect_inherited(const Invocation& call, const Operand& result, double rounding) {
+  const Operand& first = call.inputs[0];
+  Expectation expected;
+  switch (call.family) {
+    case kMove:
+      return expect_moved(call.inputs, result);
+    case kSum:
+      return expect_sum(call, result);
+    case kReduction:
+    case kMean:
+      return expect_reduction(call, result);
     case kProduct:
     case kContraction:
     case kAddProduct:
-      return {noise, cancellation};
-    case kNormalization:
-      return {noise, kNormalizationGain * cancellation};
-    case kKinked:
-      if (!forward.inputs_differ || noise == 0) return {noise, 1};
-      return {noise,
-              std::max(1.0, flip_error(forward_noise, peak_of(*first.tensor), gradient) / noise)};
-    case kAttention:
-      return {noise, kUnknownGain * std::max(exponent_size(family, forward.inputs), cancellation)};
-    case kExponential: {
-      // Softmax's gradient is a difference of two terms of the size of result times incoming.
-      const bool is_elementwise = forward.result && first.count() == gradient.count();
-      const double natural = is_elementwise ? first.norm * std::min(1.0, forward.result->rms()) : 0;
-      return {noise, kUnknownGain * std::max(exponent_size(family, forward.inputs),
-                                             gain_for(natural, gradient))};
+      return expect_product(call, result, rounding);
+    case kQuotient:
+      return expect_quotient(call, result);
+    case kPower: {
+      if (call.inputs.size() > 1) break;
+      // Under a negative power, the smallest elements count most.
+      const double power = call.exponent();
+      const double smallest = std::pow(result.rms(), 1 / power);
+      const bool is_scaled = plain_name(call.subject).ends_with("div");
+      const double gain = power < 0 && !is_scaled && smallest > 0 ? first.rms() / smallest : 1;
+      expected.inherit(first, std::abs(power) * result.norm, std::max(1.0, gain));
+      return expected;
     }
+    case kLogarithm:
+      expected.inherit(first, filled(result, 1), kUnknownSlack);
+      return expected;
     case kActivation:
+    case kSoftStep:
+    case kKinked:
+      return expect_activation(call, result);
+    case kNormalization:
+      return expect_normalization(call, result);
+    case kExponential:
+      expected.inherit(first, std::min(first.rms(), 1 / first.error()) * result.norm);
+      return expected;
+    case kLogLikelihood:
+      return expect_log_likelihood(call, result);
+    case kAttention:
+      if (call.inputs.size() < 3) break;
+      return expect_attention(call, result, rounding);
     case kPeriodic:
-      return {noise, kUnknownGain * exponent_size(family, forward.inputs)};
+      expected.add(filled(result, std::min(first.spread(), kMostPhaseError)));
+      for (const Operand& other : call.inputs.subspan(1)) expected.inherit(other, result.norm);
+      return expected;
+    case kStep:
+      // Noise of relative size e carries about a share e of the elements across a threshold.
+      expected.add(std::sqrt(first.error()) * result.norm);
+      if (first.noise.distance > 0) expected.allow(2 * peak_of(*result.tensor));
+      return expected;
+    case kRandom:
+      expected.inherit(first, result.norm);
+      expected.level = first.noise.level;
+      return expected;
     default:
-      return {noise, kUnknownGain};
+      break;
   }
+  return expect_unknown(call, result);
+}
+
+}  // namespace
+
+std::optional<double> Invocation::number(std::initializer_list<std::string_view> slots) const {
+  for (const Leaf& leaf : leaves) {
+    if (leaf.argument == nullptr || std::ranges::count(slots, leaf.slot) == 0) continue;
+    if (const Number* value = (*leaf.argument)["value"].number()) return to_double(*value);
+  }
+  return std::nullopt;
+}
+
+Operands Invocation::factors() const {
+  const Operands rest = inputs.subspan(family == kAddProduct && inputs.size() > 2 ? 1 : 0);
+  return rest.first(std::min<size_t>(2, rest.size()));
+}
+
+double Invocation::terms_per_element(double result_count) const {
+  if (family == kProduct) return 1;
+  const Operand& a = factors()[0];
+  const Operand& b = factors()[1];
+  const Shape& left = a.tensor->shape;
+  const Shape& right = b.tensor->shape;
+  if (right.size() > 2 && plain_name(subject).starts_with("conv")) {
+    return b.count() / static_cast<double>(std::max<int64_t>(right[0], 1));
+  }
+  // This is exact for one matrix product, and too large for a batch of them.
+  const double terms = std::sqrt(a.count() * b.count() / result_count);
+  const bool shares_last_axis = !left.empty() && std::ranges::count(right, left.back()) > 0;
+  return shares_last_axis ? std::min(terms, static_cast<double>(left.back())) : terms;
+}
+
+double Invocation::exponent() const {
+  const std::string name = plain_name(subject);
+  if (name.ends_with("pow")) return number({"input.1", "kwargs.exponent"}).value_or(3);
+  if (name.ends_with("sqrt")) return name == "sqrt" ? 0.5 : -0.5;
+  return name == "square" ? 2 : -1;
+}
+
+double Invocation::score_scale() const {
+  const Shape& shape = inputs[0].tensor->shape;
+  const double root = std::sqrt(shape.empty() ? 1 : static_cast<double>(shape.back()));
+  return number({"kwargs.scale"}).value_or(1 / root) * root;
+}
+
+double Invocation::score_spread(double rounding) const {
+  const double error =
+      std::hypot(as_cast(inputs[0], rounding).error(), as_cast(inputs[1], rounding).error());
+  return std::hypot(error * inputs[0].rms() * inputs[1].rms() * score_scale(),
+                    inputs.size() > 3 ? as_cast(inputs[3], rounding).spread() : 0);
+}
+
+Operand as_cast(Operand factor, double rounding) {
+  if (typical_rounding(*factor.tensor) < rounding / 2) {
+    // The slack belongs to the error that was there before.
+    const double before = factor.error();
+    factor.noise.level = std::hypot(before, rounding);
+    factor.noise.slack = std::hypot(before * factor.noise.slack, rounding) / factor.noise.level;
+  }
+  return factor;
+}
+
+Expectation expect_moved(Operands inputs, const Operand& result) {
+  Expectation all;
+  double count = 0;
+  double norm = 0;
+  for (const Operand& input : inputs) {
+    all.add(input.noise.distance);
+    count += input.count();
+    norm = std::hypot(norm, input.norm);
+    inherit_level(all, input, result);
+  }
+  if (count == 0 || norm == 0) return all;
+  Expectation expected{.natural = norm * std::sqrt(result.count() / count), .level = all.level};
+  expected.add(all.typical * std::max(expected.natural, result.norm) / norm);
+  // A small part of a tensor may hold all of its error.
+  expected.allow(2 * all.typical * std::max(1.0, result.norm / norm));
+  for (const Operand& input : inputs) expected.allow(input.noise.slack * expected.typical);
+  return expected;
+}
+
+Expectation expect_result(const Invocation& call, const Operand& result, double rounding) {
+  Expectation expected;
+  if (result.count() == 0) return expected;
+  if (!call.inputs.empty()) expected = expect_inherited(call, result, rounding);
+  const bool is_opaque = call.family == kUnknown || call.family == kCollective;
+  expected.add(rounding * result.norm, is_opaque ? kUnknownSlack : 1);
+  // A wide dtype also rounds the partial sums, which do not cancel.
+  if (rounding < kWideRounding) expected.add(rounding * expected.natural);
+  return expected;
 }
 
 }  // namespace tensorprobe

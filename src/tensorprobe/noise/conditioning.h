@@ -3,45 +3,45 @@
 // How much error a correct operator leaves in a result, given the error in its inputs.
 
 #include <optional>
-#include <span>
 
+#include "tensorprobe/noise/expectation.h"
 #include "tensorprobe/noise/operator_family.h"
-#include "tensorprobe/recording/record.h"
 
 namespace tensorprobe {
 
-// A floating-point input or result.
-struct Operand {
-  const TensorInfo* tensor;
-  double norm;       // The larger of the two runs', so that a fault cannot pass for cancellation.
-  double noise = 0;  // Relative: what was measured, or what its history suggests if that is more.
-  double distance = 0;  // Absolute, as measured.
+// For an operator of which nothing is known.
+inline constexpr double kUnknownSlack = 2.5;
+// A typical rounding below this is that of float32 or better.
+inline constexpr double kWideRounding = 1e-5;
 
-  double count() const;
-  double rms() const;
-};
-using Operands = std::span<const Operand>;
-
-// The expected relative error is noise times gain. They are kept apart because the gain is local: a
-// result that is all noise through cancellation says nothing about the noise in the run.
-struct Expectation {
-  double noise = 0;
-  double gain = 1;
-
-  double error() const { return noise * gain; }
-};
-
-// `rounding` is the least noise that the dtypes in play explain.
-Expectation expect_result(Family family, Operands inputs, const Operand& result, double rounding);
-
-struct ForwardCall {
+// A forward call.
+struct Invocation {
+  Family family = Family::kUnknown;
+  std::string_view subject;
+  std::span<const Leaf> leaves;  // For the arguments that are numbers.
   Operands inputs;
-  std::optional<Operand> result;  // The first.
-  std::optional<Operand> input;   // The one whose gradient is in question.
-  bool inputs_differ = false;
+
+  // The number in the first of these slots that has one.
+  std::optional<double> number(std::initializer_list<std::string_view> slots) const;
+
+  // The two inputs that a product multiplies, and how many products it sums for each element.
+  Operands factors() const;
+  double terms_per_element(double result_count) const;
+
+  double exponent() const;  // Of a power.
+
+  // The absolute error of an attention's scores, and the factor on its sums of products.
+  double score_spread(double rounding) const;
+  double score_scale() const;
 };
 
-Expectation expect_gradient(Family family, const ForwardCall& forward, Operands incoming,
-                            const Operand& gradient, double rounding);
+// `rounding` is the typical relative error of the dtype that it computes in.
+Expectation expect_result(const Invocation& call, const Operand& result, double rounding);
+
+// A result that is made of its inputs' elements: all of them, some, or each several times.
+Expectation expect_moved(Operands inputs, const Operand& result);
+
+// The error of a factor after it is cast to the dtype that the product is computed in.
+Operand as_cast(Operand factor, double rounding);
 
 }  // namespace tensorprobe

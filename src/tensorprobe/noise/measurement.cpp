@@ -13,6 +13,15 @@ namespace {
 // Programs also mask with numbers such as -1e4 and -1e9, which a sketch keeps.
 constexpr double kLeastMask = -9e3;
 
+// Narrow dtypes are computed in float32 and rounded once. Wide ones round at every operation.
+constexpr double kWideRoundings = 16;
+
+// Below 6e-5, float16 has fewer digits. Losing most of them is a fault, and no longer noise.
+double float16_underflow(double rms) {
+  constexpr double kMostUnderflow = 0.05;
+  return rms > 0 ? std::min(0x1p-26 / rms, kMostUnderflow) : 0;
+}
+
 double value_or_zero(const std::optional<Number>& statistic) {
   const double value = statistic ? to_double(*statistic) : 0;
   return std::isfinite(value) ? value : 0;
@@ -160,16 +169,26 @@ double rounding_of(const TensorInfo& tensor) {
   const std::optional<DType> dtype = parse_dtype(tensor.dtype);
   if (!dtype) return 0;
   const DTypeTraits& type = traits(traits(*dtype).component);
-  // Narrow dtypes are computed in float32 and rounded once. Wide ones round at every operation.
-  if (type.size >= sizeof(float)) return 16 * type.rounding_unit;
+  if (type.size >= sizeof(float)) return kWideRoundings * type.rounding_unit;
   return type.component == DType::kFloat16 ? float16_rounding(rms_of(tensor)) : type.rounding_unit;
 }
 
 double float16_rounding(double rms) {
-  // Below 6e-5, float16 has fewer digits. Losing most of them is a fault, and no longer noise.
-  constexpr double kMostUnderflow = 0.05;
-  const double unit = traits(DType::kFloat16).rounding_unit;
-  return rms > 0 ? std::clamp(0x1p-26 / rms, unit, kMostUnderflow) : unit;
+  return std::max(traits(DType::kFloat16).rounding_unit, float16_underflow(rms));
+}
+
+double typical_rounding(DType dtype, double rms) {
+  // Over values whose logarithms are evenly spread.
+  constexpr double kRmsOfUnit = 0.425;
+  const DTypeTraits& type = traits(traits(dtype).component);
+  if (type.size >= sizeof(float)) return kWideRoundings * type.rounding_unit;
+  return std::hypot(kRmsOfUnit * type.rounding_unit,
+                    type.component == DType::kFloat16 ? float16_underflow(rms) : 0);
+}
+
+double typical_rounding(const TensorInfo& tensor) {
+  const std::optional<DType> dtype = parse_dtype(tensor.dtype);
+  return dtype ? typical_rounding(*dtype, rms_of(tensor)) : 0;
 }
 
 }  // namespace tensorprobe

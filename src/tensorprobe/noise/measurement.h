@@ -45,4 +45,8 @@ double count_of(const TensorInfo& tensor);
 double rounding_of(const TensorInfo& tensor);
 double float16_rounding(double rms);
 
+// The same as a root mean square, and not as the worst case. `rms` is that of the values.
+double typical_rounding(DType dtype, double rms);
+double typical_rounding(const TensorInfo& tensor);
+
 }  // namespace tensorprobe

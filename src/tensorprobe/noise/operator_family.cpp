@@ -10,20 +10,6 @@ namespace {
 
 using enum Family;
 
-// Lower case, without underscores and without a dimension: "Conv2d" and "conv1d" are "conv".
-std::string plain_name(std::string_view subject) {
-  std::string_view last = subject.substr(subject.rfind('.') + 1);
-  if (last.starts_with("_foreach_")) last.remove_prefix(std::string_view("_foreach_").size());
-  std::string name;
-  for (const char letter : last) {
-    if (letter != '_') name += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  }
-  if (name.ends_with("1d") || name.ends_with("2d") || name.ends_with("3d")) {
-    name.resize(name.size() - 2);
-  }
-  return name;
-}
-
 std::unordered_map<std::string, Family> make_table() {
   const std::initializer_list<std::pair<Family, const char*>> rows{
       {kMove,
@@ -38,11 +24,15 @@ std::unordered_map<std::string, Family> make_table() {
       {kReduction, "cumsum embeddingbag nansum sum trace"},
       {kMean, "adaptiveavgpool avgpool mean nanmean"},
       {kProduct, "imul mul multiply outer rmul"},
+      {kQuotient, "div divide idiv itruediv truediv truedivide"},
+      {kPower, "ipow pow rdiv reciprocal rsqrt rtruediv sqrt square"},
+      {kLogarithm, "log log10 log2"},
       {kContraction,
        "bmm conv convtranspose dot einsum groupedmm inner linear matmul mm mv rmatmul scaledmm "
        "tensordot"},
       {kAddProduct, "addbmm addmm addmv baddbmm"},
-      {kActivation, "elu erf gelu glu log log1p logsigmoid mish selu sigmoid silu softplus tanh"},
+      {kActivation, "elu erf gelu glu log1p logsigmoid mish selu silu tanh"},
+      {kSoftStep, "sigmoid softplus"},
       {kKinked,
        "abs adaptivemaxpool amax amin clamp clampmax clampmin clip hardsigmoid hardswish hardtanh "
        "kthvalue l1loss leakyrelu max maximum maxpool median min minimum prelu relu relu6 sort "
@@ -51,12 +41,11 @@ std::unordered_map<std::string, Family> make_table() {
       {kNormalization,
        "batchnorm cosinesimilarity groupnorm instancenorm layernorm mseloss normalize rmsnorm std "
        "stdmean var varmean"},
-      {kExponential,
-       "binarycrossentropywithlogits crossentropy crossentropyloss exp exp2 expm1 kldiv logsoftmax "
-       "logsumexp softmax"},
-      {kAttention,
-       "multiheadattention multiheadattentionforward nativemultiheadattention "
-       "scaleddotproductattention"},
+      {kExponential, "exp exp2 expm1 softmax"},
+      {kLogLikelihood,
+       "bcewithlogitsloss binarycrossentropywithlogits crossentropy crossentropyloss logsoftmax "
+       "logsumexp"},
+      {kAttention, "scaleddotproductattention"},
       {kPeriodic, "cos polar sin"},
       {kRandom,
        "alphadropout bernoulli dropout exponential multinomial normal rand randint randintlike "
@@ -72,6 +61,19 @@ std::unordered_map<std::string, Family> make_table() {
 }
 
 }  // namespace
+
+std::string plain_name(std::string_view subject) {
+  std::string_view last = subject.substr(subject.rfind('.') + 1);
+  if (last.starts_with("_foreach_")) last.remove_prefix(std::string_view("_foreach_").size());
+  std::string name;
+  for (const char letter : last) {
+    if (letter != '_') name += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  if (name.ends_with("1d") || name.ends_with("2d") || name.ends_with("3d")) {
+    name.resize(name.size() - 2);
+  }
+  return name;
+}
 
 Family family_of(std::string_view subject) {
   static const auto table = make_table();

@@ -1,0 +1,35 @@
+#include "tensorprobe/compare/garbage.h"
+
+namespace tensorprobe {
+
+std::vector<bool> find_destinations(const Graph& graph) {
+  std::vector<bool> is_written(graph.size());
+  std::vector<bool> is_read(graph.size());
+  for (size_t index = 0; index < graph.size(); ++index) {
+    const Node& node = graph[index];
+    for (size_t leaf = 0; leaf < node.leaves.size(); ++leaf) {
+      const Port from = node.producers[leaf];
+      if (from)
+        (node.leaves[leaf].slot.starts_with("kwargs.out") ? is_written : is_read)[from.node] = true;
+    }
+  }
+  for (size_t index = 0; index < graph.size(); ++index) {
+    is_written[index] =
+        is_written[index] && !is_read[index] && graph[index].family == Family::kMove;
+  }
+  return is_written;
+}
+
+bool reads_values(const Node& node, const Leaf& input) {
+    // A custom kernel is often handed an empty tensor to fill.
+    const std::string& op = node.record->op;
+    if (!op.starts_with("torch.") || op.starts_with("torch.ops.")) return false;
+    return node.record->kind == RecordKind::kCall && node.record->written == 0 &&
+           node.family != Family::kMove && node.family != Family::kUninitialized &&
+           node.family != Family::kCollective && !node.subject.ends_with("_like") &&
+           !(node.subject.ends_with('_') && !node.subject.ends_with("__")) &&
+           node.subject.find(".new_") == std::string::npos &&
+           !input.slot.starts_with("kwargs.out");
+  }
+
+}  // namespace tensorprobe

@@ -1,0 +1,17 @@
+#pragma once
+
+// Where the values of a tensor do not matter, so that uninitialised memory is no difference.
+
+#include <vector>
+
+#include "tensorprobe/compare/graph.h"
+
+namespace tensorprobe {
+
+// For each node: whether it is a view that is only ever written into, as an out= argument.
+std::vector<bool> find_destinations(const Graph& graph);
+
+// Whether the call computes with this input, and does not just overwrite it or pass it on.
+bool reads_values(const Node& node, const Leaf& input);
+
+}  // namespace tensorprobe

@@ -1,0 +1,69 @@
+#include "tensorprobe/compare/renaming.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <set>
+
+namespace tensorprobe {
+namespace {
+
+using Paths = std::set<std::string>;
+
+// The attributes in which PyTorch's wrappers keep the module that they wrap.
+constexpr std::array<std::string_view, 4> kWrapped{"module", "_orig_mod", "_fsdp_wrapped_module",
+                                                   "_checkpoint_wrapped_module"};
+constexpr int kDeepestWrapper = 3;
+
+Paths paths_of(const Graph& graph) {
+  std::set<std::string_view> modules;
+  for (const Node& node : graph.nodes()) modules.insert(node.record->module);
+  Paths paths;
+  for (const std::string_view module : modules) paths.insert(Renaming{}(module));
+  paths.erase("");
+  return paths;
+}
+
+// The prefix without which most of `wrapped` are among `plain`, and how many those are.
+std::pair<std::string, size_t> best_prefix(const Paths& wrapped, const Paths& plain) {
+  std::map<std::string, size_t> votes;
+  for (const std::string& path : wrapped) {
+    size_t dot = path.find('.');
+    for (int depth = 0; depth < kDeepestWrapper && dot != kNone; ++depth) {
+      if (plain.contains(path.substr(dot + 1))) ++votes[path.substr(0, dot)];
+      dot = path.find('.', dot + 1);
+    }
+  }
+  if (votes.empty()) return {};
+  return *std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; });
+}
+
+}  // namespace
+
+std::string Renaming::operator()(std::string_view path) const {
+  std::string plain;
+  while (!path.empty()) {
+    const std::string_view part = path.substr(0, path.find('.'));
+    path.remove_prefix(std::min(part.size() + 1, path.size()));
+    if (std::ranges::count(kWrapped, part) > 0) continue;
+    plain.append(plain.empty() ? "" : ".").append(part);
+  }
+  if (plain == prefix) return {};
+  const bool is_inside = !prefix.empty() && plain.starts_with(prefix) && plain[prefix.size()] == '.';
+  return is_inside ? plain.substr(prefix.size() + 1) : plain;
+}
+
+std::pair<Renaming, Renaming> find_renamings(const Graph& target, const Graph& golden) {
+  const Paths targets = paths_of(target);
+  const Paths goldens = paths_of(golden);
+  const auto common = static_cast<size_t>(std::ranges::count_if(
+      targets, [&](const std::string& path) { return goldens.contains(path); }));
+  if (2 * common >= std::min(targets.size(), goldens.size())) return {};
+  const auto [of_target, target_votes] = best_prefix(targets, goldens);
+  const auto [of_golden, golden_votes] = best_prefix(goldens, targets);
+  if (std::max(target_votes, golden_votes) <= common) return {};
+  if (target_votes >= golden_votes) return {{of_target}, {}};
+  return {{}, {of_golden}};
+}
+
+}  // namespace tensorprobe

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "tensorprobe/compare/comparison.h"
+
+namespace tensorprobe {
+
+// Counts what has been compared, and says where that is too little for a pass.
+class Tally {
+ public:
+  Tally(Comparison& comparison, const Criteria& criteria);
+
+  void add(const StepPair& pair);
+
+  // Adds the problems and notes that only the whole comparison shows.
+  void conclude();
+
+  bool is_all_identical() const { return is_all_identical_; }
+
+ private:
+  struct Results {
+    int64_t all = 0;
+    int64_t unchecked = 0;
+  };
+
+  bool add_leaf(const StepPair& pair, Port port);
+  void weigh_unchecked();
+
+  Comparison& result_;
+  const Criteria& criteria_;
+  std::set<std::string> idle_patterns_;
+  Results forward_results_;
+  Results backward_results_;  // With the updates.
+  int64_t unproved_ = 0;      // Pairs of tensors that agree, but have no checksum to prove it.
+  int64_t ignored_ = 0;
+  bool is_all_identical_ = true;
+  bool has_nan_ = false;
+};
+
+}  // namespace tensorprobe

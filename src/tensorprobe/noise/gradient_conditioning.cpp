@@ -1,0 +1,225 @@
+#include "tensorprobe/noise/gradient_conditioning.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "tensorprobe/noise/measurement.h"
+
+namespace tensorprobe {
+namespace {
+
+using enum Family;
+
+// One gradient, with what its rules have in common.
+class Rules {
+ public:
+  Rules(const Differentiation& call, const Operand& gradient, double rounding)
+      : call_(call),
+        forward_(call.forward),
+        incoming_(call.incoming[0]),
+        gradient_(gradient),
+        rounding_(rounding) {}
+
+  Expectation apply() {
+    const Family family = forward_.family;
+    if (family == kMove && forward_.inputs.size() > 1) return expect_moved(call_.incoming, gradient_);
+    if (family == kMove || family == kSum) return summed();
+    if (family == kReduction || family == kMean || family == kRandom) return scaled(0);
+    if (call_.input == nullptr || !call_.result) return unknown();
+    switch (family) {
+      case kProduct:
+      case kContraction:
+      case kAddProduct:
+        return product();
+      case kQuotient:
+      case kPower:
+      case kLogarithm:
+        return power();
+      case kActivation:
+      case kSoftStep:
+      case kPeriodic:
+        return activation();
+      case kKinked:
+        return kink();
+      case kNormalization:
+        return normalization();
+      case kExponential:
+        return exponential();
+      case kLogLikelihood:
+        return log_likelihood();
+      case kAttention:
+        return forward_.inputs.size() < 3 ? unknown() : attention();
+      default:
+        return unknown();
+    }
+  }
+
+ private:
+  double size() const { return std::max(expected_.natural, gradient_.norm); }
+
+  // The incoming error, in a gradient that would have this norm without cancellation.
+  Expectation& scaled(double natural, double slack = 1) {
+    expected_.natural = natural;
+    for (const Operand& part : call_.incoming) expected_.inherit(part, size(), slack);
+    return expected_;
+  }
+
+  // The gradients of linear operators do not depend on the forward values.
+  Expectation summed() {
+    for (const Operand& part : call_.incoming) {
+      expected_.natural = std::hypot(expected_.natural, part.norm);
+    }
+    const double gain = expected_.natural > 0 ? size() / expected_.natural : 1;
+    for (const Operand& part : call_.incoming) {
+      const bool is_reduced = gradient_.count() < part.count();
+      const double distance = is_reduced ? part.error() * part.norm : part.noise.distance;
+      expected_.add(distance * gain, part.noise.slack);
+      expected_.level = std::max(expected_.level, part.noise.level);
+    }
+    return expected_;
+  }
+
+  // For an operator that scales with each input, the slope is about the ratio of the two sizes.
+  double proportional() const {
+    if (call_.input == nullptr || !call_.result || call_.input->norm == 0) return incoming_.norm;
+    return incoming_.norm * call_.result->rms() / call_.input->rms();
+  }
+
+  bool is_of_first_input() const { return call_.input == forward_.inputs.data(); }
+
+  Expectation product() {
+    const Operands factors = forward_.factors();
+    if (call_.input < factors.data() || call_.input > &factors.back()) return summed();
+    if (factors.size() < 2) return scaled(0);
+    const Operand& other = factors[call_.input == factors.data() ? 1 : 0];
+    const double terms = forward_.terms_per_element(call_.result->count());
+    const double alpha = std::abs(forward_.number({"kwargs.alpha"}).value_or(1));
+    scaled(incoming_.norm * other.rms() * std::sqrt(terms) * alpha);
+    expected_.inherit(forward_.family == kProduct ? other : as_cast(other, rounding_), size());
+    return expected_;
+  }
+
+  Expectation power() {
+    const bool is_linear = forward_.family == kQuotient && is_of_first_input();
+    if (is_linear && forward_.inputs.size() == 1) return scaled(0);
+    const double power = forward_.family == kPower ? forward_.exponent() : -1;
+    const double slack = power < 1 ? 1.5 : 1;
+    scaled(forward_.family == kLogarithm ? 0 : proportional(), slack);
+    for (const Operand& input : forward_.inputs.subspan(is_linear ? 1 : 0)) {
+      expected_.inherit(input, size() * std::abs(power - 1), slack);
+    }
+    return expected_;
+  }
+
+  Expectation activation() {
+    const Operand& input = forward_.inputs[0];
+    const bool is_soft_step = forward_.family == kSoftStep;
+    scaled(is_soft_step ? 0 : std::sqrt(incoming_.norm * gradient_.norm));
+    // The slope moves with the input, and is often computed from the rounded result.
+    const double curvature = is_soft_step ? size() : size() / 2;
+    expected_.add(input.spread() * curvature, input.noise.slack);
+    expected_.add(rounding_ * size());
+    return expected_;
+  }
+
+  // Noise of relative size e carries about a share e of the elements across the kink, and each of
+  // those changes by its whole value. A few may cross however small e is.
+  Expectation kink() {
+    scaled(std::sqrt(incoming_.norm * gradient_.norm));
+    double error = 0;
+    double slack = 1;
+    for (const Operand& input : forward_.inputs) {
+      if (input.noise.distance == 0) continue;
+      error = std::max(error, input.error());
+      slack = std::max(slack, std::sqrt(input.noise.slack));
+    }
+    if (error == 0) return expected_;
+    // Rivals for a maximum lie closer together than values lie to zero.
+    const bool has_rivals = gradient_.count() > incoming_.count();
+    expected_.add(std::sqrt(error * (has_rivals ? 4 : 0.3)) * incoming_.norm, slack);
+    const double flips = expected_.typical;
+    expected_.allow(std::hypot(2 * peak_of(*incoming_.tensor), 2 * flips));
+    return expected_;
+  }
+
+  Expectation normalization() {
+    const bool is_parameter = call_.input->count() < forward_.inputs[0].count();
+    scaled(is_parameter ? incoming_.norm : proportional(), 1.2);
+    expected_.inherit(forward_.inputs[0], size());
+    if (call_.result->count() < forward_.inputs[0].count()) {  // A spread or a loss.
+      for (const Operand& input : forward_.inputs) {
+        const double gain = input.rms() / std::min(call_.result->rms(), std::sqrt(call_.result->rms()));
+        if (std::isfinite(gain)) expected_.inherit(input, size() * gain);
+      }
+    } else if (!is_parameter) {
+      expected_.inherit(*call_.result, size() / 2);
+    }
+    return expected_;
+  }
+
+  // Softmax's gradient is a difference of two terms of the size of result times incoming.
+  Expectation exponential() {
+    scaled(incoming_.norm * call_.result->rms());
+    expected_.inherit(*call_.result, size());
+    return expected_;
+  }
+
+  // The gradient is a probability less a label.
+  Expectation log_likelihood() {
+    const Operand& scores = forward_.inputs[0];
+    const Shape& shape = scores.tensor->shape;
+    const double classes = shape.empty() ? 1 : static_cast<double>(std::ranges::max(shape));
+    const double rows = std::max(1.0, scores.count() / classes / incoming_.count());
+    scaled(incoming_.count() == scores.count() ? incoming_.norm : 0);
+    expected_.add(std::min(scores.spread(), 1.0) * size(), scores.noise.slack);
+    expected_.add(rounding_ * std::max(size() * std::log(classes), incoming_.norm / std::sqrt(rows)));
+    return expected_;
+  }
+
+  Expectation attention() {
+    const Operands inputs = forward_.inputs;
+    const auto position = static_cast<size_t>(call_.input - inputs.data());
+    if (position == 2) {
+      scaled(incoming_.norm * call_.result->rms() / std::max(inputs[2].rms(), call_.result->rms()));
+    } else {
+      // The gradient of the scores is a difference of two terms, which sums to zero in each row.
+      const double other = position < 2 ? inputs[1 - position].rms() * forward_.score_scale() : 1;
+      scaled(incoming_.norm * call_.result->rms() * other);
+      expected_.inherit(as_cast(inputs[2], rounding_), size());
+      if (position < 2) expected_.inherit(as_cast(inputs[1 - position], rounding_), size());
+    }
+    const double slack = std::max(inputs[0].noise.slack, inputs[1].noise.slack);
+    expected_.add(std::min(forward_.score_spread(rounding_), 1.0) * size(), slack);
+    expected_.add(rounding_ * size());
+    return expected_;
+  }
+
+  Expectation unknown() {
+    const bool is_vector = call_.input != nullptr && call_.input->tensor->shape.size() <= 1;
+    scaled(is_vector && !is_of_first_input() ? incoming_.norm : 0, kUnknownSlack);
+    if (call_.result) expected_.inherit(*call_.result, size(), kUnknownSlack);
+    if (!forward_.inputs.empty()) expected_.inherit(forward_.inputs[0], size(), kUnknownSlack);
+    expected_.add(rounding_ * size(), kUnknownSlack);
+    return expected_;
+  }
+
+  const Differentiation& call_;
+  const Invocation& forward_;
+  const Operand& incoming_;
+  const Operand& gradient_;
+  double rounding_;
+  Expectation expected_;
+};
+
+}  // namespace
+
+Expectation expect_gradient(const Differentiation& call, const Operand& gradient, double rounding) {
+  Expectation expected;
+  if (gradient.count() == 0) return expected;
+  if (!call.incoming.empty()) expected = Rules(call, gradient, rounding).apply();
+  expected.add(rounding * gradient.norm);
+  if (rounding < kWideRounding) expected.add(rounding * expected.natural);
+  return expected;
+}
+
+}  // namespace tensorprobe
