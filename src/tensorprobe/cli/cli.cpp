@@ -7,6 +7,7 @@
 
 #include "tensorprobe/cli/compare_command.h"
 #include "tensorprobe/cli/demo_command.h"
+#include "tensorprobe/cli/find_nan_command.h"
 #include "tensorprobe/cli/run_command.h"
 
 namespace tensorprobe {
@@ -77,9 +78,13 @@ int parse_and_run(const std::vector<std::string>& arguments, const Framework& fr
                    "The run in doubt: a dump root, step or rank folder, or JSON file")
       ->required();
   compare->add_option("GOLDEN", golden, "The run to hold it against")->required();
+  std::string dump;
+  CLI::App* find_nan =
+      app.add_subcommand("find-nan", "Find where the first NaN or Inf of a recording was born");
+  find_nan->add_option("DUMP", dump, "A dump root, step or rank folder, or JSON file")->required();
   CLI::App* demo = app.add_subcommand(
       "demo", "Record a built-in model twice, one run faulty, and find the fault");
-  for (CLI::App* command : {compare, demo}) {
+  for (CLI::App* command : {compare, find_nan, demo}) {
     command->add_option("-o,--output_path", output, "Where to write the results")
         ->type_name("DIR")
         ->capture_default_str();
@@ -96,6 +101,7 @@ int parse_and_run(const std::vector<std::string>& arguments, const Framework& fr
     return app.exit(error) == 0 ? kNothingFound : kCouldNotJudge;
   }
   if (compare->parsed()) return exit_status(run_compare(target, golden, output));
+  if (find_nan->parsed()) return run_find_nan(dump, output);
   if (demo->parsed()) return run_demo(output, framework);
   if (run->parsed()) {
     if (own_end != arguments.end())

@@ -7,7 +7,7 @@ namespace {
 
 Json finite(double value) { return std::isfinite(value) ? Json(value) : Json(); }
 
-Json to_json(const Finding& finding) {
+Json::Object identity(const Finding& finding) {
   return Json::Object{{"kind", kind_name(finding.kind)},
                       {"name", finding.name},
                       {"operator", finding.op},
@@ -18,10 +18,36 @@ Json to_json(const Finding& finding) {
                       {"source", short_location(finding.source)},
                       {"file", finding.source.file},
                       {"code", finding.source.code},
-                      {"message", finding.message},
-                      {"error_in", finite(finding.error_in)},
-                      {"error_out", finite(finding.error_out)},
-                      {"error_allowed", finite(finding.allowed)}};
+                      {"message", finding.message}};
+}
+
+Json to_json(const Finding& finding) {
+  Json::Object members = identity(finding);
+  members.emplace_back("error_in", finite(finding.error_in));
+  members.emplace_back("error_out", finite(finding.error_out));
+  members.emplace_back("error_allowed", finite(finding.allowed));
+  return members;
+}
+
+Json to_json(const Taint& taint) {
+  const Site& site = taint.site;
+  return Json::Object{{"name", site.name},
+                      {"module", site.module},
+                      {"phase", phase_name(site.phase)},
+                      {"step", site.step},
+                      {"rank", site.rank},
+                      {"source", short_location(site.source)},
+                      {"values", taint.values.text()}};
+}
+
+Json to_json(const Birth& birth) {
+  Json::Array way;
+  for (const Taint& taint : birth.way) way.push_back(to_json(taint));
+  Json::Object members = identity(birth.finding);
+  members.emplace_back("also_ranks", Json::Array(birth.also_ranks.begin(), birth.also_ranks.end()));
+  members.emplace_back("reaches", harm_name(birth.harm));
+  members.emplace_back("way", std::move(way));
+  return members;
 }
 
 Json to_json(const Coverage& coverage) {
@@ -40,21 +66,45 @@ Json evidence(const Coverage& coverage) {
   return counts;
 }
 
+Json texts(const std::vector<std::string>& list) { return Json::Array(list.begin(), list.end()); }
+
+void write_json(const Path& path, Json::Object members) {
+  members.insert(members.begin(), {"schema", 1});
+  AtomicFile file(path);
+  file.write(indented_json(std::move(members)));
+  file.commit();
+}
+
 }  // namespace
 
 void write_summary(const Path& path, const Comparison& comparison) {
   Json::Array findings;
   for (const Finding& finding : comparison.findings) findings.push_back(to_json(finding));
-  const auto texts = [](const auto& list) { return Json::Array(list.begin(), list.end()); };
-  AtomicFile file(path);
-  file.write(indented_json(Json::Object{{"schema", 1},
-                                        {"verdict", verdict_name(comparison.verdict)},
-                                        {"coverage", to_json(comparison.coverage)},
-                                        {"findings", std::move(findings)},
-                                        {"evidence", evidence(comparison.coverage)},
-                                        {"problems", texts(comparison.problems)},
-                                        {"notes", texts(comparison.notes)}}));
-  file.commit();
+  write_json(path, {{"verdict", verdict_name(comparison.verdict)},
+                    {"coverage", to_json(comparison.coverage)},
+                    {"findings", std::move(findings)},
+                    {"evidence", evidence(comparison.coverage)},
+                    {"problems", texts(comparison.problems)},
+                    {"notes", texts(comparison.notes)}});
+}
+
+void write_summary(const Path& path, const NanSearch& search, const std::string& next_command) {
+  Json::Array findings;
+  for (const Birth& birth : search.births) findings.push_back(to_json(birth));
+  for (const Finding& finding : search.wrong_deliveries) findings.emplace_back(identity(finding));
+  const NanCoverage& seen = search.coverage;
+  write_json(
+      path,
+      {{"verdict", verdict_name(search.verdict)},
+       {"coverage", to_json(Coverage{.compared = seen.records, .unreadable = seen.unreadable})},
+       {"findings", std::move(findings)},
+       {"evidence", Json::Object{{"tensors", seen.tensors},
+                                 {"unread_tensors", seen.unread_tensors},
+                                 {"collectives", seen.collectives},
+                                 {"unchecked_collectives", seen.unchecked_collectives}}},
+       {"problems", texts(search.problems)},
+       {"notes", texts(search.notes)},
+       {"next", next_command}});
 }
 
 }  // namespace tensorprobe

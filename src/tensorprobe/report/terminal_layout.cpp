@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cctype>
 
 namespace tensorprobe {
 namespace {
@@ -65,6 +66,21 @@ std::string describe_other_findings(const std::vector<Finding>& findings) {
     out += fmt::format("  and {} more\n", findings.size() - kMostOtherCauses - 1);
   }
   return out;
+}
+
+std::string shell_word(const std::string& text) {
+  const auto is_plain = [](char letter) {
+    return std::isalnum(static_cast<unsigned char>(letter)) != 0 ||
+           std::string_view("_-./,:=+@").find(letter) != std::string_view::npos;
+  };
+  if (!text.empty() && std::ranges::all_of(text, is_plain)) return text;
+  std::string out = "'";
+  for (const char letter : text) out += letter == '\'' ? R"('\'')" : std::string(1, letter);
+  return out + "'";
+}
+
+std::string describe_next_step(const std::string& purpose, const std::string& command) {
+  return fmt::format("\n{}  {}\n", paragraph("Next, " + purpose + ":"), harmless(command));
 }
 
 std::string describe_problems(const std::vector<std::string>& problems) {

@@ -23,6 +23,12 @@ std::string describe_finding(const Finding& finding);
 // A few lines on all findings but the first. Empty if there are no others.
 std::string describe_other_findings(const std::vector<Finding>& findings);
 
+// The text as one word of a POSIX shell.
+std::string shell_word(const std::string& text);
+
+// The end of an answer. The command has a line of its own, which is never wrapped.
+std::string describe_next_step(const std::string& purpose, const std::string& command);
+
 // For standard error. Empty if there are none.
 std::string describe_problems(const std::vector<std::string>& problems);
 

@@ -1,0 +1,24 @@
+#include "tensorprobe/compare/taint.h"
+
+#include <array>
+
+namespace tensorprobe {
+
+Site site_of(const Graph& graph, size_t node, const Location& location) {
+  const Record& record = *graph[node].record;
+  return {record.name,   record.op,     record.module,       record.phase,
+          location.step, location.rank, *graph[node].source, node};
+}
+
+Finding finding_at(const Site& site, FindingKind kind, std::string message) {
+  return {kind,      site.name, site.op,     site.module,       site.phase,
+          site.step, site.rank, site.source, std::move(message)};
+}
+
+std::string_view harm_name(Harm harm) {
+  constexpr std::array<std::string_view, 6> kNames{"loss",   "update", "gradient",
+                                                   "output", "state",  "result"};
+  return kNames[static_cast<size_t>(harm)];
+}
+
+}  // namespace tensorprobe

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "tensorprobe/compare/nan_search.h"
+
+namespace tensorprobe {
+
+// The short answer of a search for NaN. Control characters in text from a recording are made
+// harmless.
+std::string terminal_answer(const NanSearch& search);
+
+}  // namespace tensorprobe
