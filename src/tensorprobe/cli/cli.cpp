@@ -63,6 +63,34 @@ CLI::App* add_run_command(CLI::App& app, RunRequest& request) {
   return run;
 }
 
+void add_criteria(CLI::App& compare, Criteria& criteria) {
+  CLI::Option* exact = compare.add_flag("--exact", criteria.is_exact,
+                                        "Any difference is a finding; needs checksums or tensors");
+  compare
+      .add_option_function<std::string>(
+          "--noise", [&](const std::string& path) { criteria.noise_run = path; },
+          "A third run, known to be good, that shows how much noise to expect")
+      ->type_name("RUN")
+      ->excludes(exact);
+  compare
+      .add_option("--ignore", criteria.ignored,
+                  "Never blame these operators, records or modules; * is a wildcard")
+      ->type_name("PATTERN,...")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  const auto set_tolerances = [&](const std::vector<std::string>& texts) {
+    std::ranges::transform(texts, std::back_inserter(criteria.tolerances), parse_tolerance);
+  };
+  compare
+      .add_option_function<std::vector<std::string>>(
+          "--tolerance", set_tolerances,
+          "The relative error that an operator may add, in place of its rounding")
+      ->type_name("[PATTERN=]ERROR")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->excludes(exact);
+}
+
 int parse_and_run(const std::vector<std::string>& arguments, const Framework& framework) {
   CLI::App app("Record two runs of a model, and find where they part.", "tensorprobe");
   app.set_version_flag("--version", "tensorprobe " TENSORPROBE_VERSION);
@@ -78,6 +106,8 @@ int parse_and_run(const std::vector<std::string>& arguments, const Framework& fr
                    "The run in doubt: a dump root, step or rank folder, or JSON file")
       ->required();
   compare->add_option("GOLDEN", golden, "The run to hold it against")->required();
+  Criteria criteria;
+  add_criteria(*compare, criteria);
   std::string dump;
   CLI::App* find_nan =
       app.add_subcommand("find-nan", "Find where the first NaN or Inf of a recording was born");
@@ -100,7 +130,7 @@ int parse_and_run(const std::vector<std::string>& arguments, const Framework& fr
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kNothingFound : kCouldNotJudge;
   }
-  if (compare->parsed()) return exit_status(run_compare(target, golden, output));
+  if (compare->parsed()) return exit_status(run_compare(target, golden, output, criteria));
   if (find_nan->parsed()) return run_find_nan(dump, output);
   if (demo->parsed()) return run_demo(output, framework);
   if (run->parsed()) {

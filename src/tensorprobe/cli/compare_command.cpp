@@ -9,7 +9,7 @@
 
 namespace tensorprobe {
 
-Comparison run_compare(const Path& target, const Path& golden, const Path& output) {
+Comparison run_compare(const Path& target, const Path& golden, const Path& output, const Criteria& criteria) {
   const Path summary_path = output / "summary.json";
   const Path table_path = output / "compare_result.csv";
   make_folders(output);
@@ -17,15 +17,15 @@ Comparison run_compare(const Path& target, const Path& golden, const Path& outpu
   Comparison comparison;
   {
     ProgressLine progress("comparing", stderr);
-    comparison = compare_runs(target, golden,
+    comparison = compare_runs(target, golden, criteria,
                               {.on_pair = [&](const StepPair& pair) { table.add(pair); },
                                .on_progress = [&](double done) { progress.update(done); }});
   }
   table.commit();
   write_summary(summary_path, comparison);
   fmt::print(stderr, "{}", terminal_problems(comparison));
-  fmt::print("{}Details: {}, {}\n", terminal_answer(comparison), summary_path.string(),
-             table_path.string());
+  fmt::print("{}Details: {}, {}\n{}", terminal_answer(comparison), summary_path.string(),
+             table_path.string(), terminal_next_step(comparison));
   return comparison;
 }
 

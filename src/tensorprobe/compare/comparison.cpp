@@ -146,6 +146,7 @@ class Comparer {
       hooks_.on_progress(static_cast<double>(++done_) / static_cast<double>(total_));
       if (!pair) continue;
       has_any = true;
+      result_.level = pair->target.trace().level;
       Rank& rank = ranks_[process_of(places.target)];
       rank.history.cause = std::min(rank.history.cause, parting);
       calibrate(places.golden, rank);

@@ -30,6 +30,7 @@ struct Coverage {
 struct Comparison {
   Verdict verdict = Verdict::kInconclusive;
   Coverage coverage;
+  std::string level;  // The target's.
   std::vector<Finding> findings;      // The likeliest cause first.
   std::vector<std::string> problems;  // Why there can be no pass.
   std::vector<std::string> notes;

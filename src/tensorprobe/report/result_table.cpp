@@ -199,9 +199,10 @@ class RowWriter {
   }
 
   void add_outcome(Outcome outcome) {
-    constexpr std::array<std::array<std::string_view, 2>, 5> kTexts{{
+    constexpr std::array<std::array<std::string_view, 2>, 6> kTexts{{
         {"unmatched", R"(["no counterpart in the other run"])"},
         {"unchecked", R"(["no values, or too much noise to tell"])"},
+        {"ignored", R"(["differs, but matches --ignore"])"},
         {"pass", "[]"},
         {"warning", R"(["follows from an earlier difference"])"},
         {"error", R"(["the runs part here; see summary.json"])"},

@@ -2,10 +2,17 @@
 
 #include <cmath>
 
+#include "tensorprobe/report/compare_next_step.h"
+
 namespace tensorprobe {
 namespace {
 
 Json finite(double value) { return std::isfinite(value) ? Json(value) : Json(); }
+
+template <typename Range>
+Json array_of(const Range& items) {
+  return Json::Array(items.begin(), items.end());
+}
 
 Json::Object identity(const Finding& finding) {
   return Json::Object{{"kind", kind_name(finding.kind)},
@@ -26,6 +33,13 @@ Json to_json(const Finding& finding) {
   members.emplace_back("error_in", finite(finding.error_in));
   members.emplace_back("error_out", finite(finding.error_out));
   members.emplace_back("error_allowed", finite(finding.allowed));
+  const Consequences& consequences = finding.consequences;
+  members.emplace_back("consequences", Json::Object{{"records", consequences.records},
+                                                    {"ranks", array_of(consequences.ranks)},
+                                                    {"modules", array_of(consequences.modules)}});
+  members.emplace_back("repeats", Json::Object{{"places", finding.repeats.places},
+                                               {"ranks", array_of(finding.repeats.ranks)},
+                                               {"modules", array_of(finding.repeats.modules)}});
   return members;
 }
 
@@ -44,7 +58,7 @@ Json to_json(const Birth& birth) {
   Json::Array way;
   for (const Taint& taint : birth.way) way.push_back(to_json(taint));
   Json::Object members = identity(birth.finding);
-  members.emplace_back("also_ranks", Json::Array(birth.also_ranks.begin(), birth.also_ranks.end()));
+  members.emplace_back("also_ranks", array_of(birth.also_ranks));
   members.emplace_back("reaches", harm_name(birth.harm));
   members.emplace_back("way", std::move(way));
   return members;
@@ -66,8 +80,6 @@ Json evidence(const Coverage& coverage) {
   return counts;
 }
 
-Json texts(const std::vector<std::string>& list) { return Json::Array(list.begin(), list.end()); }
-
 void write_json(const Path& path, Json::Object members) {
   members.insert(members.begin(), {"schema", 1});
   AtomicFile file(path);
@@ -80,12 +92,15 @@ void write_json(const Path& path, Json::Object members) {
 void write_summary(const Path& path, const Comparison& comparison) {
   Json::Array findings;
   for (const Finding& finding : comparison.findings) findings.push_back(to_json(finding));
+  const std::optional<NextStep> next = next_step(comparison);
   write_json(path, {{"verdict", verdict_name(comparison.verdict)},
                     {"coverage", to_json(comparison.coverage)},
                     {"findings", std::move(findings)},
                     {"evidence", evidence(comparison.coverage)},
-                    {"problems", texts(comparison.problems)},
-                    {"notes", texts(comparison.notes)}});
+                    {"problems", array_of(comparison.problems)},
+                    {"notes", array_of(comparison.notes)},
+                    {"next", next ? Json(next->command) : Json()},
+                    {"next_config", next ? next->config : Json()}});
 }
 
 void write_summary(const Path& path, const NanSearch& search, const std::string& next_command) {
@@ -102,8 +117,8 @@ void write_summary(const Path& path, const NanSearch& search, const std::string&
                                  {"unread_tensors", seen.unread_tensors},
                                  {"collectives", seen.collectives},
                                  {"unchecked_collectives", seen.unchecked_collectives}}},
-       {"problems", texts(search.problems)},
-       {"notes", texts(search.notes)},
+       {"problems", array_of(search.problems)},
+       {"notes", array_of(search.notes)},
        {"next", next_command}});
 }
 

@@ -3,13 +3,41 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <span>
 
 #include "tensorprobe/base/counted.h"
 #include "tensorprobe/compare/explain.h"
+#include "tensorprobe/report/compare_next_step.h"
 #include "tensorprobe/report/terminal_layout.h"
 
 namespace tensorprobe {
 namespace {
+
+// "a, b, c, ...".
+std::string first_few(const std::vector<std::string>& names) {
+  constexpr size_t kShown = 2;
+  const auto shown = std::span(names).first(std::min(kShown, names.size()));
+  return fmt::format("{}{}", fmt::join(shown, ", "), names.size() > kShown ? ", ..." : "");
+}
+
+std::string describe_spread(const Finding& finding) {
+  std::string out;
+  const Repeats& repeats = finding.repeats;
+  if (repeats.places > 0) {
+    out += field("also", fmt::format("in {}: {}", counted(repeats.places, "other place"),
+                                     first_few(repeats.modules)));
+  }
+  if (repeats.ranks.size() > 1) {
+    out += field(out.empty() ? "also" : "", "on " + counted(std::ssize(repeats.ranks) - 1, "other rank"));
+  }
+  const Consequences& consequences = finding.consequences;
+  if (consequences.records == 0) return out;
+  std::string reach = counted(consequences.records, "record");
+  if (consequences.ranks.size() > 1) reach += " on " + counted(std::ssize(consequences.ranks), "rank");
+  if (consequences.last_step > finding.step) reach += fmt::format(" up to step {}", consequences.last_step);
+  if (!consequences.modules.empty()) reach += ", first in " + consequences.modules.front();
+  return out + field("affects", reach);
+}
 
 std::string describe_cause(const Finding& finding) {
   const auto error = [](double value) {
@@ -18,7 +46,8 @@ std::string describe_cause(const Finding& finding) {
   return describe_finding(finding) +
          field("error",
                fmt::format("{} in, {} out (noise would explain {})", error(finding.error_in),
-                           error(finding.error_out), error(finding.allowed)));
+                           error(finding.error_out), error(finding.allowed))) +
+ describe_spread(finding);
 }
 
 std::string describe_findings(const std::vector<Finding>& findings) {
@@ -68,6 +97,14 @@ std::string terminal_answer(const Comparison& comparison) {
                                  counted(comparison.coverage.unchecked, "result")));
   }
   for (const std::string& note : comparison.notes) out += paragraph(note);
+  return out;
+}
+
+std::string terminal_next_step(const Comparison& comparison) {
+  const std::optional<NextStep> next = next_step(comparison);
+  if (!next) return {};
+  std::string out = describe_next_step(next->purpose, next->command);
+  if (!next->config.is_null()) out += "or with this config.json:\n  " + harmless(compact_json(next->config)) + "\n";
   return out;
 }
 

@@ -12,4 +12,7 @@ std::string terminal_answer(const Comparison& comparison);
 // What could not be read or judged, for standard error. Empty if there is nothing.
 std::string terminal_problems(const Comparison& comparison);
 
+// Empty if there is nothing to do.
+std::string terminal_next_step(const Comparison& comparison);
+
 }  // namespace tensorprobe
