@@ -11,6 +11,8 @@ from dataclasses import dataclass
 import torch
 from torch.overrides import TorchFunctionMode
 
+from tensorprobe.pytorch._internals import mode_set
+
 
 @dataclass(frozen=True)
 class Site:
@@ -64,7 +66,7 @@ _INERT = ("empty", "zeros", "ones", "full", "__get__")
 
 
 class Sites(TorchFunctionMode):
-    """Hands each site of the step `self.step` to `visit(site, tensor)`, for what it returns."""
+    """While it is `on`, the tensor at each wanted site becomes `visit(site, tensor)`."""
 
     def __init__(self, job, visit, wanted=lambda site: True):
         super().__init__()
@@ -85,7 +87,9 @@ class Sites(TorchFunctionMode):
         self.is_on = True
         self.counts.clear()
         try:
-            yield
+            # At the bottom of the stack, so that the recorder sees one call with a wrong result.
+            with mode_set(self, True):
+                yield
         finally:
             self.is_on = False
 

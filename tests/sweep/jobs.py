@@ -22,7 +22,7 @@ VARIANTS = {
     "bfloat16_weights": {"weights": torch.bfloat16},
     "float16_weights": {"weights": torch.float16},
 }
-LOSS_SCALE = 256.0  # Keeps float16 gradients from underflowing. Both runs of a pair have it.
+LOSS_SCALES = (256.0, 1.0)  # By seed, in both runs. Without one, float16 gradients underflow.
 
 
 class ReversedSums(TorchDispatchMode):
@@ -76,7 +76,7 @@ class Job:
         self.optimizer.zero_grad()
         with self._precision():
             loss = self.model(**data).loss
-        (loss * LOSS_SCALE).backward()
+        (loss * LOSS_SCALES[self.seed % 2]).backward()
         self.optimizer.step()
 
     def _decode(self):

@@ -1,7 +1,9 @@
 """Records the sweep's pairs, and says for each what the right answer is."""
 
+import functools
 import random
 import shutil
+import zlib
 from dataclasses import asdict
 
 import torch
@@ -45,15 +47,18 @@ def _tensors(job, last_step):
         found[site] = tensor.float()
         return tensor
 
-    with Sites(job, keep) as sites:
-        for step in range(last_step + 1):
-            _run(job, sites, step, step == last_step)
+    def wanted(site):
+        is_costly = site.phase == "optimizer" and job.architecture in PRETRAINED
+        return not is_costly or zlib.crc32(site.call.encode()) % 6 == 0
+
+    sites = Sites(job, keep, wanted)
+    for step in range(last_step + 1):
+        _run(job, sites, step, step == last_step)
     return found
 
 
-def _noises(make_target, make_golden, step):
+def _noises(target, golden):
     """For each site that both runs have: the distance between them there, and the golden norm."""
-    target, golden = _tensors(make_target(), step), _tensors(make_golden(), step)
     noises = {}
     for site, tensor in target.items():
         if site in golden and golden[site].shape == tensor.shape:
@@ -65,9 +70,8 @@ def _noises(make_target, make_golden, step):
 
 
 def _faulty(path, job, site, step, change):
-    # The fault's mode goes beneath the recorder's, which then sees one call with a wrong result.
-    with Sites(job, lambda _, tensor: change(tensor), site.__eq__) as sites:
-        return _recorded(path, job, step + 1, lambda at: _run(job, sites, at, at == step))
+    sites = Sites(job, lambda _, tensor: change(tensor), site.__eq__)
+    return _recorded(path, job, step + 1, lambda at: _run(job, sites, at, at == step))
 
 
 def fault_trials(folder, architecture, seed, count):
@@ -77,6 +81,7 @@ def fault_trials(folder, architecture, seed, count):
     variants = [name for name, decodes in variants_of(architecture) if not decodes]
     variants = [name for name in variants if "checkpointing" not in name]
     golden = _recorded(folder / f"{architecture}-{seed}", Job(architecture, seed), 3)
+    golden_tensors = functools.cache(lambda step: _tensors(Job(architecture, seed), step))
     group = 6 if architecture in PRETRAINED else 2  # Trials that share one measurement of noise.
     for first in range(0, count, group):
         is_subtle = first // group % 2 == 0
@@ -87,7 +92,7 @@ def fault_trials(folder, architecture, seed, count):
         def make_target(variant=variant):
             return Job(architecture, seed, **VARIANTS[variant])
 
-        noises = _noises(make_target, lambda: Job(architecture, seed), step)
+        noises = _noises(_tensors(make_target(), step), golden_tensors(step))
         for index in range(first, min(first + group, count)):
             phases = {site.phase for site in noises}
             order = ["forward", "forward", "backward", "backward", "optimizer"]

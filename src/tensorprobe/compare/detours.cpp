@@ -79,7 +79,7 @@ void GoldenDetours::estimate(Port tensor) {
 
 std::optional<Expectation> GoldenDetours::expect(Port tensor) {
   const std::vector<Port> from = origins(tensor);
-  if (from.empty()) return std::nullopt;
+  if (!pair_.golden[tensor.node].producers[tensor.leaf] && !sums_.adds_up(tensor)) return std::nullopt;
   for (const Port port : from) estimate(port);
   return expect_total(from, estimates());
 }

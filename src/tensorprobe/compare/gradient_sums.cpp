@@ -4,6 +4,9 @@
 #include <string>
 #include <utility>
 
+#include "tensorprobe/kernels/sketch.h"
+#include "tensorprobe/noise/measurement.h"
+
 namespace tensorprobe {
 namespace {
 
@@ -65,7 +68,7 @@ class Shares {
 
 }  // namespace
 
-GradientSums::GradientSums(const Graph& graph) {
+GradientSums::GradientSums(const Graph& graph) : graph_(graph) {
   Shares shares(graph);
   for (size_t node = 0; node < graph.size(); ++node) {
     for (Port port{node, 0}; port.leaf < graph[node].leaves.size(); ++port.leaf) {
@@ -79,6 +82,21 @@ GradientSums::GradientSums(const Graph& graph) {
 std::span<const Port> GradientSums::addends(Port gradient) const {
   const auto found = addends_.find(gradient);
   return found == addends_.end() ? std::span<const Port>() : found->second;
+}
+
+bool GradientSums::adds_up(Port gradient) const {
+  const TensorInfo& total = *graph_[gradient].tensor;
+  const std::span<const Port> parts = addends(gradient);
+  if (parts.empty() || total.sketch.empty()) return false;
+  Sketch sum{};
+  double rounding = 0;
+  for (const Port port : parts) {
+    const TensorInfo& part = *graph_[port].tensor;
+    if (part.sketch.size() != sum.size()) return false;
+    std::ranges::transform(sum, part.sketch, sum.begin(), std::plus());
+    rounding += std::max(rounding_of(part), rounding_of(total)) * std::max(norm_of(part), norm_of(total));
+  }
+  return sketch_distance(sum, total.sketch) <= 2 * rounding;
 }
 
 }  // namespace tensorprobe

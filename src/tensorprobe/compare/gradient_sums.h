@@ -18,7 +18,12 @@ class GradientSums {
   // record, leaves a module, or is a parameter's. Empty where that is not known.
   std::span<const Port> addends(Port gradient) const;
 
+  // Whether the sketches show that it is their sum. It is not if a hook or a collective has changed
+  // it, or if a user of the tensor is not on record, or was taken for that of an alias.
+  bool adds_up(Port gradient) const;
+
  private:
+  const Graph& graph_;
   std::map<Port, std::vector<Port>> addends_;
 };
 

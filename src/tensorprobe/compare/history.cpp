@@ -117,6 +117,14 @@ double History::expected_drift(const std::string& name, const TensorInfo& tensor
   return may_be_all_drift ? 1 : std::min(drift, kMostTypicalDrift / 2);
 }
 
+double History::closest_call(const std::string& tensor) const {
+  return value_or_zero(close_calls_, tensor);
+}
+
+void History::note_close_call(const std::string& tensor, double share) {
+  close_calls_[tensor] = std::max(closest_call(tensor), share);
+}
+
 void History::note_delivery(double distance_of_gradients) {
   has_peers_ = true;
   reduction_error_ = std::max(reduction_error_, distance_of_gradients);

@@ -58,6 +58,10 @@ class History {
   double reduction_error() const { return reduction_error_; }
   void note_delivery(double distance_of_gradients);
 
+  // The largest share of its limit that a tensor's distance has reached in the steps before.
+  double closest_call(const std::string& tensor) const;
+  void note_close_call(const std::string& tensor, double share);
+
   // The first finding that the rank's values depend on, and the last that nothing has used yet.
   size_t cause = kNone;
   size_t dormant_cause = kNone;
@@ -83,6 +87,7 @@ class History {
   Typical typical_;
   std::unordered_map<std::string, double> drift_;  // As each optimizer step left it.
   std::unordered_map<std::string, double> used_;
+  std::unordered_map<std::string, double> close_calls_;
   std::unordered_map<std::string, double> gradient_errors_;
   std::unordered_map<std::string, double> worst_gradient_errors_;
 };

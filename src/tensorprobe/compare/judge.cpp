@@ -12,7 +12,7 @@ namespace tensorprobe {
 namespace {
 
 // The roughness of the error that follows from a flipped choice, and from a fault.
-constexpr double kFlipRoughness = 3;
+constexpr double kFlipRoughness = 1.5;
 constexpr double kFaultRoughness = 8;
 // What training has changed in a weight is made of the very activations that the weight meets.
 constexpr double kDriftSlack = 1.5;
@@ -20,6 +20,9 @@ constexpr double kDriftSlack = 1.5;
 constexpr double kForeignNoise = 10;
 // Under more noise than this, a difference in a setting may have an effect that does not show.
 constexpr double kMostNoiseForSettings = 1e-4;
+// A tensor that has reached more than this share of its limit gets twice as much from then on.
+constexpr double kCloseCall = 0.5;
+constexpr double kMostLeeway = 3;
 // A good run can make the tolerance this many times tighter.
 constexpr double kMostTightening = 3;
 
@@ -29,6 +32,18 @@ bool is_blind(double error, double allowed) { return allowed >= 1 && error > 0.1
 bool is_model_output(const Record& record) {
   return record.kind == RecordKind::kOutputs ||
          (record.kind == RecordKind::kModule && record.parent.empty() && record.module.empty());
+}
+
+// An overflow may vanish in a saturating function, and a mask in a softmax.
+bool may_heal(const StepPair& pair, Port port) {
+  const Node& node = pair.target[port.node];
+  const Mismatch mismatch = pair.cell(port).measurement.mismatch;
+  return (mismatch == Mismatch::kMask || mismatch == Mismatch::kNonFinite) &&
+         pair.cell(port).measurement.method >= Method::kSketch &&
+         pair.leaf(port).tensor->nan_count + pair.golden_leaf(port)->tensor->nan_count == 0 &&
+         node.record->phase == Phase::kForward && node.family != Family::kCollective &&
+         !is_model_output(*node.record) && !node.is_outside_modules() &&
+         (pair.leaf(port).is_output || node.producers[port.leaf]);
 }
 
 // Whether a tensor that no record takes in was indeed not used.
@@ -247,6 +262,9 @@ Lineage Judge::forward_lineage(size_t forward) const {
   Lineage merged;
   for (const Lineage& part : lineages_[forward]) merged.merge(current(part));
   merged.is_garbage = false;
+  // A flip that has only moved the forward values is in their measured errors.
+  const bool is_discontinuous = pair_.target[forward].family == Family::kKinked;
+  if (!is_discontinuous && differs_only_by_distance(pair_, forward, true)) merged.is_flipped = false;
   return merged;
 }
 
@@ -272,7 +290,7 @@ Lineage Judge::inherited(Port port) const {
   const std::span<const Port> addends = tolerance_.origins(port);
   for (const Port addend : addends) result.merge(current(lineages_[addend.node][addend.leaf]));
   const Leaf& leaf = pair_.leaf(port);
-  if (!addends.empty() && !is_parameter_gradient(node, leaf)) return result;
+  if (tolerance_.has_known_origin(port)) return result;
 
   // It may have come from anything earlier.
   const std::string parameter = parameter_name(node, leaf);
@@ -283,9 +301,9 @@ Lineage Judge::inherited(Port port) const {
   }
   if (result.is_tainted() || (!is_weight && history_.cause != kNone)) {
     result.roughness = kFaultRoughness;
-  } else if (history_.has_flipped() && !is_training_data(node)) {
+  } else if (history_.has_flipped() && !is_weight && !is_training_data(node)) {
     result.roughness = std::max(result.roughness, kFlipRoughness);
-    result.is_flipped = result.is_flipped || !is_weight;
+    result.is_flipped = true;
   }
   if (node.record->is_gradient && !suspects_.empty() && suspects_.back().state == State::kOpen &&
       suspects_.back().finding.phase == Phase::kBackward) {
@@ -299,7 +317,7 @@ void Judge::trace_unseen_origin(Port port, Lineage& lineage) {
   const Node& node = pair_.target[port.node];
   const Leaf& leaf = pair_.leaf(port);
   const bool is_gradient = is_parameter_gradient(node, leaf);
-  if (lineage.is_tainted() || (node.producers[port.leaf] && !is_gradient)) return;
+  if (lineage.is_tainted() || tolerance_.has_known_origin(port)) return;
   // The weights are as they were when the step began, but a buffer need not be.
   if (!parameter_name(node, leaf).empty() && !is_gradient && node.record->phase == Phase::kForward) {
     return;
@@ -372,7 +390,7 @@ Lineage Judge::judge_result(Port port) {
     return result;
   }
   if (passes(port, expected, result)) {
-    if (result.roughness < kFaultRoughness) {
+    if (result.roughness == 1) {
       note_noise(node, std::max(result.noise.level, typical_rounding(*pair_.leaf(port).tensor)));
     }
     return result;
@@ -389,7 +407,7 @@ Lineage Judge::judge_result(Port port) {
       !has_other_setting(pair_, port.node)) {
     note_use(result.cause = escaped_cause_);
   }
-  if (result.is_tainted() && !result.is_flipped && may_be_new_cause(port)) result.cause = kNone;
+  if (result.is_tainted() && !result.is_flipped && !result.is_garbage && may_be_new_cause(port)) result.cause = kNone;
   if (is_excused(port, result) || (result.is_garbage && node.family == Family::kMove)) return result;
   result.is_garbage = false;
   blame(port, result, true, explain_result(pair_, tolerance_.precision(), port));
@@ -460,17 +478,25 @@ Lineage Judge::judge_update(Port port) {
 }
 
 // A good run shows noise that no rule foresees, and also where the rules are too wary.
-double Judge::limit(Port port, const Expectation& expected, Lineage& lineage) const {
-  const double by_rule = tolerance_.limit(port, expected);
+double Judge::limit(Port port, const Expectation& expected, Lineage& lineage) {
+  double by_rule = tolerance_.limit(port, expected);
+  // Where the rules have been too strict in earlier steps, they are again.
+  const double share = by_rule > 0 ? pair_.cell(port).measurement.distance / by_rule : 0;
+  if (share > kCloseCall) {
+    const std::string tensor = pair_.target[port.node].record->name + pair_.leaf(port).slot;
+    const double leeway = std::clamp(history_.closest_call(tensor) / kCloseCall, 1.0, kMostLeeway);
+    if (share <= leeway) history_.note_close_call(tensor, share);
+    by_rule *= leeway;
+  }
   const Calibration::Seen* seen = is_learning_ ? nullptr : calibration_.find(pair_, port);
   if (seen == nullptr || !seen->differs) return by_rule;
   if (tolerance_.is_discrete(port)) {
     lineage.is_flipped = true;
     return by_rule;
   }
-  const double share = seen->expected > 0 ? std::min(1.0, seen->distance / seen->expected) : 1;
+  const double ratio = seen->expected > 0 ? std::min(1.0, seen->distance / seen->expected) : 1;
   const double by_run =
-      tolerance_.limit(port, {.generous = std::max(seen->distance, share * expected.generous)});
+      tolerance_.limit(port, {.generous = std::max(seen->distance, ratio * expected.generous)});
   if (pair_.cell(port).measurement.distance > by_rule) {
     lineage.roughness = std::max(lineage.roughness, kFlipRoughness);
   }
@@ -494,7 +520,8 @@ bool Judge::passes(Port port, const Expectation& expected, Lineage& lineage) {
   if (measured.mismatch != Mismatch::kNo ||
       (is_exact ? measured.differs : !(measured.distance <= most || is_learning_))) {
     // Until it is confirmed, the measurement may be of two unrelated tensors.
-    if (!pair_.alignment.is_certain[port.node] && !lineage.is_tainted() && !lineage.is_flipped) {
+    const bool is_in_doubt = !pair_.alignment.is_certain[port.node] || may_heal(pair_, port);
+    if (is_in_doubt && !lineage.is_tainted() && !lineage.is_flipped) {
       lineage.noise = tolerance_.unmeasured(port, expected);
     }
     return false;
@@ -502,10 +529,11 @@ bool Judge::passes(Port port, const Expectation& expected, Lineage& lineage) {
   const bool is_unchecked = is_blind(measured.error(), cell.allowed);
   cell.outcome = is_unchecked ? Outcome::kUnchecked : Outcome::kPass;
   if (lineage.is_tainted() && measured.differs) cell.outcome = Outcome::kConsequence;
+  lineage.is_garbage = false;
   if (is_unchecked) return true;
   if (lineage.suspect != kNone) suspects_[lineage.suspect].state = State::kCleared;
   lineage.suspect = kNone;
-  lineage.is_flipped = lineage.is_garbage = false;
+  lineage.is_flipped = false;
   if (!measured.differs) {
     lineage.cause = kNone;
     lineage.roughness = 1;
@@ -530,9 +558,6 @@ bool Judge::is_excused(Port port, Lineage& lineage) {
   if (!lineage.is_flipped || is_new_nan) return false;
   lineage.roughness = std::max(lineage.roughness, kFlipRoughness);
   if (cell.measurement.mismatch == Mismatch::kNonFinite) cell.outcome = Outcome::kIgnored;
-  if (!tolerance_.is_discrete(port) && cell.measurement.mismatch == Mismatch::kNo) {
-    note_noise(pair_.target[port.node], cell.measurement.error());
-  }
   return true;
 }
 
@@ -550,7 +575,7 @@ void Judge::blame(Port port, Lineage& lineage, bool is_result, Finding finding) 
     lineage.suspect = suspects_.size();
     suspects_.push_back({std::move(finding), port, is_result});
   }
-  if (!pair_.alignment.is_certain[port.node]) return;
+  if (!pair_.alignment.is_certain[port.node] || may_heal(pair_, port)) return;
   pair_.cell(port).outcome = Outcome::kConsequence;
   confirm(suspects_[lineage.suspect]);
   lineage = current(lineage);

@@ -53,7 +53,7 @@ class Judge {
   Lineage judge_result(Port port);
   Lineage judge_update(Port port);
 
-  double limit(Port port, const Expectation& expected, Lineage& lineage) const;
+  double limit(Port port, const Expectation& expected, Lineage& lineage);
   bool passes(Port port, const Expectation& expected, Lineage& lineage);
   bool is_excused(Port port, Lineage& lineage);
   void trace_unseen_origin(Port port, Lineage& lineage);

@@ -166,6 +166,10 @@ std::span<const Port> Tolerance::origins(Port tensor) const {
   return producer ? std::span(&producer, 1) : sums_.addends(tensor);
 }
 
+bool Tolerance::has_known_origin(Port tensor) const {
+  return pair_.target[tensor.node].producers[tensor.leaf] || sums_.adds_up(tensor);
+}
+
 bool Tolerance::has_common_producer(Port tensor) const {
   const Port target = pair_.target[tensor.node].producers[tensor.leaf];
   const Port golden = pair_.golden_node(tensor.node)->producers[pair_.cell(tensor).golden_leaf];
@@ -184,8 +188,7 @@ Expectation Tolerance::of_arrival(Port tensor) {
   if (is_paired) expected.generous *= kDetourSlack;
 
   const Node& node = pair_.target[tensor.node];
-  const bool is_reduced = is_parameter_gradient(node, pair_.leaf(tensor)) && history_.has_peers();
-  if (from.empty() || (is_paired && !golden) || is_reduced) widen(expected, of_unrecorded(tensor));
+  if (!has_known_origin(tensor) || (is_paired && !golden)) widen(expected, of_unrecorded(tensor));
   if (is_paired && !criteria_.tolerance(node)) {
     // Autograd rounds each partial sum.
     const double sums = std::sqrt(std::max(1.0, static_cast<double>(from.size())));

@@ -22,6 +22,9 @@ class Tolerance {
   // The earlier results that a tensor of the target is, or is the sum of.
   std::span<const Port> origins(Port tensor) const;
 
+  // Whether those account for all of it.
+  bool has_known_origin(Port tensor) const;
+
   // Whether one pair of calls made the tensor in both runs, so that it has been judged already.
   bool has_common_producer(Port tensor) const;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 
 #include "tensorprobe/kernels/sketch.h"
 #include "tensorprobe/noise/conditioning.h"
@@ -16,7 +17,7 @@ constexpr double kTurnGain = 1.15;
 constexpr double kMargin = 3;
 // Of an optimizer that may do anything, and of a parameter whose gradient may be noise in parts,
 // only the step's length survives.
-constexpr double kOpaqueGain = 25;
+constexpr double kOpaqueGain = 100;
 constexpr double kMostNoiseForLength = 0.05;
 constexpr double kMostLengthRatio = 3;
 
@@ -29,16 +30,94 @@ Optimizer sort_of(const Record& update) {
   return std::ranges::any_of(elementwise, is_named) ? Optimizer::kElementwise : Optimizer::kOpaque;
 }
 
-// The share of a step that the few elements make up which may turn around by chance.
-double chance_turns(const Node& update, double size, double noise) {
-  const auto rate = std::ranges::find(update.leaves, "kwargs.lr", &Leaf::slot);
-  const Number* number = rate != update.leaves.end() && rate->argument != nullptr
-                             ? (*rate->argument)["value"].number()
-                             : nullptr;
-  const double count = count_of(*update.leaves[0].tensor);
-  const double moved = number != nullptr ? std::pow(size / to_double(*number), 2) : count;
-  const double turns = std::min(2.0, std::sqrt(1e3 * noise * count));
-  return 2 * std::sqrt(turns / std::clamp(moved, 1.0, count));
+const TensorInfo* tensor_at(const Node& node, std::string_view slot) {
+  const auto found = std::ranges::find(node.leaves, slot, &Leaf::slot);
+  return found == node.leaves.end() ? nullptr : found->tensor;
+}
+
+// The noise in the step of an optimizer that scales each element by the size of its gradients.
+class ScaledStep {
+ public:
+  ScaledStep(const Node& update, double noise) : update_(update), noise_(noise) {
+    const TensorInfo* squares = tensor_at(update, "kwargs.state.exp_avg_sq");
+    const TensorInfo* steps = tensor_at(update, "kwargs.state.step");
+    if (squares == nullptr || steps == nullptr || !squares->min || !squares->mean) return;
+    // An element that has never had a gradient still has its first step to take.
+    has_newcomers_ = to_double(*squares->min) <= 0;
+    if (has_newcomers_) return;
+    gradients_ = std::min(peak_of(*steps) + 1, kRememberedGradients);
+    unevenness_ = rms_of(*squares) / to_double(*squares->mean);
+    faintest_ = std::sqrt(to_double(*squares->min) / to_double(*squares->mean));
+  }
+
+  // A first step has just the gradient's sign. Later ones move smoothly with it.
+  double typical() const {
+    const double turned = kTurnGain * std::sqrt(noise_);
+    return gradients_ < 2 ? turned : std::min(turned, noise_ * unevenness_ * (0.6 + 1.2 / gradients_));
+  }
+
+  // The more a few elements dominate the gradient, the less its error says of the others.
+  double slack() const {
+    const TensorInfo* gradient = tensor_at(update_, "input.1");
+    const double peakedness = gradient != nullptr ? Operand{gradient, 0, {}}.peakedness() : 1;
+    return std::pow(peakedness, 0.25) * std::sqrt(std::max(1.0, unevenness_ / 3)) *
+           (has_newcomers_ || gradients_ >= 2 ? 1.3 : 1);
+  }
+
+  // Whether some elements may have gradients that are only noise.
+  bool may_be_noise_in_parts() const { return gradients_ < 2 || faintest_ < 10 * noise_; }
+
+  // How many elements may turn around because their gradients have been near zero by chance.
+  double most_turns() const {
+    if (gradients_ >= 2) return 2;
+    const double likely = count() * noise_ * std::pow(slack(), 2) / 2;
+    return std::ceil(likely + 4 * std::sqrt(likely) + 1);
+  }
+
+  // The share of the step that those few may make up.
+  double by_chance(double size) const {
+    const auto rate = std::ranges::find(update_.leaves, "kwargs.lr", &Leaf::slot);
+    const Number* number = rate != update_.leaves.end() && rate->argument != nullptr
+                               ? (*rate->argument)["value"].number()
+                               : nullptr;
+    const double moved = number != nullptr ? std::pow(size / to_double(*number), 2) : count();
+    const double turns = gradients_ < 2 ? std::min(2.0, 30 * std::sqrt(noise_ * count())) : 1;
+    // No element's gradients are fainter than those of the steps before show.
+    const double nearest_zero =
+        std::max(std::pow(kRarity / count(), 1 / gradients_), faintest_ / (2 * kMargin * slack()));
+    return std::min(2 * std::sqrt(turns), noise_ / nearest_zero) /
+           std::sqrt(std::clamp(moved, 1.0, count()));
+  }
+
+  // What is left without them. Nothing if they may be too many to single out.
+  std::optional<double> without_turns() const {
+    if (gradients_ >= 2) return typical();
+    const bool are_few = most_turns() <= kMostTurns && update_.leaves[0].tensor->shape.size() <= 1;
+    return are_few && !has_newcomers_ ? std::optional(std::min(typical(), 3 * noise_)) : std::nullopt;
+  }
+
+ private:
+  static constexpr double kRememberedGradients = 10;
+  static constexpr double kMostTurns = 10;
+  static constexpr double kRarity = 1e-5;
+
+  double count() const { return count_of(*update_.leaves[0].tensor); }
+
+  const Node& update_;
+  double noise_;
+  double gradients_ = 1;  // How many each element's step is made of.
+  double unevenness_ = 1;
+  double faintest_ = 0;  // The smallest element's gradients, beside the usual ones.
+  bool has_newcomers_ = false;
+};
+
+// An element lies in one bucket of a sketch. This is the distance without those that differ most.
+double trimmed_distance(std::span<const double> a, std::span<const double> b, double elements) {
+  std::vector<double> squares;
+  std::ranges::transform(a, b, std::back_inserter(squares),
+                         [](double x, double y) { return (x - y) * (x - y); });
+  std::ranges::sort(squares);
+  return std::sqrt(std::reduce(squares.begin(), squares.end() - static_cast<int>(elements)));
 }
 
 // Whether an option differs that changes the update, by more than one derived from tensors might.
@@ -129,18 +208,27 @@ std::optional<UpdateCheck> check_update(const StepPair& pair, size_t node, const
     noise = std::max({noise, unit, is_explained ? measured.error() : 0});
   }
   const Optimizer optimizer = std::max(sort_of(target), sort_of(golden));
-  check.expected = optimizer == Optimizer::kLinear ? 2 * noise : kTurnGain * std::sqrt(noise);
-  check.allowed = kMargin * std::hypot(check.expected, rounding);
+  const ScaledStep scaled(pair.target[node], noise);
+  const bool is_linear = optimizer == Optimizer::kLinear;
+  check.expected = is_linear ? 2 * noise : scaled.typical();
+  check.allowed = kMargin * std::hypot(check.expected * (is_linear ? 1 : scaled.slack()), rounding);
   if (optimizer == Optimizer::kOpaque) {
-    check.allowed *= kOpaqueGain;
-  } else if (optimizer == Optimizer::kElementwise && inputs_differ) {
-    const double turns = is_patchy ? 2 : chance_turns(pair.target[node], size, noise);
-    check.allowed = std::hypot(check.allowed, turns);
+    check.allowed = std::max(check.allowed, kOpaqueGain * std::sqrt(noise));
+  } else if (!is_linear && inputs_differ) {
+    const bool is_all_chance = is_patchy && scaled.may_be_noise_in_parts();
+    check.allowed = std::hypot(check.allowed, is_all_chance ? 2 : scaled.by_chance(size));
+    const std::optional<double> rest = is_all_chance ? std::nullopt : scaled.without_turns();
+    const double trimmed = rest ? trimmed_distance(target.update, golden.update, scaled.most_turns()) / size : 0;
+    if (trimmed > 0) {
+      const double most = kMargin * std::hypot(*rest * scaled.slack(), rounding);
+      check.allowed = std::min(check.allowed, most * check.error / trimmed);
+    }
   }
-  const bool has_wrong_length =
-      std::min(check.target_size, check.golden_size) * kMostLengthRatio < size;
+  const bool keeps_length = optimizer == Optimizer::kElementwise && !is_patchy;
+  const double most_ratio = keeps_length ? 1.3 + 1.5 * check.expected : kMostLengthRatio;
+  const bool has_wrong_length = std::min(check.target_size, check.golden_size) * most_ratio < size;
   if (has_wrong_length && noise < kMostNoiseForLength) {
-    check.allowed = std::min(check.allowed, std::max(0.5, kMargin * rounding));
+    check.allowed = std::min(check.allowed, std::max(1 - 1 / most_ratio, kMargin * rounding));
   }
   check.has_other_options =
       target.op == golden.op && has_other_options(pair, node, history.ambient(Phase::kOptimizer));

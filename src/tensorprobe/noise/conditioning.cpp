@@ -15,8 +15,6 @@ using enum Family;
 
 // A phase that noise has moved further than this is lost, and that is a fault of precision.
 constexpr double kMostPhaseError = 0.025;
-// An addend this many times smaller than a sum may still make up most of the sum's elements.
-constexpr double kOutlierRatio = 30;
 
 // The norm of a result whose elements all have this size.
 double filled(const Operand& result, double rms) { return rms * std::sqrt(result.count()); }
@@ -28,7 +26,8 @@ void add_side_input(Expectation& expected, const Operand& input, const Operand& 
 }
 
 void inherit_level(Expectation& expected, const Operand& input, const Operand& result) {
-  const double share = result.norm > 0 ? kOutlierRatio * input.rms() / result.rms() : 1;
+  // An addend that is small beside a sum's outliers may still make up its ordinary elements.
+  const double share = result.norm > 0 ? result.peakedness() * input.rms() / result.rms() : 1;
   expected.level = std::max(expected.level, input.noise.level * std::min(share, 1.0));
 }
 
@@ -67,8 +66,10 @@ Expectation expect_product(const Invocation& call, const Operand& result, double
   for (const Operand& input : call.inputs) {
     if (&input < factors.data() || &input > &factors.back()) {
       expected.inherit(input, filled(result, input.rms()));
+    } else if (call.family == kProduct || expected.natural == 0) {
+      expected.inherit(input, size);
     } else {
-      expected.inherit(call.family == kProduct ? input : as_cast(input, rounding), size);
+      expected.inherit_through_sums(as_cast(input, rounding), result.norm);
     }
   }
   return expected;
@@ -298,7 +299,7 @@ Expectation expect_moved(Operands inputs, const Operand& result) {
   Expectation expected{.natural = norm * std::sqrt(result.count() / count), .level = all.level};
   expected.add(all.typical * std::max(expected.natural, result.norm) / norm);
   // A small part of a tensor may hold all of its error.
-  expected.allow(2 * all.typical * std::max(1.0, result.norm / norm));
+  expected.allow(2.5 * all.typical * std::max(1.0, result.norm / norm));
   for (const Operand& input : inputs) expected.allow(input.noise.slack * expected.typical);
   return expected;
 }

@@ -8,7 +8,7 @@
 namespace tensorprobe {
 namespace {
 
-constexpr double kLeastMargin = 2.7;
+constexpr double kLeastMargin = 2.9;
 constexpr double kMostSlack = 4;
 
 double level_of(double distance, const Expectation& expected, const Operand& result) {
@@ -45,13 +45,25 @@ void Expectation::inherit(const Operand& input, double size, double slack) {
   add(input.error() * size, input.noise.slack * slack);
 }
 
+void Expectation::inherit_through_sums(const Operand& input, double norm, double slack) {
+  inherit(input, std::sqrt(natural * std::max(natural, norm)), slack);
+  // The error may be as well aligned with the other factor as the values are.
+  aligned = std::hypot(aligned, input.error() * norm * input.noise.slack);
+  allow(2 * aligned);
+}
+
+double Operand::peakedness() const {
+  constexpr double kOfGaussian = 4.5;
+  return std::max(1.0, std::sqrt(count() / breadth()) / kOfGaussian);
+}
+
 void Expectation::allow(double distance) { generous = std::max(generous, distance / kLeastMargin); }
 
-double margin_of_chance(double breadth) { return kLeastMargin * (1 + 1.5 / std::sqrt(breadth)); }
+double margin_of_chance(double breadth) { return kLeastMargin * (1 + 1.2 * std::pow(breadth, -0.75)); }
 
 Noise measured_noise(const Expectation& expected, const Operand& result, double distance) {
   // The broader a tensor, the more its own error says about each of its elements.
-  const double memory = std::clamp(std::sqrt(8 / result.breadth()), 0.3, 1.0);
+  const double memory = std::clamp(std::sqrt(3 / result.breadth()), 0.3, 1.0);
   return {distance, std::max(level_of(distance, expected, result),
                              memory * predicted_noise(expected, result).level)};
 }

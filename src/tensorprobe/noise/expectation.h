@@ -32,6 +32,9 @@ struct Operand {
   // How many elements of the largest size would make up the norm. The errors of few elements do
   // not average out.
   double breadth() const;
+
+  // How many times further out its largest value is than that of a Gaussian. At least 1.
+  double peakedness() const;
 };
 using Operands = std::span<const Operand>;
 
@@ -41,11 +44,16 @@ struct Expectation {
   double generous = 0;  // With the slack of each part.
   double natural = 0;   // The norm that the result would have if nothing in it cancelled.
   double level = 0;     // The least that it inherits.
+  double aligned = 0;   // If errors added up as the values do.
 
   void add(double distance, double slack = 1);
 
   // The part of an input's relative error, in a result of this size.
   void inherit(const Operand& input, double size, double slack = 1);
+
+  // The same for a factor of a matrix product, whose result has this norm. Independent errors add
+  // up to the natural size, even where the values add up to more.
+  void inherit_through_sums(const Operand& input, double norm, double slack = 1);
 
   // For a distance that is not likely, but that noise could cause.
   void allow(double distance);

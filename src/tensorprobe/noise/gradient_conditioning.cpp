@@ -10,6 +10,9 @@ namespace {
 
 using enum Family;
 
+// A parameter's gradient is a sum over the batch, whose errors have much in common.
+constexpr double kBatchSlack = 1.4;
+
 // One gradient, with what its rules have in common.
 class Rules {
  public:
@@ -73,7 +76,7 @@ class Rules {
     for (const Operand& part : call_.incoming) {
       const bool is_reduced = gradient_.count() < part.count();
       const double distance = is_reduced ? part.error() * part.norm : part.noise.distance;
-      expected_.add(distance * gain, part.noise.slack);
+      expected_.add(distance * gain, part.noise.slack * (is_reduced ? kBatchSlack : 1));
       expected_.level = std::max(expected_.level, part.noise.level);
     }
     return expected_;
@@ -85,6 +88,8 @@ class Rules {
     return incoming_.norm * call_.result->rms() / call_.input->rms();
   }
 
+  double batch_slack() const { return is_of_first_input() ? 1 : kBatchSlack; }
+
   bool is_of_first_input() const { return call_.input == forward_.inputs.data(); }
 
   Expectation product() {
@@ -94,8 +99,15 @@ class Rules {
     const Operand& other = factors[call_.input == factors.data() ? 1 : 0];
     const double terms = forward_.terms_per_element(call_.result->count());
     const double alpha = std::abs(forward_.number({"kwargs.alpha"}).value_or(1));
-    scaled(incoming_.norm * other.rms() * std::sqrt(terms) * alpha);
-    expected_.inherit(forward_.family == kProduct ? other : as_cast(other, rounding_), size());
+    const double natural = incoming_.norm * other.rms() * std::sqrt(terms) * alpha;
+    if (forward_.family == kProduct) {
+      const double slack = gradient_.count() < incoming_.count() ? kBatchSlack : 1;
+      scaled(natural, slack).inherit(other, size(), slack);
+    } else {
+      expected_.natural = natural;
+      expected_.inherit_through_sums(incoming_, gradient_.norm, batch_slack());
+      expected_.inherit_through_sums(as_cast(other, rounding_), gradient_.norm, batch_slack());
+    }
     return expected_;
   }
 
@@ -103,7 +115,7 @@ class Rules {
     const bool is_linear = forward_.family == kQuotient && is_of_first_input();
     if (is_linear && forward_.inputs.size() == 1) return scaled(0);
     const double power = forward_.family == kPower ? forward_.exponent() : -1;
-    const double slack = power < 1 ? 1.5 : 1;
+    const double slack = power < 1 ? 1.2 : 1;
     scaled(forward_.family == kLogarithm ? 0 : proportional(), slack);
     for (const Operand& input : forward_.inputs.subspan(is_linear ? 1 : 0)) {
       expected_.inherit(input, size() * std::abs(power - 1), slack);
@@ -144,15 +156,19 @@ class Rules {
 
   Expectation normalization() {
     const bool is_parameter = call_.input->count() < forward_.inputs[0].count();
-    scaled(is_parameter ? incoming_.norm : proportional(), 1.2);
-    expected_.inherit(forward_.inputs[0], size());
+    scaled(is_parameter ? incoming_.norm : proportional(), is_parameter ? kBatchSlack : 1.1);
+    // The input's gradient depends on the input only through sums over a row.
+    expected_.inherit(forward_.inputs[0], size() * (is_parameter ? 1 : 0.25), is_parameter ? 1 : 2);
     if (call_.result->count() < forward_.inputs[0].count()) {  // A spread or a loss.
       for (const Operand& input : forward_.inputs) {
         const double gain = input.rms() / std::min(call_.result->rms(), std::sqrt(call_.result->rms()));
         if (std::isfinite(gain)) expected_.inherit(input, size() * gain);
       }
     } else if (!is_parameter) {
-      expected_.inherit(*call_.result, size() / 2);
+      for (const Operand& scale : forward_.inputs.subspan(1)) {
+        const double share = std::min(1.0, scale.rms() / call_.result->rms());
+        if (std::isfinite(share)) expected_.inherit(scale, size() * share);
+      }
     }
     return expected_;
   }
@@ -179,17 +195,17 @@ class Rules {
   Expectation attention() {
     const Operands inputs = forward_.inputs;
     const auto position = static_cast<size_t>(call_.input - inputs.data());
-    if (position == 2) {
-      scaled(incoming_.norm * call_.result->rms() / std::max(inputs[2].rms(), call_.result->rms()));
-    } else {
-      // The gradient of the scores is a difference of two terms, which sums to zero in each row.
-      const double other = position < 2 ? inputs[1 - position].rms() * forward_.score_scale() : 1;
-      scaled(incoming_.norm * call_.result->rms() * other);
-      expected_.inherit(as_cast(inputs[2], rounding_), size());
-      if (position < 2) expected_.inherit(as_cast(inputs[1 - position], rounding_), size());
-    }
+    const double values = std::max(inputs[2].rms(), call_.result->rms());
+    const double other = position < 2 ? inputs[1 - position].rms() * forward_.score_scale() : 1;
+    expected_.natural = incoming_.norm * call_.result->rms() * (position == 2 ? 1 / values : other);
+    // The gradient of the scores is a difference of two terms, and sums to zero in each row. What
+    // cancels in it also cancels in much of the inherited error, but not in its own rounding.
+    const double inherited = std::sqrt(size() * gradient_.norm);
+    expected_.inherit(incoming_, inherited);
+    if (position != 2) expected_.inherit(as_cast(inputs[2], rounding_), inherited);
+    if (position < 2) expected_.inherit(as_cast(inputs[1 - position], rounding_), inherited);
     const double slack = std::max(inputs[0].noise.slack, inputs[1].noise.slack);
-    expected_.add(std::min(forward_.score_spread(rounding_), 1.0) * size(), slack);
+    expected_.add(std::min(forward_.score_spread(rounding_), 1.0) * inherited, slack);
     expected_.add(rounding_ * size());
     return expected_;
   }
