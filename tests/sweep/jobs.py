@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 from architectures import PRETRAINED, batch, build
 
@@ -38,6 +39,22 @@ class ReversedSums(TorchDispatchMode):
             return function(*args, **(kwargs or {}))
 
 
+class WideKernels(TorchDispatchMode):
+    """16-bit products are summed in float32 and rounded once, as an accelerator's are.
+
+    A processor without 16-bit instructions takes fifty times as long over its own.
+    """
+
+    PRODUCTS = (aten.mm, aten.bmm, aten.addmm, aten.convolution, aten.convolution_backward)
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        with torch._C.DisableTorchFunction():
+            if function.overloadpacket not in self.PRODUCTS:
+                return function(*args, **(kwargs or {}))
+            results = function(*tree_map_only(torch.Tensor, torch.Tensor.float, args), **kwargs)
+            return tree_map_only(torch.Tensor, lambda result: result.to(args[0].dtype), results)
+
+
 @dataclass
 class Job:
     architecture: str
@@ -66,7 +83,10 @@ class Job:
         self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=rate)
 
     def run_step(self, step):
-        with ReversedSums() if self.reverses_sums else contextlib.nullcontext():
+        kernels = ReversedSums() if self.reverses_sums else contextlib.nullcontext()
+        if self.architecture in PRETRAINED and (self.autocast or self.weights):
+            kernels = WideKernels()
+        with kernels:
             self._decode() if self.decodes else self._train(self.data[step])
 
     def _precision(self):

@@ -90,12 +90,6 @@ bool lacks_a_gradient(const StepPair& pair, size_t node) {
   return false;
 }
 
-bool underflows(const StepPair& pair, Port result) {
-  const double count = count_of(*pair.leaf(result).tensor);
-  return pair.cell(result).measurement.size < 1e-6 * std::sqrt(count) &&
-         pair.uses_float16(result.node);
-}
-
 Finding with_errors(Finding finding, const StepPair& pair, Port port, double error_in) {
   const Cell& cell = pair.cell(port);
   if (cell.measurement.method == Method::kTensors) {

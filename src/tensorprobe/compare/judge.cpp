@@ -446,7 +446,11 @@ Lineage Judge::judge_update(Port port) {
   const double noise = gradient == node.leaves.end()
                            ? 0
                            : lineages_[port.node][static_cast<size_t>(gradient - node.leaves.begin())].noise.level;
-  auto check = check_update(pair_, port.node, history_, noise, patchy_parameters_.contains(parameter));
+  // Beside a gradient's outliers, float16 may have lost the small elements altogether.
+  const TensorInfo* values = gradient == node.leaves.end() ? nullptr : gradient->tensor;
+  const bool is_patchy = patchy_parameters_.contains(parameter) ||
+                         (values != nullptr && tolerance_.precision().may_lose_small_values(*values));
+  auto check = check_update(pair_, port.node, history_, noise, is_patchy);
   if (!check) return result;
   history_.note_update(parameter, check->gradient_error);
   if (!check->has_other_options) check->allowed *= std::sqrt(result.roughness);

@@ -1,8 +1,10 @@
 #include "tensorprobe/compare/precision.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
+#include "tensorprobe/noise/expectation.h"
 #include "tensorprobe/noise/measurement.h"
 
 namespace tensorprobe {
@@ -89,6 +91,31 @@ Precision::Precision(const StepPair& pair) {
   const Usage golden(pair.golden);
   coarsest_ = std::max(target.intended(golden.coarsest), golden.intended(target.coarsest));
   has_stray_ = coarsest_ > 0 && coarsest_ < std::max(target.coarsest, golden.coarsest);
+
+  int64_t gradients = 0;
+  int64_t lost = 0;
+  for (size_t node = 0; node < pair.target.size(); ++node) {
+    const Port port{node, first_result(pair.target[node])};
+    if (!pair.target[node].record->is_gradient || port.leaf == kNone) continue;
+    ++gradients;
+    has_float16_ = has_float16_ || pair.uses_float16(node);
+    lost += underflows(pair, port) ? 1 : 0;
+  }
+  is_underflowing_ = 2 * lost > gradients;
+}
+
+bool Precision::may_lose_small_values(const TensorInfo& gradient) const {
+  // The further out its outliers are, the further below the root mean square its ordinary values.
+  constexpr double kLeastSafeValue = 1e-6;
+  const double peakedness = Operand{&gradient, 0, {}}.peakedness();
+  return has_float16_ && rms_of(gradient) < kLeastSafeValue * std::pow(peakedness, 3);
+}
+
+bool underflows(const StepPair& pair, Port tensor) {
+  constexpr double kFewDigits = 3e-7;
+  const double size = pair.cell(tensor).measurement.size;
+  return size > 0 && size < kFewDigits * std::sqrt(count_of(*pair.leaf(tensor).tensor)) &&
+         pair.uses_float16(tensor.node);
 }
 
 double Precision::limited(const Node& node, double rounding) const {

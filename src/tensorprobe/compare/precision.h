@@ -20,6 +20,12 @@ class Precision {
   // Of the coarsest dtype that the runs are meant to have.
   double coarsest() const { return coarsest_; }
 
+  // Whether so many gradients are too small for float16 that the run is broken. A few always are.
+  bool is_underflowing() const { return is_underflowing_; }
+
+  // Whether a gradient may have been through float16, and have many elements too small for it.
+  bool may_lose_small_values(const TensorInfo& gradient) const;
+
   // The accidental dtype among a record's tensors. Empty if it has none.
   std::string stray_dtype(const Node& node) const;
 
@@ -28,6 +34,11 @@ class Precision {
 
   double coarsest_ = 0;
   bool has_stray_ = false;
+  bool has_float16_ = false;
+  bool is_underflowing_ = false;
 };
+
+// Whether a pair of tensors has values that float16 has few digits for, in a call that uses it.
+bool underflows(const StepPair& pair, Port tensor);
 
 }  // namespace tensorprobe

@@ -5,12 +5,14 @@
 #include <algorithm>
 
 #include "tensorprobe/base/counted.h"
+#include "tensorprobe/compare/precision.h"
 
 namespace tensorprobe {
 namespace {
 
 // With a smaller share of the smaller recording matched, a pass would mean little.
 constexpr double kLeastInCommon = 0.5;
+constexpr double kNotableError = 0.1;
 
 }  // namespace
 
@@ -72,6 +74,14 @@ Tally::Tally(Comparison& comparison, const Criteria& criteria)
         ++results.unchecked;
         ++result_.coverage.unchecked;
       }
+    }
+    if (!has_underflow_ && leaf.is_output && cell.outcome <= Outcome::kPass && cell.measurement.error() > kNotableError &&
+        pair.target[port.node].record->is_gradient && underflows(pair, port)) {
+      has_underflow_ = true;
+      result_.notes.push_back(
+          fmt::format("Some gradients are too small for float16, first in {} in step {}. A "
+                      "GradScaler would keep them.",
+                      pair.target[port.node].record->name, pair.step));
     }
     if (!has_nan_ && leaf.tensor->nan_count > 0 && cell.outcome == Outcome::kPass && !cell.is_garbage) {
       has_nan_ = true;

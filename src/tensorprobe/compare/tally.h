@@ -37,6 +37,7 @@ class Tally {
   int64_t ignored_ = 0;
   bool is_all_identical_ = true;
   bool has_nan_ = false;
+  bool has_underflow_ = false;
 };
 
 }  // namespace tensorprobe

@@ -15,6 +15,8 @@ constexpr double kUnrecordedSlack = 2.5;
 constexpr double kUnrecordedCallsSlack = 8;
 // In runs that are all float32, a few elements make all of the difference, and nothing averages.
 constexpr double kSparseNoiseSlack = 3;
+// The root mean square of rounding to float16's smallest step.
+constexpr double kFloat16Underflow = 1.7e-8;
 // Other data is nearly orthogonal, and must never pass for noise.
 constexpr double kMostInputError = 0.5;
 
@@ -147,6 +149,8 @@ Expectation Tolerance::of_result(Port result) const {
   Expectation expected = expect_output(pair_.target, result, tensor, source_, own);
   expected.add(argument_noise(node.forward == kNone ? result.node : node.forward) * tensor.norm);
 
+  add_underflow(result, expected);
+
   // What other ranks put in, what a module does inside, or what the forward call was given, is
   // not in this record. And statistics understate the noise that went in.
   const bool is_by_statistics = pair_.cell(result).measurement.method == Method::kStatistics;
@@ -193,8 +197,18 @@ Expectation Tolerance::of_arrival(Port tensor) {
     // Autograd rounds each partial sum.
     const double sums = std::sqrt(std::max(1.0, static_cast<double>(from.size())));
     expected.add(rounding(tensor, false) * sums * std::max(bare(tensor).norm, expected.natural));
+    add_underflow(tensor, expected);
   }
   return expected;
+}
+
+void Tolerance::add_underflow(Port gradient, Expectation& expected) const {
+  const Node& node = pair_.target[gradient.node];
+  if (node.record->is_gradient && !precision_.is_underflowing() && pair_.uses_float16(gradient.node)) {
+    // A fused kernel may also round what it keeps in between.
+    const bool is_fused = node.family == Family::kAttention || node.family == Family::kUnknown;
+    expected.add(kFloat16Underflow * std::sqrt(bare(gradient).count()), is_fused ? 3 : 1);
+  }
 }
 
 Expectation Tolerance::of_unrecorded(Port tensor) const {

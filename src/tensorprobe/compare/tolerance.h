@@ -56,6 +56,7 @@ class Tolerance {
   double rounding(Port port, bool is_computed) const;
   double argument_noise(size_t node) const;
   void find_recomputations();
+  void add_underflow(Port gradient, Expectation& expected) const;
   Expectation of_unrecorded(Port tensor) const;
 
   const StepPair& pair_;
