@@ -158,7 +158,7 @@ def carried(rank, kind):
     model, pair = nn.Linear(6, 1), dist.new_group([0, 2])
 
     def run_step(_):
-        x = (torch.rand(6) - (rank == 2)).log()
+        x = (torch.rand(6) - float(rank == 2)).log()
         parts = [torch.full((6,), math.nan) for _ in range(RANKS)]
         if kind == "all_gather":
             dist.all_gather(parts, x)

@@ -285,7 +285,9 @@ def test_a_logged_nan_is_a_note_and_does_not_hide_a_later_cause(tmp_path):
     assert place(search(dump("later", negative_root))) == ("nan_or_inf", "1", "forward", 1)
 
 
-def train_scaled(folder, function=torch.tanh, *, scale=2.0**20, checks=True, fused=None, **settings):
+def train_scaled(
+    folder, function=torch.tanh, *, scale=2.0**20, checks=True, fused=None, **settings
+):
     model, x = sandwich(function), torch.randn(6, 6)
     optimizer = torch.optim.AdamW(model.parameters(), fused=fused)
     scaler = torch.amp.GradScaler("cpu", init_scale=scale, backoff_factor=2.0**-10)
@@ -347,7 +349,10 @@ ARCHITECTURES = {
     "bloom": ("CausalLM", SMALL),
     "mixtral": ("CausalLM", DECODER | {"num_local_experts": 4}),
     "bert": ("MaskedLM", SMALL | {"intermediate_size": 32}),
-    "t5": ("Seq2SeqLM", SMALL | {"d_ff": 32, "d_kv": 8, "decoder_start_token_id": 0}),
+    "t5": (
+        "Seq2SeqLM",
+        SMALL | {"d_ff": 32, "d_kv": 8, "num_decoder_layers": 2, "decoder_start_token_id": 0},
+    ),
 }
 
 

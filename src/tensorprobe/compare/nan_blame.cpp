@@ -7,6 +7,8 @@
 #include <set>
 #include <unordered_map>
 
+#include "tensorprobe/recording/names.h"
+
 namespace tensorprobe {
 namespace {
 
@@ -67,6 +69,22 @@ bool is_turn(const Taint& taint) {
   const bool may_negate =
       family == Family::kMove || family == Family::kSum || family == Family::kProduct;
   return taint.values.has_nan || (!taint.values.is_only_negative && !may_negate);
+}
+
+// What goes wrong in a module's backward shows both in its own record and in its parameters'.
+void drop_echoes(std::vector<Birth>& births) {
+  const auto is_echo = [](const Finding& finding) {
+    return parse_name(finding.name).kind == RecordKind::kParameterGradients;
+  };
+  std::set<std::pair<int64_t, std::string>> modules;
+  for (const Birth& birth : births) {
+    const Finding& finding = birth.finding;
+    if (finding.phase == Phase::kBackward && !is_echo(finding))
+      modules.emplace(finding.rank, finding.module);
+  }
+  std::erase_if(births, [&](const Birth& birth) {
+    return is_echo(birth.finding) && modules.contains({birth.finding.rank, birth.finding.module});
+  });
 }
 
 class Blamer {
@@ -224,7 +242,12 @@ class Blamer {
     const Taint& taint = taints_[*blamed];
     Birth birth{finding_at(taint.site, kind_of(taint), std::move(message)), harm};
     birth.way.reserve(static_cast<size_t>(way.end() - blamed));
-    for (; blamed != way.end(); ++blamed) birth.way.push_back(taints_[*blamed]);
+    for (; blamed != way.end(); ++blamed) {
+      // A record whose input no other made has two taints.
+      const Taint& next = taints_[*blamed];
+      if (birth.way.empty() || time_of(birth.way.back()) != time_of(next))
+        birth.way.push_back(next);
+    }
     return birth;
   }
 
@@ -244,6 +267,7 @@ class Blamer {
       return std::tuple(birth.way.front().maker == Maker::kAbsentRank, birth.harm,
                         time_of(birth.way.front()));
     });
+    drop_echoes(all);
     std::vector<Birth> kept;
     for (Birth& birth : all) {
       const auto explains = [&](const Birth& other) {

@@ -11,6 +11,9 @@ namespace tensorprobe {
 namespace {
 
 constexpr size_t kMostOperands = 3;
+// Operands whose product is smaller cannot well sum to the end of the dtype's range.
+constexpr double kLargeHalf = 16;
+constexpr double kLargeFloat = 1e30;
 
 // `words` has a space at each end and between the names.
 bool is_one_of(const Node& node, std::string_view words) {
@@ -70,6 +73,15 @@ std::string_view domain_error(const Node& node, const NonFinite& made) {
   return {};
 }
 
+double product_of_peaks(const Node& node) {
+  double product = 1;
+  for (const Leaf& leaf : node.leaves) {
+    const std::optional<Range> range = leaf.is_output ? std::nullopt : range_of(leaf);
+    if (range) product *= std::max({1.0, -range->low, range->high});
+  }
+  return product;
+}
+
 std::string constant_in(const Node& node) {
   for (const Leaf& leaf : node.leaves) {
     if (leaf.is_output || leaf.argument == nullptr || !non_finite_of(*leaf.argument)) continue;
@@ -92,10 +104,14 @@ std::string reason(const Graph& graph, Port result, const NonFinite& made) {
     }
   }
   const std::string& dtype = graph[result].tensor->dtype;
-  const bool is_known = node.family != Family::kUnknown || is_one_of(node, " pow square prod ");
-  if (!made.has_inf || (!is_known && parse_dtype(dtype) != DType::kFloat16)) return {};
+  const bool grows_fast =
+      node.family == Family::kExponential || is_one_of(node, " pow square prod cumprod sinh cosh ");
+  const double reach =
+      product_of_peaks(node) * (node.forward == kNone ? 1 : product_of_peaks(graph[node.forward]));
+  const bool is_half = parse_dtype(dtype) == DType::kFloat16;
+  if (!made.has_inf || (!grows_fast && reach < (is_half ? kLargeHalf : kLargeFloat))) return {};
   return fmt::format("an overflow of {}{}", dtype.substr(dtype.rfind('.') + 1),
-                     parse_dtype(dtype) == DType::kFloat16 ? ", which ends at 65504" : "");
+                     is_half ? ", which ends at 65504" : "");
 }
 
 void add_ranges(const Node& node, std::string_view noun, std::vector<std::string>& out) {

@@ -130,6 +130,7 @@ class Searcher {
     int64_t all = 0;
     int64_t unread = 0;
     for (const Node& node : graph.nodes()) {
+      has_gradients_ = has_gradients_ || node.record->phase == Phase::kBackward;
       result_.shows_calls = result_.shows_calls || node.record->kind == RecordKind::kCall;
       for (const Leaf& leaf : node.leaves) {
         const TensorInfo* tensor = leaf.tensor;
@@ -208,6 +209,8 @@ class Searcher {
           "{} in step {} on rank {}.",
           taint.values.word(), taint.site.name, taint.site.step, taint.site.rank));
     }
+    if (!has_gradients_ && coverage.tensors > 0 && result_.births.empty())
+      notes.emplace_back("No backward pass is recorded.");
     if (coverage.unread_tensors > 0) {
       notes.push_back(
           fmt::format("Recorded without values: {}.", counted(coverage.unread_tensors, "tensor")));
@@ -231,6 +234,7 @@ class Searcher {
   int64_t world_size_ = 0;
   std::set<int64_t> all_ranks_;
   bool has_keyed_exchanges_ = false;
+  bool has_gradients_ = false;
 
   Taints taints_;
   std::map<std::pair<int64_t, int>, TaintTracer> tracers_;

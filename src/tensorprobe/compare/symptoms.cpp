@@ -45,6 +45,10 @@ class SymptomFinder {
     }
     if (node.forward != kNone) {
       differentiated_.insert(node.forward);
+      const Node& forward = graph_[node.forward];
+      const size_t result = first_result(forward);
+      sees_loss_ = sees_loss_ || (forward.is_outside_modules() && result != kNone &&
+                                  element_count(forward.leaves[result].tensor->shape) == 1);
       for (const Port producer : graph_[node.forward].producers) {
         if (producer && !graph_[node.forward].has_children) inside_autograd_.insert(producer);
       }
@@ -118,7 +122,9 @@ class SymptomFinder {
     if (is_in_model && last_return_ != kNone && port.node <= last_return_) return;
     const bool is_skipped_loss =
         taint.values.size == 1 && graph_[port].tensor->requires_grad == true;
-    const bool is_final = last_gradient_ == kNone || (is_cut_off && last_gradient_ < port.node);
+    // Without a loss or a model's output in sight, any result may be the one that matters.
+    const bool is_final = last_gradient_ == kNone || (!sees_loss_ && last_return_ == kNone) ||
+                          (is_cut_off && last_gradient_ < port.node);
     if (after_model_.contains(number)) {
       add(number, Harm::kOutput);
     } else if (is_final || is_skipped_loss) {
@@ -133,6 +139,7 @@ class SymptomFinder {
   const Taints& taints_;
   size_t last_gradient_ = kNone;
   size_t last_return_ = kNone;  // Of a root module.
+  bool sees_loss_ = false;
   bool has_parameter_gradients_ = false;
   std::unordered_set<size_t> differentiated_;    // Forward records that have a backward one.
   std::set<Port> inside_autograd_;               // Results that such a record takes.

@@ -30,6 +30,14 @@ bool is_template(const Node& node, const Leaf& leaf) {
     return true;
   }
   const std::string_view name = node.subject.substr(node.subject.rfind('.') + 1);
+  if (node.family == Family::kAddProduct) {
+    return leaf.slot == "input.0" && std::ranges::any_of(node.leaves, [](const Leaf& other) {
+             const Number* beta = other.slot == "kwargs.beta" && other.argument != nullptr
+                                      ? (*other.argument)["value"].number()
+                                      : nullptr;
+             return beta != nullptr && to_double(*beta) == 0;
+           });
+  }
   if (leaf.slot == "input.1") return name.ends_with("_as");
   return leaf.slot == "input.0" && (name.ends_with("_like") || name.starts_with("new_") ||
                                     name == "copy_" || name == "fill_" || name == "zero_");
@@ -68,6 +76,16 @@ Maker maker_of(const Node& node, const NonFinite& made) {
 
 }  // namespace
 
+bool is_whole(const Graph& graph) {
+  // A list or a scope would have dropped the model's inputs too.
+  const auto is_inputs = [](const Record& record) { return record.kind == RecordKind::kInputs; };
+  const auto has_sides = [](const Record& record) {
+    return record.has_inputs && record.has_outputs;
+  };
+  const std::vector<Record>& records = graph.trace().records;
+  return std::ranges::any_of(records, is_inputs) && std::ranges::all_of(records, has_sides);
+}
+
 TaintFlow::TaintFlow(const Graph& graph, const Location& location,
                      std::span<const Exchange> exchanges, const Fingerprints& earlier,
                      Taints& taints)
@@ -79,11 +97,9 @@ TaintFlow::TaintFlow(const Graph& graph, const Location& location,
     if (record.kind == RecordKind::kModule && record.is_gradient) {
       module_gradients_[record.module].push_back(node);
     }
-    // A list or a scope would have dropped this record too.
-    if (record.kind == RecordKind::kInputs) shows_all_calls_ = true;
   }
-  shows_all_calls_ =
-      shows_all_calls_ && (graph.trace().level == "L1" || graph.trace().level == "mix");
+  is_whole_ = is_whole(graph);
+  shows_all_calls_ = is_whole_ && (graph.trace().level == "L1" || graph.trace().level == "mix");
   for (; now_ < graph.size(); ++now_) visit(now_);
 }
 
@@ -265,9 +281,9 @@ std::vector<size_t> TaintFlow::suspects_in(const std::string& scope, bool is_bac
     add_operands(around->second, suspects);
     const size_t forward = graph_[around->second].forward;
     if (forward != kNone && !shows_all_calls_) add_saved(forward, suspects);
-  } else if (!scope.empty() && !is_backward) {
-    add_live(of_forward_, suspects);  // The step ended before the module did.
   }
+  const bool was_cut_off = around == nodes_by_name_.end() && !scope.empty() && !is_backward;
+  if (was_cut_off || !is_whole_) add_live(of_forward_, suspects);
   if (is_backward) add_live(of_backward_, suspects);
   return suspects;
 }

@@ -14,6 +14,9 @@ namespace tensorprobe {
 
 using Fingerprints = std::unordered_map<uint64_t, size_t>;
 
+// Whether the trace follows a model from its inputs on, and no setting has left parts of it out.
+bool is_whole(const Graph& graph);
+
 // The way from one record to the next is taken from producers where they are known, then from equal
 // contents, and then from what else is not finite in the module around it.
 class TaintFlow {
@@ -60,6 +63,7 @@ class TaintFlow {
   std::unordered_map<size_t, const Exchange*> exchanges_;
   std::unordered_map<std::string_view, size_t> nodes_by_name_;
   std::unordered_map<std::string_view, std::vector<size_t>> module_gradients_;
+  bool is_whole_ = false;
   bool shows_all_calls_ = false;
 
   size_t now_ = 0;  // The record that is being visited.
