@@ -175,6 +175,15 @@ size_t TaintFlow::find_known(Port port) {
   return found == earlier_.end() || is_backward(*node.record) ? kNone : found->second;
 }
 
+// If finite values were last written to the tensor through a view: the taint of what that views.
+size_t TaintFlow::find_base(Port port) const {
+  for (Port at = graph_[port.node].producers[port.leaf]; at;
+       at = graph_[at.node].producers.front()) {
+    if (const size_t taint = taint_at({at.node, 0}); taint != kNone) return taint;
+  }
+  return kNone;
+}
+
 size_t TaintFlow::add_result(Port port) {
   const Node& node = graph_[port.node];
   const Record& record = *node.record;
@@ -216,6 +225,7 @@ size_t TaintFlow::add_arrival(Port port) {
   }
   if (record.kind == RecordKind::kUpdate) return add(port, Maker::kOptimizerState, {});
   if (record.kind == RecordKind::kInputs) return add(port, Maker::kInput, {});
+  if (const size_t base = find_base(port); base != kNone) return add(port, Maker::kUnseen, {base});
 
   sources = suspects_in(record.parent, is_backward(record));
   const bool is_data = shows_all_calls_ && !is_backward(record) && node.is_outside_modules();

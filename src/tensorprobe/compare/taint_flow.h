@@ -44,6 +44,7 @@ class TaintFlow {
   void visit(size_t node);
   size_t resolve(Port port);
   size_t find_known(Port port);
+  size_t find_base(Port port) const;
   size_t add_result(Port port);
   size_t add_arrival(Port port);
   size_t add(Port port, Maker maker, std::vector<size_t> sources);
