@@ -15,6 +15,7 @@ import torch
 import torch.nn.functional as F
 import transformers
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from programs import run as run_program
 from recordings import Answer, record, run
@@ -181,6 +182,25 @@ def test_independent_births_are_listed_in_order(tmp_path):
     assert names == ["Tensor.log.0.forward", "Tensor.sqrt.0.forward"]
 
 
+def test_a_birth_that_repeats_is_listed_once(tmp_path):
+    inner = sandwich(negative_root)
+    model = Apply(lambda x: checkpoint(inner, x, use_reentrant=False) + inner(x))
+    model.inner = inner
+    assert place(search(train(tmp_path, model)), "name") == ("Tensor.sqrt.0.forward",)
+    half = sandwich().half()
+    data = [(torch.randn(6, 6).half(), torch.randn(6, 6).half())]
+    found = only_finding(search(train(tmp_path / "half", half, data=data, steps=1)))
+    assert "eps is 0 in float16" in found["message"]
+
+
+def test_a_hook_on_a_gradient(tmp_path):
+    def hooked(x):
+        x.register_hook(lambda gradient: gradient / 0)
+        return x.tanh()
+
+    assert place(search(train(tmp_path, sandwich(hooked)))) == ("nan_or_inf", "0", "backward", 0)
+
+
 def test_through_a_python_number(tmp_path):
     model = sandwich(lambda x: x * negative_root(x).sum().item())
     assert place(search(train(tmp_path, model)), "name") == ("Tensor.sqrt.0.forward",)
@@ -324,6 +344,19 @@ def test_what_a_grad_scaler_does_not_handle(tmp_path):
     assert place(train_scaled(tmp_path / "unchecked", checks=False), "phase", "reaches") == (
         *("backward", "update"),
     )
+
+
+def test_a_large_loss_is_not_a_scaled_one(tmp_path):
+    model, x = sandwich().half(), torch.randn(6, 6).half()
+    dump = record(tmp_path / "dump", model, lambda _: (model(x).float().var() * 1e7).backward())
+    assert place(search(dump), "phase", "reaches") == ("backward", "gradient")
+
+
+def test_an_infinite_distance_that_is_meant(tmp_path):
+    def nearest(_):
+        (torch.rand(4, 4).fill_diagonal_(math.inf) / 2).argmin(1)
+
+    assert_clean(search(record(tmp_path / "dump", None, nearest)))
 
 
 def test_gradients_that_the_program_mends(tmp_path):

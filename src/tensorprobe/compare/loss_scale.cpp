@@ -26,33 +26,51 @@ double largest_magnitude(const TensorInfo& tensor) {
   return std::isfinite(peak) ? peak : tensor.kept_norm;
 }
 
-}  // namespace
-
-LossScale::LossScale(const Graph& graph) : graph_(graph) {
-  size_t first_pass = kNone;  // The first record of a backward pass.
-  bool sees_the_loss = false;
-  for (size_t index = 0; index < graph.size(); ++index) {
-    const Node& node = graph[index];
-    const Record& record = *node.record;
-    is_unscaled_ = is_unscaled_ || node.subject.ends_with("_non_finite_check_and_unscale_");
-    is_narrow_ = is_narrow_ || record.autocast.ends_with(":float16");
-    if (record.is_gradient && first_pass == kNone) first_pass = index;
-    for (const Leaf& leaf : node.leaves) {
-      if (leaf.tensor == nullptr) continue;
-      is_narrow_ = is_narrow_ || has_small_range(*leaf.tensor);
-      if (!record.is_gradient || element_count(leaf.tensor->shape) != 1) continue;
-      sees_the_loss = sees_the_loss || index == first_pass;
-      // The scale is the first thing that a pass multiplies by.
-      if (index == first_pass || (!sees_the_loss && !leaf.is_output)) {
-        scale_ = std::max(scale_, largest_magnitude(*leaf.tensor));
-      }
+// The largest of a gradient record's single numbers, or 0.
+double largest_number(const Node& node) {
+  double largest = 0;
+  for (const Leaf& leaf : node.leaves) {
+    if (leaf.tensor != nullptr && element_count(leaf.tensor->shape) == 1) {
+      largest = std::max(largest, largest_magnitude(*leaf.tensor));
     }
   }
-  if (first_pass == kNone || sees_the_loss) return;
-  for (const size_t leaf : float_inputs(graph[first_pass])) {
-    const TensorInfo& gradient = *graph[first_pass].leaves[leaf].tensor;
+  return largest;
+}
+
+double find_scale(const Graph& graph) {
+  const auto first = std::ranges::find_if(
+      graph.nodes(), [](const Node& node) { return node.record->is_gradient; });
+  if (first == graph.nodes().end()) return 1;
+  if (const double factor = largest_number(*first); factor > 0) {
+    // It is what a pass first multiplies by. A power of two costs no precision; any other factor is
+    // a weight of the loss.
+    int exponent = 0;
+    return first->record->kind != RecordKind::kCall || std::frexp(factor, &exponent) == 0.5 ? factor
+                                                                                            : 1;
+  }
+  for (const Node& node : graph.nodes()) {
+    const bool is_of_model = node.record->is_gradient && node.record->parent.empty();
+    if (is_of_model && largest_number(node) > 0) return largest_number(node);
+  }
+  // The loss is not recorded, so only the size of what it passes back tells.
+  double scale = 1;
+  for (const size_t leaf : float_inputs(*first)) {
+    const TensorInfo& gradient = *first->leaves[leaf].tensor;
     const bool has_overflowed = has_small_range(gradient) && non_finite_of(gradient).has_inf;
-    scale_ = std::max({scale_, largest_magnitude(gradient), has_overflowed ? kLeastScale : 0});
+    scale = std::max({scale, largest_magnitude(gradient), has_overflowed ? kLeastScale : 0});
+  }
+  return scale;
+}
+
+}  // namespace
+
+LossScale::LossScale(const Graph& graph) : graph_(graph), scale_(find_scale(graph)) {
+  for (const Node& node : graph.nodes()) {
+    is_unscaled_ = is_unscaled_ || node.subject.ends_with("_non_finite_check_and_unscale_");
+    is_narrow_ = is_narrow_ || node.record->autocast.ends_with(":float16") ||
+                 std::ranges::any_of(node.leaves, [](const Leaf& leaf) {
+                   return leaf.tensor != nullptr && has_small_range(*leaf.tensor);
+                 });
   }
 }
 

@@ -15,7 +15,7 @@ class LossScale {
 
  private:
   const Graph& graph_;
-  double scale_ = 1;          // As far as the gradients show it.
+  double scale_;              // As far as the gradients show it.
   bool is_unscaled_ = false;  // A GradScaler has looked at the gradients.
   bool is_narrow_ = false;    // Something is computed in a dtype of small range.
 };

@@ -71,6 +71,21 @@ bool is_turn(const Taint& taint) {
   return taint.values.has_nan || (!taint.values.is_only_negative && !may_negate);
 }
 
+// A hook on a gradient runs in no module. It is put with the one whose gradient it changes.
+void place_hook(Birth& birth) {
+  const Taint& first = birth.way.front();
+  if (first.site.phase != Phase::kBackward || !first.site.module.empty() ||
+      !first.forward.empty() || (first.maker != Maker::kCall && first.maker != Maker::kConstant))
+    return;
+  const auto user = std::ranges::find_if(
+      birth.way, [](const Taint& taint) { return !taint.site.module.empty(); });
+  if (user == birth.way.end()) return;
+  birth.finding.module = user->site.module;
+  birth.finding.message +=
+      fmt::format(" It ran in the backward pass, as a hook does, on the gradient that goes to {}.",
+                  user->site.name);
+}
+
 // What goes wrong in a module's backward shows both in its own record and in its parameters'.
 void drop_echoes(std::vector<Birth>& births) {
   const auto is_echo = [](const Finding& finding) {
@@ -85,6 +100,51 @@ void drop_echoes(std::vector<Birth>& births) {
   std::erase_if(births, [&](const Birth& birth) {
     return is_echo(birth.finding) && modules.contains({birth.finding.rank, birth.finding.module});
   });
+}
+
+// The same line in the same module, run again, or the same optimizer at another parameter.
+bool repeats(const Site& site, const Site& other) {
+  if (site.op != other.op) return false;
+  return site.phase == Phase::kOptimizer ||
+         (site.module == other.module && site.source.file == other.source.file &&
+          site.source.line == other.source.line);
+}
+
+bool may_follow_from(const Birth& later, const Birth& earlier, bool sees_exchanges) {
+  const Taint& own = later.way.front();
+  const Site& other = earlier.way.front().site;
+  const bool is_later = other.order < own.site.order;
+  if (other.rank == own.site.rank) {
+    return own.forward == other.name || repeats(own.site, other) ||
+           (own.maker == Maker::kUnseen && is_later);
+  }
+  const bool may_hide_exchange = is_hidden_code(own) || own.family == Family::kContraction;
+  return is_later && (own.maker == Maker::kAbsentRank || (!sees_exchanges && may_hide_exchange));
+}
+
+std::vector<Birth> each_once(std::vector<Birth> all, bool sees_exchanges) {
+  std::ranges::stable_sort(all, {}, [](const Birth& birth) {
+    return std::tuple(birth.way.front().maker == Maker::kAbsentRank, birth.harm,
+                      time_of(birth.way.front()));
+  });
+  drop_echoes(all);
+  std::vector<Birth> kept;
+  for (Birth& birth : all) {
+    const auto explains = [&](const Birth& other) {
+      return may_follow_from(birth, other, sees_exchanges);
+    };
+    if (std::ranges::any_of(kept, explains)) continue;
+    const auto twin = std::ranges::find(kept, birth.finding.name,
+                                        [](const Birth& other) { return other.finding.name; });
+    if (twin != kept.end()) {
+      if (std::ranges::count(twin->also_ranks, birth.finding.rank) == 0) {
+        twin->also_ranks.push_back(birth.finding.rank);
+      }
+    } else if (kept.size() < kMostBirths) {
+      kept.push_back(std::move(birth));
+    }
+  }
+  return kept;
 }
 
 class Blamer {
@@ -173,12 +233,10 @@ class Blamer {
   }
 
   std::vector<size_t> likeliest_sources(const Taint& taint) const {
-    const auto weight = [&](size_t source) {
-      return std::pair(suspicion(source), taint.values.has_nan && taints_[source].values.has_nan);
-    };
     // NaN is what spreads as NaN, even if it is garbage beside a mask.
     const auto rank = [&](size_t source) {
-      const auto [level, explains_nan] = weight(source);
+      const Suspicion level = suspicion(source);
+      const bool explains_nan = taint.values.has_nan && taints_[source].values.has_nan;
       return std::tuple(level == Suspicion::kAccident, explains_nan, level);
     };
     std::vector<size_t> sources = taint.sources;
@@ -222,10 +280,10 @@ class Blamer {
         !misuse(taints_[*turn], first.masking).empty()) {
       blamed = turn;
       const Taint& taint = taints_[*turn];
-      message = fmt::format("{} {} {} from a mask of -Inf: {}. The mask is first seen at {}.",
-                            taint.maker == Maker::kUnseen ? "The code before" : "The call",
-                            taint.site.name + " made", taint.values.text(),
-                            misuse(taint, first.masking), place_of(first));
+      message =
+          fmt::format("{}{} made {} from a mask of -Inf: {}. The mask is first seen at {}.",
+                      taint.maker == Maker::kUnseen ? "The code before " : "", taint.site.name,
+                      taint.values.text(), misuse(taint, first.masking), place_of(first));
     } else if (way.size() > 1 && taints_[way[1]].forward == first.site.name &&
                first.maker == Maker::kCall) {
       ++blamed;
@@ -248,43 +306,8 @@ class Blamer {
       if (birth.way.empty() || time_of(birth.way.back()) != time_of(next))
         birth.way.push_back(next);
     }
+    place_hook(birth);
     return birth;
-  }
-
-  static bool may_follow_from(const Birth& later, const Birth& earlier, bool sees_exchanges) {
-    const Taint& own = later.way.front();
-    const Site& other = earlier.way.front().site;
-    if (other.rank == own.site.rank)
-      return own.forward == other.name || own.site.name == other.name;
-    const bool may_be_sent =
-        own.maker == Maker::kAbsentRank ||
-        (!sees_exchanges && (is_hidden_code(own) || own.family == Family::kContraction));
-    return may_be_sent && other.order < own.site.order;
-  }
-
-  static std::vector<Birth> each_once(std::vector<Birth> all, bool sees_exchanges) {
-    std::ranges::stable_sort(all, {}, [](const Birth& birth) {
-      return std::tuple(birth.way.front().maker == Maker::kAbsentRank, birth.harm,
-                        time_of(birth.way.front()));
-    });
-    drop_echoes(all);
-    std::vector<Birth> kept;
-    for (Birth& birth : all) {
-      const auto explains = [&](const Birth& other) {
-        return may_follow_from(birth, other, sees_exchanges);
-      };
-      if (std::ranges::any_of(kept, explains)) continue;
-      const auto twin = std::ranges::find(kept, birth.finding.name,
-                                          [](const Birth& other) { return other.finding.name; });
-      if (twin != kept.end()) {
-        if (std::ranges::count(twin->also_ranks, birth.finding.rank) == 0) {
-          twin->also_ranks.push_back(birth.finding.rank);
-        }
-      } else if (kept.size() < kMostBirths) {
-        kept.push_back(std::move(birth));
-      }
-    }
-    return kept;
   }
 
   const Taints& taints_;

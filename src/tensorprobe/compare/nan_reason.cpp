@@ -14,6 +14,7 @@ constexpr size_t kMostOperands = 3;
 // Operands whose product is smaller cannot well sum to the end of the dtype's range.
 constexpr double kLargeHalf = 16;
 constexpr double kLargeFloat = 1e30;
+constexpr double kVanishingHalf = 0x1p-25;  // It rounds to 0.
 
 // `words` has a space at each end and between the names.
 bool is_one_of(const Node& node, std::string_view words) {
@@ -97,18 +98,23 @@ std::string reason(const Graph& graph, Port result, const NonFinite& made) {
                            ? ", and 0 times Inf is NaN"
                            : "");
   }
+  const std::string& dtype = graph[result].tensor->dtype;
+  const bool is_half = parse_dtype(dtype) == DType::kFloat16;
+  if (node.record->kind == RecordKind::kUpdate &&
+      range_at(node, "kwargs.eps").high <= (is_half ? kVanishingHalf : 0)) {
+    return is_half ? "eps is 0 in float16, so a small gradient is divided by 0"
+                   : "eps is 0, so a gradient of 0 is divided by 0";
+  }
   if (is_at_a_pole(graph, result.node)) return "its slope is infinite at one of these values";
   if (!node.record->is_gradient) {
     if (const std::string_view error = domain_error(node, made); !error.empty()) {
       return std::string(error);
     }
   }
-  const std::string& dtype = graph[result].tensor->dtype;
   const bool grows_fast =
       node.family == Family::kExponential || is_one_of(node, " pow square prod cumprod sinh cosh ");
   const double reach =
       product_of_peaks(node) * (node.forward == kNone ? 1 : product_of_peaks(graph[node.forward]));
-  const bool is_half = parse_dtype(dtype) == DType::kFloat16;
   if (!made.has_inf || (!grows_fast && reach < (is_half ? kLargeHalf : kLargeFloat))) return {};
   return fmt::format("an overflow of {}{}", dtype.substr(dtype.rfind('.') + 1),
                      is_half ? ", which ends at 65504" : "");

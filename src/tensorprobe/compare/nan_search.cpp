@@ -211,6 +211,10 @@ class Searcher {
     }
     if (!has_gradients_ && coverage.tensors > 0 && result_.births.empty())
       notes.emplace_back("No backward pass is recorded.");
+    if (has_gradients_ && !result_.shows_calls && result_.births.empty()) {
+      notes.emplace_back(
+          "No calls are recorded, so a loss outside the model shows only in its gradients.");
+    }
     if (coverage.unread_tensors > 0) {
       notes.push_back(
           fmt::format("Recorded without values: {}.", counted(coverage.unread_tensors, "tensor")));

@@ -48,7 +48,7 @@ enum class Masking : uint8_t { kNo, kPerhaps, kYes };
 // What was done with the values since they appeared.
 enum class Handling : uint8_t {
   kIdle,    // They lay in a buffer, and were at most moved.
-  kPlaced,  // The program wrote them, and they were at most moved.
+  kPlaced,  // The program wrote them, and they were at most moved or scaled.
   kComputed,
 };
 

@@ -294,7 +294,7 @@ std::vector<size_t> TaintFlow::suspects_in(const std::string& scope, bool is_bac
   }
   const bool was_cut_off = around == nodes_by_name_.end() && !scope.empty() && !is_backward;
   if (was_cut_off || !is_whole_) add_live(of_forward_, suspects);
-  if (is_backward) add_live(of_backward_, suspects);
+  if (is_backward) add_gradients_if_none(suspects);
   return suspects;
 }
 
@@ -309,8 +309,16 @@ std::vector<size_t> TaintFlow::suspects_of_parameter_gradient(Port port) {
     add_operands(nearest, suspects);
     if (graph_[nearest].forward != kNone) add_saved(graph_[nearest].forward, suspects);
   }
-  add_live(of_backward_, suspects);
+  add_gradients_if_none(suspects);
   return suspects;
+}
+
+// A gradient can also come by a way that bypasses the module's results, or from a bucket.
+void TaintFlow::add_gradients_if_none(std::vector<size_t>& suspects) const {
+  const auto is_gradient = [&](size_t taint) {
+    return taints_[taint].site.phase == Phase::kBackward;
+  };
+  if (!is_whole_ || std::ranges::none_of(suspects, is_gradient)) add_live(of_backward_, suspects);
 }
 
 }  // namespace tensorprobe

@@ -53,6 +53,7 @@ class TaintFlow {
   void add_operands(size_t node, std::vector<size_t>& out);
   void add_saved(size_t forward, std::vector<size_t>& out);
   void add_live(const std::vector<size_t>& taints, std::vector<size_t>& out) const;
+  void add_gradients_if_none(std::vector<size_t>& suspects) const;
   std::vector<size_t> suspects_in(const std::string& scope, bool is_backward);
   std::vector<size_t> suspects_of_parameter_gradient(Port port);
 

@@ -56,7 +56,7 @@ std::string unseen_story(const Node& node, const Leaf& leaf, Taint& taint) {
   }
   if (record.kind == RecordKind::kModule) taint.site.module = parse_name(record.parent).path;
   const std::string place = !taint.site.module.empty() ? "in " + taint.site.module
-                            : record.parent.empty()    ? "outside the model's layers"
+                            : record.parent.empty()    ? "outside the model, as in the loss"
                                                        : "in the model's own forward";
   if (record.is_gradient) {
     return fmt::format(

@@ -19,10 +19,14 @@ Handling handling_of(const Taint& taint, const Taints& taints) {
   if (taint.maker == Maker::kAllocation || taint.maker == Maker::kWeights) return Handling::kIdle;
   const bool is_constant = taint.maker == Maker::kConstant;
   const bool is_moved = taint.family == Family::kMove || taint.maker == Maker::kUnseen;
-  if (taint.sources.empty() ? !is_constant : !is_moved) return Handling::kComputed;
+  if (taint.sources.empty()) return is_constant ? Handling::kPlaced : Handling::kComputed;
   Handling handling = is_constant ? Handling::kPlaced : Handling::kIdle;
   for (const size_t source : taint.sources) handling = std::max(handling, taints[source].handling);
-  return handling;
+  // An Inf that stands for "never" still does after it is scaled or shifted.
+  const bool is_scaled = !taint.values.has_nan &&
+                         taint.values.size == taints[taint.sources.front()].values.size &&
+                         taint.values.inf_count == taints[taint.sources.front()].values.inf_count;
+  return is_moved || (is_scaled && handling == Handling::kPlaced) ? handling : Handling::kComputed;
 }
 
 void add_exchanged(const Graph& graph, const TaintFlow& flow, std::span<const Exchange> exchanges,

@@ -33,7 +33,8 @@ NextStep after_birth(const NanSearch& search, const Path& output) {
     return {"record that step on all ranks, and search it",
             record_command(output, fmt::format("--step {}", finding.step))};
   }
-  if (!search.shows_calls && (taint.maker == Maker::kModule || taint.maker == Maker::kUnseen)) {
+  const bool is_in_code = finding.kind == FindingKind::kNanOrInf;
+  if (!search.shows_calls && is_in_code) {
     return {"record the calls of that step, and search it to find the line",
             record_command(output, fmt::format("--level mix --step {}", finding.step))};
   }
