@@ -152,6 +152,8 @@ def many_collectives(rank):
 @case("gather", kind="gather")
 @case("scatter", kind="scatter")
 @case("all_to_all", kind="all_to_all")
+@case("reduce_scatter", kind="reduce_scatter")
+@case("all_gather_into_tensor", kind="all_gather_into_tensor")
 @case("subgroup", kind="subgroup")
 def carried(rank, kind):
     """NaN is born on rank 2, which then forgets it. Only rank 0 goes on to a loss."""
@@ -168,6 +170,10 @@ def carried(rank, kind):
             dist.scatter(parts[2], [x] * RANKS if rank == 2 else None, src=2)
         elif kind == "all_to_all":
             dist.all_to_all_single(parts[2], x)
+        elif kind == "reduce_scatter":
+            dist.reduce_scatter_tensor(parts[2], x.repeat(RANKS))
+        elif kind == "all_gather_into_tensor":
+            dist.all_gather_into_tensor(parts[2], x[:2])
         elif rank != 1:
             parts[2] = x.clone()
             dist.all_reduce(parts[2], group=pair)
@@ -189,6 +195,19 @@ def overwritten(rank, kind):
         work.wait()
 
     return None, run_step
+
+
+@case()
+def lopsided(rank):
+    """One rank uses its model after the collective, and the others do not."""
+    model = stage()
+
+    def run_step(_):
+        dist.all_reduce(model(torch.randn(4, 8) + rank).detach())
+        if rank == 0:
+            model(torch.randn(4, 8))
+
+    return model, run_step
 
 
 @case()

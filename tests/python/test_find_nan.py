@@ -438,7 +438,9 @@ def planted_trial(folder, name, seed):
     level, fault = LEVELS[seed % 3], choice([*FAULTS, "weight"])
     model, record_step = pretrain(name)
     layers = dict(model.named_modules())
-    path = choice([key for key in layers if hasattr(layers[key], "bias") and "lm_head" not in key])
+    has_weight = [key for key in layers if hasattr(layers[key], "weight")]
+    # The head shares its weight with the embedding, and a router returns more than one tensor.
+    path = choice([key for key in has_weight if hasattr(layers[key], "bias")][:-1])
     layer = layers[path]
     if fault == "weight":
         layer.weight.data.view(-1)[0] = math.nan
@@ -504,6 +506,15 @@ def test_a_selection_of_records(tmp_path, settings):
     model = sandwich(lambda x: negative_root(x).t().contiguous())
     found = only_finding(search(train(tmp_path, model, **settings)))
     assert "sqrt" in found["name"] and found["phase"] == "forward"
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_without_the_module_tree(tmp_path, level):
+    inner = sandwich(negative_root)
+    model = nn.Sequential(Apply(lambda x: x + inner(x)), nn.Linear(6, 6))
+    model[0].inner = inner
+    answer = search(train(tmp_path, model, level=level, extra_info=False))
+    assert place(answer, "module", "phase") == ("0.inner.1", "forward")
 
 
 def test_a_killed_job_with_a_torn_journal(tmp_path):
@@ -576,7 +587,8 @@ def ranks(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("name", "collectives"), [("ddp", 6), ("fsdp", 0), ("pipeline", 0), ("many_collectives", 64)]
+    ("name", "collectives"),
+    [("ddp", 6), ("fsdp", 0), ("pipeline", 0), ("many_collectives", 64), ("lopsided", 2)],
 )
 def test_healthy_ranks(ranks, name, collectives):
     answer = search(ranks / name)
@@ -607,7 +619,18 @@ def test_the_rank_of_birth(ranks, name, expected):
     assert only_finding(answer)["also_ranks"] == []
 
 
-@pytest.mark.parametrize("name", ["all_gather", "gather", "scatter", "all_to_all", "subgroup"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "all_gather",
+        "gather",
+        "scatter",
+        "all_to_all",
+        "reduce_scatter",
+        "all_gather_into_tensor",
+        "subgroup",
+    ],
+)
 def test_the_way_leads_through_a_collective(ranks, name):
     found = only_finding(search(ranks / name))
     assert (found["name"], found["rank"]) == ("Tensor.log.0.forward", 2)

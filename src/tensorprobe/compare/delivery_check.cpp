@@ -161,6 +161,7 @@ std::string_view obstacle(const Parts& parts) {
   bool has_result = false;
   for (const Part* part : parts) {
     if (!part->exchange.is_complete) return "it was not seen to complete";
+    if (part->reduction != (*sender)->reduction) return "the ranks name different reductions";
     if (part->exchange.root != (*sender)->exchange.root) return "the ranks name different roots";
     has_result = has_result || !part->received.empty();
     for (const std::vector<TensorInfo>* tensors : {&part->sent, &part->received}) {
@@ -176,50 +177,44 @@ std::string_view obstacle(const Parts& parts) {
   return has_result ? "" : "its results are not recorded";
 }
 
-void judge(const Parts& parts, std::string_view misalignment, Deliveries& out) {
+std::optional<Finding> judge(const Parts& parts) {
   const Part& first = *parts.front();
-  const std::string_view why = misalignment.empty() ? obstacle(parts) : misalignment;
-  if (!why.empty()) {
-    if (out.problems.empty()) {
-      out.problems.push_back(
-          fmt::format("{}: {} was not checked: {}", first.folder.string(), first.site.name, why));
-    }
-    ++out.unchecked;
-    return;
-  }
-  ++out.checked;
   const std::vector<TensorInfo>& operands = first.sent.empty() ? first.received : first.sent;
   for (size_t operand = 0; operand < operands.size(); ++operand) {
     if (element_count(operands[operand].shape) == 0) continue;
-    if (std::optional<Finding> finding = judge_operand(parts, operand)) {
-      out.findings.push_back(std::move(*finding));
-      return;
-    }
+    if (std::optional<Finding> finding = judge_operand(parts, operand)) return finding;
   }
+  return std::nullopt;
 }
 
 void judge_channel(const std::map<int64_t, std::vector<Part>>& by_rank, size_t members,
                    Deliveries& out) {
   const std::vector<Part>& of_first = by_rank.begin()->second;
-  const bool is_even = by_rank.size() == members && std::ranges::all_of(by_rank, [&](auto& entry) {
-                         return entry.second.size() == of_first.size();
-                       });
-  // A broadcast that one rank has at the end of a step, and another at its beginning, is two.
-  bool is_shifted = false;
+  bool is_even = by_rank.size() == members;
+  // What one rank has at the end of a step, another may have at the beginning of the next.
+  bool may_be_shifted = false;
   for (const auto& [rank, parts] : by_rank) {
-    is_shifted =
-        is_shifted || parts.back().exchange.is_trailing != of_first.back().exchange.is_trailing;
+    is_even = is_even && parts.size() == of_first.size();
+    may_be_shifted =
+        may_be_shifted || parts.back().exchange.is_trailing != of_first.back().exchange.is_trailing;
   }
-  const std::string_view misalignment =
-      !is_even     ? "the ranks recorded different numbers of such calls in this step"
-      : is_shifted ? "the ranks' steps do not begin at the same point"
-                   : "";
   for (size_t sequence = 0; sequence < of_first.size(); ++sequence) {
     Parts parts;
     for (const auto& [rank, own] : by_rank) {
       if (sequence < own.size()) parts.push_back(&own[sequence]);
     }
-    judge(parts, misalignment, out);
+    std::string_view why = is_even
+                               ? obstacle(parts)
+                               : "the ranks recorded different numbers of such calls in this step";
+    std::optional<Finding> finding = why.empty() ? judge(parts) : std::nullopt;
+    if (finding && may_be_shifted) why = "the ranks' steps may not begin at the same point";
+    ++(why.empty() ? out.checked : out.unchecked);
+    if (finding && why.empty()) out.findings.push_back(std::move(*finding));
+    if (!why.empty() && out.problems.empty()) {
+      const Part& first = of_first[sequence];
+      out.problems.push_back(
+          fmt::format("{}: {} was not checked: {}", first.folder.string(), first.site.name, why));
+    }
   }
 }
 

@@ -124,7 +124,7 @@ bool may_follow_from(const Birth& later, const Birth& earlier, bool sees_exchang
 
 std::vector<Birth> each_once(std::vector<Birth> all, bool sees_exchanges) {
   std::ranges::stable_sort(all, {}, [](const Birth& birth) {
-    return std::tuple(birth.way.front().maker == Maker::kAbsentRank, birth.harm,
+    return std::tuple(birth.way.front().maker == Maker::kAbsentRank, birth.finding.step, birth.harm,
                       time_of(birth.way.front()));
   });
   drop_echoes(all);

@@ -209,7 +209,7 @@ class Searcher {
           "{} in step {} on rank {}.",
           taint.values.word(), taint.site.name, taint.site.step, taint.site.rank));
     }
-    if (!has_gradients_ && coverage.tensors > 0 && result_.births.empty())
+    if (!has_gradients_ && coverage.tensors > 0 && result_.findings().empty())
       notes.emplace_back("No backward pass is recorded.");
     if (has_gradients_ && !result_.shows_calls && result_.births.empty()) {
       notes.emplace_back(

@@ -94,6 +94,7 @@ TaintFlow::TaintFlow(const Graph& graph, const Location& location,
   for (size_t node = 0; node < graph.size(); ++node) {
     const Record& record = *graph[node].record;
     nodes_by_name_[record.name] = node;
+    has_tree_ = has_tree_ || graph[node].has_children;
     if (record.kind == RecordKind::kModule && record.is_gradient) {
       module_gradients_[record.module].push_back(node);
     }
@@ -196,6 +197,7 @@ size_t TaintFlow::add_result(Port port) {
     sources = suspects_in(record.name, is_backward(record));
   } else {
     if (maker == Maker::kUnseen) sources = suspects_in(record.parent, is_backward(record));
+    if (record.kind == RecordKind::kModule && !has_tree_) add_inner(record, sources);
     add_operands(port.node, sources);
     if (node.forward != kNone) add_saved(node.forward, sources);
   }
@@ -278,6 +280,16 @@ void TaintFlow::add_live(const std::vector<size_t>& taints, std::vector<size_t>&
     const auto fate = fates_.find(taint);
     if (fate == fates_.end() || !fate->second.is_absorbed) out.push_back(taint);
   }
+}
+
+// Without construct.json, only their paths say which records lie inside a module's.
+void TaintFlow::add_inner(const Record& module, std::vector<size_t>& out) const {
+  std::vector<size_t> latest;
+  add_live(is_backward(module) ? of_backward_ : of_forward_, latest);
+  std::ranges::copy_if(latest, std::back_inserter(out), [&](size_t taint) {
+    return module.module.empty() ||
+           (taints_[taint].site.module + ".").starts_with(module.module + ".");
+  });
 }
 
 // What code that has no records, inside the record of this name, may have read.

@@ -53,6 +53,7 @@ class TaintFlow {
   void add_operands(size_t node, std::vector<size_t>& out);
   void add_saved(size_t forward, std::vector<size_t>& out);
   void add_live(const std::vector<size_t>& taints, std::vector<size_t>& out) const;
+  void add_inner(const Record& module, std::vector<size_t>& out) const;
   void add_gradients_if_none(std::vector<size_t>& suspects) const;
   std::vector<size_t> suspects_in(const std::string& scope, bool is_backward);
   std::vector<size_t> suspects_of_parameter_gradient(Port port);
@@ -65,6 +66,7 @@ class TaintFlow {
   std::unordered_map<size_t, const Exchange*> exchanges_;
   std::unordered_map<std::string_view, size_t> nodes_by_name_;
   std::unordered_map<std::string_view, std::vector<size_t>> module_gradients_;
+  bool has_tree_ = false;
   bool is_whole_ = false;
   bool shows_all_calls_ = false;
 

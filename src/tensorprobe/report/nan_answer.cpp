@@ -71,9 +71,8 @@ std::string describe_coverage(const NanCoverage& coverage) {
   std::string text = fmt::format("Searched {} in {} on {}.", counted(coverage.records, "record"),
                                  counted(coverage.steps, "step"), counted(coverage.ranks, "rank"));
   if (coverage.collectives + coverage.unchecked_collectives > 0) {
-    text +=
-        fmt::format(" Checked what {} of {} delivered.", coverage.collectives,
-                    counted(coverage.collectives + coverage.unchecked_collectives, "collective"));
+    text += fmt::format(" Collectives checked: {} of {}.", coverage.collectives,
+                        coverage.collectives + coverage.unchecked_collectives);
   }
   return text;
 }
