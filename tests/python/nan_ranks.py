@@ -153,7 +153,7 @@ def many_collectives(rank):
 @case("scatter", kind="scatter")
 @case("all_to_all", kind="all_to_all")
 @case("reduce_scatter", kind="reduce_scatter")
-@case("all_gather_into_tensor", kind="all_gather_into_tensor")
+@case("all_gather_single", kind="all_gather_single")
 @case("subgroup", kind="subgroup")
 def carried(rank, kind):
     """NaN is born on rank 2, which then forgets it. Only rank 0 goes on to a loss."""
@@ -171,9 +171,9 @@ def carried(rank, kind):
         elif kind == "all_to_all":
             dist.all_to_all_single(parts[2], x)
         elif kind == "reduce_scatter":
-            dist.reduce_scatter_tensor(parts[2], x.repeat(RANKS))
-        elif kind == "all_gather_into_tensor":
-            dist.all_gather_into_tensor(parts[2], x[:2])
+            dist.reduce_scatter(parts[2], [x] * RANKS)
+        elif kind == "all_gather_single":
+            dist.all_gather_single(parts[2], x[:2])
         elif rank != 1:
             parts[2] = x.clone()
             dist.all_reduce(parts[2], group=pair)

@@ -627,7 +627,7 @@ def test_the_rank_of_birth(ranks, name, expected):
         "scatter",
         "all_to_all",
         "reduce_scatter",
-        "all_gather_into_tensor",
+        "all_gather_single",
         "subgroup",
     ],
 )

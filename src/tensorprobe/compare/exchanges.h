@@ -35,14 +35,14 @@ struct Channel {
   // The group, or the sender and the receiver.
   std::vector<int64_t> members() const;
 
-  auto operator<=>(const Channel&) const = default;
+  auto operator<=>(const Channel&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 struct ExchangeKey {
   Channel channel;
   int64_t sequence = 0;  // From 0 in each step, in the order of launching.
 
-  auto operator<=>(const ExchangeKey&) const = default;
+  auto operator<=>(const ExchangeKey&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // One rank's part in an exchange.

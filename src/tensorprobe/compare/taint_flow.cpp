@@ -245,7 +245,7 @@ size_t TaintFlow::add(Port port, Maker maker, std::vector<size_t> sources) {
   Taint taint{site_of(graph_, port.node, location_), non_finite_of(tensor), maker,
               graph_[port].is_output && maker != Maker::kUnseen ? node.family : Family::kUnknown};
   std::ranges::sort(sources);
-  sources.erase(std::ranges::unique(sources).begin(), sources.end());
+  sources.erase(std::unique(sources.begin(), sources.end()), sources.end());
   for (const size_t source : sources) {
     fates_[source].last_use = now_;
     // Inf can turn into NaN, but NaN never into Inf.

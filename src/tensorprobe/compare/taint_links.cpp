@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <ranges>
 
 namespace tensorprobe {
 namespace {
@@ -26,9 +25,9 @@ bool can_carry(const Parcel& sent, const Parcel& received, int64_t receiver) {
 }
 
 template <typename Map, typename Key>
-auto parcels_at(const Map& map, const Key& key) {
-  const auto [first, last] = map.equal_range(key);
-  return std::ranges::subrange(first, last);
+std::span<const Parcel> parcels_at(const Map& map, const Key& key) {
+  const auto found = map.find(key);
+  return found == map.end() ? std::span<const Parcel>() : found->second;
 }
 
 }  // namespace
@@ -37,9 +36,9 @@ void TaintLinks::add(const Location& location, std::span<const Exchange> exchang
                      const TracedStep& traced) {
   for (const Exchange& exchange : exchanges) current_.present[exchange.key].insert(location.rank);
   for (const Parcel& parcel : traced.outgoing) {
-    if (parcel.key) current_.by_key.emplace(*parcel.key, parcel);
-    if (!parcel.label.empty()) current_.by_label.emplace(parcel.label, parcel);
-    current_.by_fingerprint.emplace(parcel.fingerprint, parcel);
+    if (parcel.key) current_.by_key[*parcel.key].push_back(parcel);
+    if (!parcel.label.empty()) current_.by_label[parcel.label].push_back(parcel);
+    current_.by_fingerprint[parcel.fingerprint].push_back(parcel);
   }
   incoming_.insert(incoming_.end(), traced.incoming.begin(), traced.incoming.end());
 }
@@ -69,16 +68,16 @@ void TaintLinks::find_senders(const Parcel& parcel, bool is_retry, Taints& taint
     }
   };
   if (parcel.key && !is_retry) {
-    for (const auto& [key, sent] : parcels_at(current_.by_key, *parcel.key)) {
-      if (!is_copy(key) || sent.fingerprint == parcel.fingerprint) add(sent);
+    for (const Parcel& sent : parcels_at(current_.by_key, *parcel.key)) {
+      if (!is_copy(*parcel.key) || sent.fingerprint == parcel.fingerprint) add(sent);
     }
   }
-  for (const auto& [label, sent] : parcels_at(current_.by_label, parcel.label)) add(sent);
+  for (const Parcel& sent : parcels_at(current_.by_label, parcel.label)) add(sent);
   if (parcel.key && !is_copy(*parcel.key)) return;
   // The ranks may count their steps from different points, and then only the contents tell.
   for (const Step* step : {&current_, &previous_}) {
     if (taint.sources.size() > known) return;
-    for (const auto& [print, sent] : parcels_at(step->by_fingerprint, parcel.fingerprint)) {
+    for (const Parcel& sent : parcels_at(step->by_fingerprint, parcel.fingerprint)) {
       if (can_carry(sent, parcel, taint.site.rank)) add(sent);
     }
   }

@@ -19,9 +19,9 @@ class TaintLinks {
 
  private:
   struct Step {
-    std::multimap<ExchangeKey, Parcel> by_key;
-    std::multimap<std::string, Parcel> by_label;
-    std::multimap<uint64_t, Parcel> by_fingerprint;
+    std::map<ExchangeKey, std::vector<Parcel>> by_key;
+    std::map<std::string, std::vector<Parcel>> by_label;
+    std::map<uint64_t, std::vector<Parcel>> by_fingerprint;
     std::map<ExchangeKey, std::set<int64_t>> present;
   };
 
