@@ -15,6 +15,7 @@ import torch
 import torch.nn.functional as F
 import transformers
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from programs import run as run_program
 from recordings import Answer, record, run
@@ -181,6 +182,25 @@ def test_independent_births_are_listed_in_order(tmp_path):
     assert names == ["Tensor.log.0.forward", "Tensor.sqrt.0.forward"]
 
 
+def test_a_birth_that_repeats_is_listed_once(tmp_path):
+    inner = sandwich(negative_root)
+    model = Apply(lambda x: checkpoint(inner, x, use_reentrant=False) + inner(x))
+    model.inner = inner
+    assert place(search(train(tmp_path, model)), "name") == ("Tensor.sqrt.0.forward",)
+    half = sandwich().half()
+    data = [(torch.randn(6, 6).half(), torch.randn(6, 6).half())]
+    found = only_finding(search(train(tmp_path / "half", half, data=data, steps=1)))
+    assert "eps is 0 in float16" in found["message"]
+
+
+def test_a_hook_on_a_gradient(tmp_path):
+    def hooked(x):
+        x.register_hook(lambda gradient: gradient / 0)
+        return x.tanh()
+
+    assert place(search(train(tmp_path, sandwich(hooked)))) == ("nan_or_inf", "0", "backward", 0)
+
+
 def test_through_a_python_number(tmp_path):
     model = sandwich(lambda x: x * negative_root(x).sum().item())
     assert place(search(train(tmp_path, model)), "name") == ("Tensor.sqrt.0.forward",)
@@ -285,7 +305,9 @@ def test_a_logged_nan_is_a_note_and_does_not_hide_a_later_cause(tmp_path):
     assert place(search(dump("later", negative_root))) == ("nan_or_inf", "1", "forward", 1)
 
 
-def train_scaled(folder, function=torch.tanh, *, scale=2.0**20, checks=True, fused=None, **settings):
+def train_scaled(
+    folder, function=torch.tanh, *, scale=2.0**20, checks=True, fused=None, **settings
+):
     model, x = sandwich(function), torch.randn(6, 6)
     optimizer = torch.optim.AdamW(model.parameters(), fused=fused)
     scaler = torch.amp.GradScaler("cpu", init_scale=scale, backoff_factor=2.0**-10)
@@ -324,6 +346,19 @@ def test_what_a_grad_scaler_does_not_handle(tmp_path):
     )
 
 
+def test_a_large_loss_is_not_a_scaled_one(tmp_path):
+    model, x = sandwich().half(), torch.randn(6, 6).half()
+    dump = record(tmp_path / "dump", model, lambda _: (model(x).float().var() * 1e7).backward())
+    assert place(search(dump), "phase", "reaches") == ("backward", "gradient")
+
+
+def test_an_infinite_distance_that_is_meant(tmp_path):
+    def nearest(_):
+        (torch.rand(4, 4).fill_diagonal_(math.inf) / 2).argmin(1)
+
+    assert_clean(search(record(tmp_path / "dump", None, nearest)))
+
+
 def test_gradients_that_the_program_mends(tmp_path):
     model = sandwich(lambda x: (x - x.detach()).sqrt())
     optimizer = torch.optim.SGD(model.parameters())
@@ -347,7 +382,10 @@ ARCHITECTURES = {
     "bloom": ("CausalLM", SMALL),
     "mixtral": ("CausalLM", DECODER | {"num_local_experts": 4}),
     "bert": ("MaskedLM", SMALL | {"intermediate_size": 32}),
-    "t5": ("Seq2SeqLM", SMALL | {"d_ff": 32, "d_kv": 8, "decoder_start_token_id": 0}),
+    "t5": (
+        "Seq2SeqLM",
+        SMALL | {"d_ff": 32, "d_kv": 8, "num_decoder_layers": 2, "decoder_start_token_id": 0},
+    ),
 }
 
 
@@ -400,7 +438,9 @@ def planted_trial(folder, name, seed):
     level, fault = LEVELS[seed % 3], choice([*FAULTS, "weight"])
     model, record_step = pretrain(name)
     layers = dict(model.named_modules())
-    path = choice([key for key in layers if hasattr(layers[key], "bias") and "lm_head" not in key])
+    has_weight = [key for key in layers if hasattr(layers[key], "weight")]
+    # The head shares its weight with the embedding, and a router returns more than one tensor.
+    path = choice([key for key in has_weight if hasattr(layers[key], "bias")][:-1])
     layer = layers[path]
     if fault == "weight":
         layer.weight.data.view(-1)[0] = math.nan
@@ -466,6 +506,15 @@ def test_a_selection_of_records(tmp_path, settings):
     model = sandwich(lambda x: negative_root(x).t().contiguous())
     found = only_finding(search(train(tmp_path, model, **settings)))
     assert "sqrt" in found["name"] and found["phase"] == "forward"
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_without_the_module_tree(tmp_path, level):
+    inner = sandwich(negative_root)
+    model = nn.Sequential(Apply(lambda x: x + inner(x)), nn.Linear(6, 6))
+    model[0].inner = inner
+    answer = search(train(tmp_path, model, level=level, extra_info=False))
+    assert place(answer, "module", "phase") == ("0.inner.1", "forward")
 
 
 def test_a_killed_job_with_a_torn_journal(tmp_path):
@@ -538,7 +587,8 @@ def ranks(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("name", "collectives"), [("ddp", 6), ("fsdp", 0), ("pipeline", 0), ("many_collectives", 64)]
+    ("name", "collectives"),
+    [("ddp", 6), ("fsdp", 0), ("pipeline", 0), ("many_collectives", 64), ("lopsided", 2)],
 )
 def test_healthy_ranks(ranks, name, collectives):
     answer = search(ranks / name)
@@ -569,7 +619,18 @@ def test_the_rank_of_birth(ranks, name, expected):
     assert only_finding(answer)["also_ranks"] == []
 
 
-@pytest.mark.parametrize("name", ["all_gather", "gather", "scatter", "all_to_all", "subgroup"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "all_gather",
+        "gather",
+        "scatter",
+        "all_to_all",
+        "reduce_scatter",
+        "all_gather_single",
+        "subgroup",
+    ],
+)
 def test_the_way_leads_through_a_collective(ranks, name):
     found = only_finding(search(ranks / name))
     assert (found["name"], found["rank"]) == ("Tensor.log.0.forward", 2)

@@ -30,6 +30,14 @@ bool is_template(const Node& node, const Leaf& leaf) {
     return true;
   }
   const std::string_view name = node.subject.substr(node.subject.rfind('.') + 1);
+  if (node.family == Family::kAddProduct) {
+    return leaf.slot == "input.0" && std::ranges::any_of(node.leaves, [](const Leaf& other) {
+             const Number* beta = other.slot == "kwargs.beta" && other.argument != nullptr
+                                      ? (*other.argument)["value"].number()
+                                      : nullptr;
+             return beta != nullptr && to_double(*beta) == 0;
+           });
+  }
   if (leaf.slot == "input.1") return name.ends_with("_as");
   return leaf.slot == "input.0" && (name.ends_with("_like") || name.starts_with("new_") ||
                                     name == "copy_" || name == "fill_" || name == "zero_");
@@ -68,6 +76,16 @@ Maker maker_of(const Node& node, const NonFinite& made) {
 
 }  // namespace
 
+bool is_whole(const Graph& graph) {
+  // A list or a scope would have dropped the model's inputs too.
+  const auto is_inputs = [](const Record& record) { return record.kind == RecordKind::kInputs; };
+  const auto has_sides = [](const Record& record) {
+    return record.has_inputs && record.has_outputs;
+  };
+  const std::vector<Record>& records = graph.trace().records;
+  return std::ranges::any_of(records, is_inputs) && std::ranges::all_of(records, has_sides);
+}
+
 TaintFlow::TaintFlow(const Graph& graph, const Location& location,
                      std::span<const Exchange> exchanges, const Fingerprints& earlier,
                      Taints& taints)
@@ -76,14 +94,13 @@ TaintFlow::TaintFlow(const Graph& graph, const Location& location,
   for (size_t node = 0; node < graph.size(); ++node) {
     const Record& record = *graph[node].record;
     nodes_by_name_[record.name] = node;
+    has_tree_ = has_tree_ || graph[node].has_children;
     if (record.kind == RecordKind::kModule && record.is_gradient) {
       module_gradients_[record.module].push_back(node);
     }
-    // A list or a scope would have dropped this record too.
-    if (record.kind == RecordKind::kInputs) shows_all_calls_ = true;
   }
-  shows_all_calls_ =
-      shows_all_calls_ && (graph.trace().level == "L1" || graph.trace().level == "mix");
+  is_whole_ = is_whole(graph);
+  shows_all_calls_ = is_whole_ && (graph.trace().level == "L1" || graph.trace().level == "mix");
   for (; now_ < graph.size(); ++now_) visit(now_);
 }
 
@@ -159,6 +176,15 @@ size_t TaintFlow::find_known(Port port) {
   return found == earlier_.end() || is_backward(*node.record) ? kNone : found->second;
 }
 
+// If finite values were last written to the tensor through a view: the taint of what that views.
+size_t TaintFlow::find_base(Port port) const {
+  for (Port at = graph_[port.node].producers[port.leaf]; at;
+       at = graph_[at.node].producers.front()) {
+    if (const size_t taint = taint_at({at.node, 0}); taint != kNone) return taint;
+  }
+  return kNone;
+}
+
 size_t TaintFlow::add_result(Port port) {
   const Node& node = graph_[port.node];
   const Record& record = *node.record;
@@ -171,6 +197,7 @@ size_t TaintFlow::add_result(Port port) {
     sources = suspects_in(record.name, is_backward(record));
   } else {
     if (maker == Maker::kUnseen) sources = suspects_in(record.parent, is_backward(record));
+    if (record.kind == RecordKind::kModule && !has_tree_) add_inner(record, sources);
     add_operands(port.node, sources);
     if (node.forward != kNone) add_saved(node.forward, sources);
   }
@@ -200,6 +227,7 @@ size_t TaintFlow::add_arrival(Port port) {
   }
   if (record.kind == RecordKind::kUpdate) return add(port, Maker::kOptimizerState, {});
   if (record.kind == RecordKind::kInputs) return add(port, Maker::kInput, {});
+  if (const size_t base = find_base(port); base != kNone) return add(port, Maker::kUnseen, {base});
 
   sources = suspects_in(record.parent, is_backward(record));
   const bool is_data = shows_all_calls_ && !is_backward(record) && node.is_outside_modules();
@@ -217,7 +245,7 @@ size_t TaintFlow::add(Port port, Maker maker, std::vector<size_t> sources) {
   Taint taint{site_of(graph_, port.node, location_), non_finite_of(tensor), maker,
               graph_[port].is_output && maker != Maker::kUnseen ? node.family : Family::kUnknown};
   std::ranges::sort(sources);
-  sources.erase(std::ranges::unique(sources).begin(), sources.end());
+  sources.erase(std::unique(sources.begin(), sources.end()), sources.end());
   for (const size_t source : sources) {
     fates_[source].last_use = now_;
     // Inf can turn into NaN, but NaN never into Inf.
@@ -254,6 +282,16 @@ void TaintFlow::add_live(const std::vector<size_t>& taints, std::vector<size_t>&
   }
 }
 
+// Without construct.json, only their paths say which records lie inside a module's.
+void TaintFlow::add_inner(const Record& module, std::vector<size_t>& out) const {
+  std::vector<size_t> latest;
+  add_live(is_backward(module) ? of_backward_ : of_forward_, latest);
+  std::ranges::copy_if(latest, std::back_inserter(out), [&](size_t taint) {
+    return module.module.empty() ||
+           (taints_[taint].site.module + ".").starts_with(module.module + ".");
+  });
+}
+
 // What code that has no records, inside the record of this name, may have read.
 std::vector<size_t> TaintFlow::suspects_in(const std::string& scope, bool is_backward) {
   std::vector<size_t> suspects;
@@ -265,10 +303,10 @@ std::vector<size_t> TaintFlow::suspects_in(const std::string& scope, bool is_bac
     add_operands(around->second, suspects);
     const size_t forward = graph_[around->second].forward;
     if (forward != kNone && !shows_all_calls_) add_saved(forward, suspects);
-  } else if (!scope.empty() && !is_backward) {
-    add_live(of_forward_, suspects);  // The step ended before the module did.
   }
-  if (is_backward) add_live(of_backward_, suspects);
+  const bool was_cut_off = around == nodes_by_name_.end() && !scope.empty() && !is_backward;
+  if (was_cut_off || !is_whole_) add_live(of_forward_, suspects);
+  if (is_backward) add_gradients_if_none(suspects);
   return suspects;
 }
 
@@ -283,8 +321,16 @@ std::vector<size_t> TaintFlow::suspects_of_parameter_gradient(Port port) {
     add_operands(nearest, suspects);
     if (graph_[nearest].forward != kNone) add_saved(graph_[nearest].forward, suspects);
   }
-  add_live(of_backward_, suspects);
+  add_gradients_if_none(suspects);
   return suspects;
+}
+
+// A gradient can also come by a way that bypasses the module's results, or from a bucket.
+void TaintFlow::add_gradients_if_none(std::vector<size_t>& suspects) const {
+  const auto is_gradient = [&](size_t taint) {
+    return taints_[taint].site.phase == Phase::kBackward;
+  };
+  if (!is_whole_ || std::ranges::none_of(suspects, is_gradient)) add_live(of_backward_, suspects);
 }
 
 }  // namespace tensorprobe

@@ -14,6 +14,9 @@ namespace tensorprobe {
 
 using Fingerprints = std::unordered_map<uint64_t, size_t>;
 
+// Whether the trace follows a model from its inputs on, and no setting has left parts of it out.
+bool is_whole(const Graph& graph);
+
 // The way from one record to the next is taken from producers where they are known, then from equal
 // contents, and then from what else is not finite in the module around it.
 class TaintFlow {
@@ -41,6 +44,7 @@ class TaintFlow {
   void visit(size_t node);
   size_t resolve(Port port);
   size_t find_known(Port port);
+  size_t find_base(Port port) const;
   size_t add_result(Port port);
   size_t add_arrival(Port port);
   size_t add(Port port, Maker maker, std::vector<size_t> sources);
@@ -49,6 +53,8 @@ class TaintFlow {
   void add_operands(size_t node, std::vector<size_t>& out);
   void add_saved(size_t forward, std::vector<size_t>& out);
   void add_live(const std::vector<size_t>& taints, std::vector<size_t>& out) const;
+  void add_inner(const Record& module, std::vector<size_t>& out) const;
+  void add_gradients_if_none(std::vector<size_t>& suspects) const;
   std::vector<size_t> suspects_in(const std::string& scope, bool is_backward);
   std::vector<size_t> suspects_of_parameter_gradient(Port port);
 
@@ -60,6 +66,8 @@ class TaintFlow {
   std::unordered_map<size_t, const Exchange*> exchanges_;
   std::unordered_map<std::string_view, size_t> nodes_by_name_;
   std::unordered_map<std::string_view, std::vector<size_t>> module_gradients_;
+  bool has_tree_ = false;
+  bool is_whole_ = false;
   bool shows_all_calls_ = false;
 
   size_t now_ = 0;  // The record that is being visited.
