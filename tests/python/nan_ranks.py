@@ -2,17 +2,13 @@
 
 import functools
 import math
-import os
-import sys
-from pathlib import Path
 
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.fsdp import fully_shard
 
-from tensorprobe._debugger import Start
-from tensorprobe.pytorch._capture import TorchCapture
+from gloo_ranks import record_cases
 
 RANKS = 3
 CASES = {}
@@ -220,27 +216,5 @@ def overflowing_sum(_rank):
     return None, run_step
 
 
-def run_rank(rank, folder):
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=RANKS)
-    for name, (level, build) in CASES.items():
-        torch.manual_seed(0)
-        model, run_step = build(rank)
-        capture = TorchCapture(None, {"dump_path": str(folder / name), "level": level})
-        for step in range(2):
-            capture.start(Start(model, rank))
-            run_step(step)
-            capture.stop()
-            capture.step()
-        capture.close(finished=True)
-        capture.abandon()
-        dist.barrier()
-    dist.destroy_process_group()
-
-
 if __name__ == "__main__":
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.set_num_threads(1)
-    torch.optim.SGD([torch.zeros(1)]).zero_grad()  # Its imports are slow, so do them only once.
-    torch.multiprocessing.start_processes(
-        run_rank, (Path(sys.argv[1]).resolve(),), RANKS, start_method="fork"
-    )
+    record_cases(CASES, RANKS)

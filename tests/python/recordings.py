@@ -100,8 +100,8 @@ def run(*arguments, cwd=None):
     return subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, cwd=cwd)
 
 
-def compare(target, golden, output):
-    done = run("compare", target, golden, "-o", output)
+def compare(target, golden, output, *flags):
+    done = run("compare", target, golden, "-o", output, *flags)
     return Answer(done.returncode, done.stdout, done.stderr, output)
 
 

@@ -25,7 +25,9 @@ def record_trials(options):
     for name in options.only or getattr(architectures, options.set.upper()):
         for seed in options.seeds:
             yield from clean_trials(options.out, name, seed, options.steps) if options.steps else ()
-            yield from fault_trials(options.out, name, seed, options.faults) if options.faults else ()
+            yield from (
+                fault_trials(options.out, name, seed, options.faults) if options.faults else ()
+            )
 
 
 def main():

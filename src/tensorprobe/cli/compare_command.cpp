@@ -9,7 +9,8 @@
 
 namespace tensorprobe {
 
-Comparison run_compare(const Path& target, const Path& golden, const Path& output, const Criteria& criteria) {
+Comparison run_compare(const Path& target, const Path& golden, const Path& output,
+                       const Criteria& criteria) {
   const Path summary_path = output / "summary.json";
   const Path table_path = output / "compare_result.csv";
   make_folders(output);

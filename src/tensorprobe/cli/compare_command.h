@@ -6,7 +6,8 @@
 namespace tensorprobe {
 
 // Compares, writes summary.json and compare_result.csv into `output`, and prints the answer.
-Comparison run_compare(const Path& target, const Path& golden, const Path& output, const Criteria& criteria = {});
+Comparison run_compare(const Path& target, const Path& golden, const Path& output,
+                       const Criteria& criteria = {});
 
 ExitStatus exit_status(const Comparison& comparison);
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
 namespace tensorprobe {
 namespace {
@@ -69,6 +70,11 @@ void Causes::note_consequence(size_t cause, const StepPair& pair, size_t node) {
 void Causes::note_use(size_t cause) {
   Standing& standing = entries_[cause].standing;
   if (standing == Standing::kUnused || standing == Standing::kSideline) standing = Standing::kFirm;
+  for (const size_t other : std::exchange(entries_[cause].merged, {})) note_use(other);
+}
+
+void Causes::note_merge(size_t kept, size_t lost) {
+  if (kept != lost && lost != kNone && !matters(lost)) entries_[kept].merged.insert(lost);
 }
 
 size_t Causes::first_firm() const {

@@ -29,7 +29,9 @@ class Causes {
   void note_consequence(size_t cause, const StepPair& pair, size_t node);
   void note_use(size_t cause);
 
-  bool is_firm(size_t cause) const { return entries_[cause].standing == Standing::kFirm; }
+  // A record has both among its inputs, and goes on as a consequence of `kept` alone.
+  void note_merge(size_t kept, size_t lost);
+
   bool matters(size_t cause) const { return entries_[cause].standing <= Standing::kHearsay; }
   size_t size() const { return entries_.size(); }
   size_t first_firm() const;  // Or kNone.
@@ -42,6 +44,7 @@ class Causes {
   struct Entry {
     Finding finding;
     Standing standing;
+    std::set<size_t> merged;
   };
 
   std::vector<Entry> entries_;

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <memory>
 #include <map>
+#include <memory>
 #include <mutex>
 
 #include "tensorprobe/base/error.h"
@@ -124,9 +124,9 @@ class Comparer {
     result_.findings = causes_.ranked();
     const std::vector<Finding> unused = causes_.unused();
     for (const Finding& finding : std::span(unused).first(std::min<size_t>(3, unused.size()))) {
-      result_.notes.push_back(fmt::format(
-          "{} in module {} differs by {} in step {}, but nothing depends on it.", finding.name,
-          finding.module, error_text(finding.error_out), finding.step));
+      result_.notes.push_back(
+          fmt::format("{} in module {} differs by {} in step {}, but nothing depends on it.",
+                      finding.name, finding.module, error_text(finding.error_out), finding.step));
     }
     result_.coverage.ranks = std::ssize(ranks_);
     tally_.conclude();
@@ -150,8 +150,8 @@ class Comparer {
       Rank& rank = ranks_[process_of(places.target)];
       rank.history.cause = std::min(rank.history.cause, parting);
       calibrate(places.golden, rank);
-      auto judge = std::make_unique<Judge>(*pair, rank.history, Court{criteria_, causes_, deliveries},
-                                           rank.calibration);
+      auto judge = std::make_unique<Judge>(*pair, rank.history,
+                                           Court{criteria_, causes_, deliveries}, rank.calibration);
       records += pair->target.size() + pair->golden.size();
       const bool can_wait = communicates(*pair) && records < kMostRecordsInMemory;
       hearings.push_back({process_of(places.target), std::move(pair), std::move(judge)});
@@ -225,7 +225,8 @@ class Comparer {
   Verdict verdict() const {
     if (!result_.findings.empty()) return Verdict::kDiverged;
     if (!result_.problems.empty()) return Verdict::kInconclusive;
-    return has_all_steps_ && tally_.is_all_identical() ? Verdict::kIdentical : Verdict::kWithinNoise;
+    return has_all_steps_ && tally_.is_all_identical() ? Verdict::kIdentical
+                                                       : Verdict::kWithinNoise;
   }
 
   const Criteria& criteria_;

@@ -30,7 +30,7 @@ struct Coverage {
 struct Comparison {
   Verdict verdict = Verdict::kInconclusive;
   Coverage coverage;
-  std::string level;  // The target's.
+  std::string level;                  // The target's.
   std::vector<Finding> findings;      // The likeliest cause first.
   std::vector<std::string> problems;  // Why there can be no pass.
   std::vector<std::string> notes;
@@ -44,8 +44,9 @@ struct CompareHooks {
 };
 
 // Each path is a dump root, a step folder, a rank folder or a JSON file. Only one step is in memory
-// at a time, of the ranks that communicate in it. What cannot be read becomes a problem, and the rest is still compared.
+// at a time, of the ranks that communicate in it. What cannot be read becomes a problem, and the
+// rest is still compared.
 Comparison compare_runs(const Path& target, const Path& golden, const Criteria& criteria = {},
- const CompareHooks& hooks = {});
+                        const CompareHooks& hooks = {});
 
 }  // namespace tensorprobe

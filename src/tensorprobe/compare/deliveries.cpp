@@ -28,11 +28,13 @@ void Deliveries::post(int64_t rank, const Exchange& exchange, const Lineage& lin
 }
 
 // A message is known by its contents, since sender and receiver may count it in different steps.
-const Deliveries::Parts* Deliveries::parts_of(const StepPair& pair, const Exchange& exchange) const {
+const Deliveries::Parts* Deliveries::parts_of(const StepPair& pair,
+                                              const Exchange& exchange) const {
   const Channel& channel = exchange.key.channel;
   const auto keyed = parts_.find(exchange.key);
   if (channel.pattern == Pattern::kPointToPoint && !exchange.received.empty()) {
-    const std::vector<double>& sketch = pair.leaf({exchange.node, exchange.received[0]}).tensor->sketch;
+    const std::vector<double>& sketch =
+        pair.leaf({exchange.node, exchange.received[0]}).tensor->sketch;
     const auto holds_it = [&](const auto& entry) {
       const Channel& other = entry.first.channel;
       return other.pattern == channel.pattern && other.receiver == channel.receiver &&

@@ -9,7 +9,6 @@ namespace tensorprobe {
 GoldenDetours::GoldenDetours(const StepPair& pair, const Precision& precision, OperandSource judged)
     : pair_(pair), precision_(precision), judged_(std::move(judged)), sums_(pair.golden) {}
 
-// The outputs of earlier records that a tensor is, or is the sum of.
 std::vector<Port> GoldenDetours::origins(Port tensor) const {
   if (const Port producer = pair_.golden[tensor.node].producers[tensor.leaf]) return {producer};
   const std::span<const Port> addends = sums_.addends(tensor);
@@ -79,7 +78,8 @@ void GoldenDetours::estimate(Port tensor) {
 
 std::optional<Expectation> GoldenDetours::expect(Port tensor) {
   const std::vector<Port> from = origins(tensor);
-  if (!pair_.golden[tensor.node].producers[tensor.leaf] && !sums_.adds_up(tensor)) return std::nullopt;
+  if (!pair_.golden[tensor.node].producers[tensor.leaf] && !sums_.adds_up(tensor))
+    return std::nullopt;
   for (const Port port : from) estimate(port);
   return expect_total(from, estimates());
 }

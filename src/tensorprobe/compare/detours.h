@@ -19,8 +19,10 @@ class GoldenDetours {
   // For a leaf of the golden run. Nothing if it is not known where the tensor came from.
   std::optional<Expectation> expect(Port tensor);
 
- private:
+  // The outputs of earlier records that a tensor is, or is the sum of.
   std::vector<Port> origins(Port tensor) const;
+
+ private:
   std::vector<Port> needs(Port tensor) const;
   std::optional<Operand> measured(Port tensor) const;
   void estimate(Port tensor);

@@ -167,14 +167,13 @@ std::string differing_parties(const Record& target, const Record& golden) {
 }
 
 bool communicates(const Graph& graph, const std::vector<size_t>& calls) {
-  return std::ranges::any_of(calls,
-                             [&](size_t call) { return graph[call].family == Family::kCollective; });
+  return std::ranges::any_of(
+      calls, [&](size_t call) { return graph[call].family == Family::kCollective; });
 }
 
 std::optional<Finding> explain_different_calls(const StepPair& pair, const Precision& precision,
-                                               Port port) {
-  const Port target_from = pair.target[port.node].producers[port.leaf];
-  const Port golden_from = pair.golden_node(port.node)->producers[pair.cell(port).golden_leaf];
+                                               Port port, Origins origins) {
+  const auto [target_from, golden_from] = origins;
   const auto targets = own_calls(pair.target, pair.alignment.golden_of, target_from);
   const auto goldens = own_calls(pair.golden, pair.alignment.target_of, golden_from);
   const std::string how = how_it_differs(pair, port);
@@ -242,12 +241,14 @@ Finding explain_result(const StepPair& pair, const Precision& precision, Port re
   if (!is_nan_or_inf(pair, result)) {
     auto stray = explain_stray_dtype(pair, precision, pair.target, {result.node}, how);
     if (!stray) {
-      stray = explain_stray_dtype(pair, precision, pair.golden, {pair.golden_port(result).node}, how);
+      stray =
+          explain_stray_dtype(pair, precision, pair.golden, {pair.golden_port(result).node}, how);
     }
     if (stray) return with_errors(std::move(*stray), pair, result, error_in);
   }
-  std::string message = fmt::format("Its inputs agree, but {} {}",
-                                    is_gradient ? "the gradient that it passes on" : "its result", how);
+  std::string message =
+      fmt::format("Its inputs agree, but {} {}",
+                  is_gradient ? "the gradient that it passes on" : "its result", how);
   const bool is_substitute =
       node.record->kind == RecordKind::kCall && node.subject != other.subject;
   FindingKind kind = kOperator;
@@ -261,10 +262,12 @@ Finding explain_result(const StepPair& pair, const Precision& precision, Port re
     kind = kCollective;
     const std::string parties = differing_parties(*node.record, *other.record);
     if (!parties.empty()) arguments = parties;
-    message = "The communication delivers a tensor that " + how + ", more than what was sent explains";
+    message =
+        "The communication delivers a tensor that " + how + ", more than what was sent explains";
   } else if (is_substitute) {
     kind = kDifferentCalls;
-  } else if ((rounding_of(*pair.leaf(result).tensor) > 0) != (rounding_of(*pair.golden_leaf(result)->tensor) > 0)) {
+  } else if ((rounding_of(*pair.leaf(result).tensor) > 0) !=
+             (rounding_of(*pair.golden_leaf(result)->tensor) > 0)) {
     kind = kDtype;
     message += fmt::format(". It is {} in the target and {} in the golden run",
                            short_dtype(pair.leaf(result).tensor->dtype),
@@ -296,7 +299,8 @@ Finding explain_result(const StepPair& pair, const Precision& precision, Port re
   if (is_gradient && !has_forwards) {
     message += " Its forward call was not recorded, so the cause may lie in the forward pass.";
   }
-  return with_errors(finding_at(pair, pair.target, result.node, kind, message), pair, result, error_in);
+  return with_errors(finding_at(pair, pair.target, result.node, kind, message), pair, result,
+                     error_in);
 }
 
 Finding explain_setting(const StepPair& pair, Port result) {
@@ -311,9 +315,10 @@ Finding explain_setting(const StepPair& pair, Port result) {
 }
 
 Finding explain_arrival(const StepPair& pair, const Precision& precision, Port tensor,
-                        double error_in) {
+                        Origins origins) {
   const Cell& cell = pair.cell(tensor);
-  if (auto finding = explain_different_calls(pair, precision, tensor)) {
+  const double error_in = cell.expected;
+  if (auto finding = explain_different_calls(pair, precision, tensor, origins)) {
     if (is_nan_or_inf(pair, tensor)) finding->kind = kNanOrInf;
     return with_errors(std::move(*finding), pair, tensor, error_in);
   }

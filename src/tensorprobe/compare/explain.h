@@ -19,8 +19,15 @@ Finding explain_result(const StepPair& pair, const Precision& precision, Port re
 // A call is given another setting, whose effect does not show.
 Finding explain_setting(const StepPair& pair, Port result);
 
+// The results that a tensor comes from in each run, where they are known.
+struct Origins {
+  Port target;
+  Port golden;
+};
+
 // A tensor is too far off when it turns up, and no pair of calls made it.
-Finding explain_arrival(const StepPair& pair, const Precision& precision, Port tensor, double error_in);
+Finding explain_arrival(const StepPair& pair, const Precision& precision, Port tensor,
+                        Origins origins);
 
 Finding explain_update(const StepPair& pair, size_t node, const UpdateCheck& check);
 

@@ -21,15 +21,14 @@ std::vector<bool> find_destinations(const Graph& graph) {
 }
 
 bool reads_values(const Node& node, const Leaf& input) {
-    // A custom kernel is often handed an empty tensor to fill.
-    const std::string& op = node.record->op;
-    if (!op.starts_with("torch.") || op.starts_with("torch.ops.")) return false;
-    return node.record->kind == RecordKind::kCall && node.record->written == 0 &&
-           node.family != Family::kMove && node.family != Family::kUninitialized &&
-           node.family != Family::kCollective && !node.subject.ends_with("_like") &&
-           !(node.subject.ends_with('_') && !node.subject.ends_with("__")) &&
-           node.subject.find(".new_") == std::string::npos &&
-           !input.slot.starts_with("kwargs.out");
-  }
+  // A custom kernel is often handed an empty tensor to fill.
+  const std::string& op = node.record->op;
+  if (!op.starts_with("torch.") || op.starts_with("torch.ops.")) return false;
+  return node.record->kind == RecordKind::kCall && node.record->written == 0 &&
+         node.family != Family::kMove && node.family != Family::kUninitialized &&
+         node.family != Family::kCollective && !node.subject.ends_with("_like") &&
+         !(node.subject.ends_with('_') && !node.subject.ends_with("__")) &&
+         node.subject.find(".new_") == std::string::npos && !input.slot.starts_with("kwargs.out");
+}
 
 }  // namespace tensorprobe

@@ -94,7 +94,8 @@ bool GradientSums::adds_up(Port gradient) const {
     const TensorInfo& part = *graph_[port].tensor;
     if (part.sketch.size() != sum.size()) return false;
     std::ranges::transform(sum, part.sketch, sum.begin(), std::plus());
-    rounding += std::max(rounding_of(part), rounding_of(total)) * std::max(norm_of(part), norm_of(total));
+    rounding +=
+        std::max(rounding_of(part), rounding_of(total)) * std::max(norm_of(part), norm_of(total));
   }
   return sketch_distance(sum, total.sketch) <= 2 * rounding;
 }

@@ -17,7 +17,7 @@ struct Port {
   size_t leaf = kNone;
 
   explicit operator bool() const { return node != kNone; }
-  auto operator<=>(const Port&) const = default;
+  auto operator<=>(const Port&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 struct Node {

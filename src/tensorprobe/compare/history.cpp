@@ -108,8 +108,9 @@ double History::expected_drift(const std::string& name, const TensorInfo& tensor
   }
   // It was trained out of sight. If the steps before were compared, their noise bounds the drift.
   const double noise = ambient(Phase::kBackward);
-  const double most = has_unseen_past_ ? kMostTypicalDrift
-                                       : std::min(kMostTypicalDrift, kDriftMargin * std::sqrt(noise));
+  const double most = has_unseen_past_
+                          ? kMostTypicalDrift
+                          : std::min(kMostTypicalDrift, kDriftMargin * std::sqrt(noise));
   if (!has_past() || typical_.error == 0 || typical_.error > most) return known;
   const double drift = std::max(known, 8 * std::max(typical_.error, noise));
   // One that began at zero may differ by any share of itself, but not by more than a weight's size.

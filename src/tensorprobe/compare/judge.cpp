@@ -165,7 +165,8 @@ void Judge::visit_inputs(size_t index) {
   for (Port port{index, 0}; port.leaf < node.leaves.size(); ++port.leaf) {
     const Leaf& leaf = pair_.leaf(port);
     if (leaf.tensor == nullptr || leaf.is_output) continue;
-    const bool is_buffer = exchange != nullptr && std::ranges::count(exchange->sent, port.leaf) == 0;
+    const bool is_buffer =
+        exchange != nullptr && std::ranges::count(exchange->sent, port.leaf) == 0;
     if (destinations_[index] || is_buffer) {
       lineage(port).is_garbage = true;
     } else {
@@ -194,7 +195,8 @@ void Judge::visit_outputs(size_t index) {
     const Leaf& leaf = pair_.leaf(port);
     if (!leaf.is_output) continue;
     if (leaf.tensor == nullptr) {
-      if (inputs_.is_tainted() && pair_.cell(port).measurement.differs) escaped_cause_ = inputs_.cause;
+      if (inputs_.is_tainted() && pair_.cell(port).measurement.differs)
+        escaped_cause_ = inputs_.cause;
       continue;
     }
     const bool was_made_inside = node.producers[port.leaf] ||
@@ -226,10 +228,12 @@ void Judge::note_passage(size_t index) {
   for (Port port{index, 0}; port.leaf < node.leaves.size(); ++port.leaf) {
     const Leaf& leaf = pair_.leaf(port);
     cause = std::min(cause, lineage(port).cause);
-    is_consequence = is_consequence || (leaf.is_output && pair_.cell(port).outcome == Outcome::kConsequence);
+    is_consequence =
+        is_consequence || (leaf.is_output && pair_.cell(port).outcome == Outcome::kConsequence);
     writes_state = writes_state || (leaf.is_output && !parameter_name(node, leaf).empty());
   }
   if (cause != kNone) {
+    for (const Lineage& part : lineages_[index]) court_.causes.note_merge(cause, part.cause);
     if (is_consequence) court_.causes.note_consequence(cause, pair_, index);
     if (record.phase != Phase::kForward || is_model_output(record) || writes_state ||
         node.family == Family::kCollective) {
@@ -264,7 +268,8 @@ Lineage Judge::forward_lineage(size_t forward) const {
   merged.is_garbage = false;
   // A flip that has only moved the forward values is in their measured errors.
   const bool is_discontinuous = pair_.target[forward].family == Family::kKinked;
-  if (!is_discontinuous && differs_only_by_distance(pair_, forward, true)) merged.is_flipped = false;
+  if (!is_discontinuous && differs_only_by_distance(pair_, forward, true))
+    merged.is_flipped = false;
   return merged;
 }
 
@@ -319,7 +324,8 @@ void Judge::trace_unseen_origin(Port port, Lineage& lineage) {
   const bool is_gradient = is_parameter_gradient(node, leaf);
   if (lineage.is_tainted() || tolerance_.has_known_origin(port)) return;
   // The weights are as they were when the step began, but a buffer need not be.
-  if (!parameter_name(node, leaf).empty() && !is_gradient && node.record->phase == Phase::kForward) {
+  if (!parameter_name(node, leaf).empty() && !is_gradient &&
+      node.record->phase == Phase::kForward) {
     return;
   }
   lineage.cause = history_.cause;
@@ -366,7 +372,7 @@ Lineage Judge::arrive(Port port, bool is_used) {
   if (is_excused(port, result)) return result;
   result.is_garbage = false;
   blame(port, result, false,
-        explain_arrival(pair_, tolerance_.precision(), port, cell.expected));
+        explain_arrival(pair_, tolerance_.precision(), port, tolerance_.likely_origins(port)));
   if (from) lineages_[from.node][from.leaf] = result;
   if (is_weight && result.is_tainted()) wrong_weights_[parameter] = result.cause;
   return result;
@@ -400,15 +406,18 @@ Lineage Judge::judge_result(Port port) {
   if (is_open && tolerance_.is_discrete(port) && tolerance_.explains_flip(port)) {
     result.is_flipped = true;
     // Outside the model, in training, it is a metric such as accuracy, which steers nothing.
-    if (!history_.is_training() || !node.is_outside_modules()) history_.note_flip(node.record->name);
+    if (!history_.is_training() || !node.is_outside_modules())
+      history_.note_flip(node.record->name);
   }
   if (has_other_group(port.node)) result.is_flipped = true;
   if (!result.is_tainted() && escaped_cause_ != kNone && pair_.arguments_differ(port.node) &&
       !has_other_setting(pair_, port.node)) {
     note_use(result.cause = escaped_cause_);
   }
-  if (result.is_tainted() && !result.is_flipped && !result.is_garbage && may_be_new_cause(port)) result.cause = kNone;
-  if (is_excused(port, result) || (result.is_garbage && node.family == Family::kMove)) return result;
+  if (result.is_tainted() && !result.is_flipped && !result.is_garbage && may_be_new_cause(port))
+    result.cause = kNone;
+  if (is_excused(port, result) || (result.is_garbage && node.family == Family::kMove))
+    return result;
   result.is_garbage = false;
   blame(port, result, true, explain_result(pair_, tolerance_.precision(), port));
   return result;
@@ -425,7 +434,8 @@ bool Judge::may_be_new_cause(Port result) const {
          pair_.cell(result).measurement.mismatch == Mismatch::kNo &&
          (!pair_.arguments_differ(call) || has_other_setting(pair_, call)) &&
          differs_only_by_distance(pair_, result.node, false) &&
-         (!node.record->is_gradient || (node.forward != kNone && differs_only_by_distance(pair_, call, true)));
+         (!node.record->is_gradient ||
+          (node.forward != kNone && differs_only_by_distance(pair_, call, true)));
 }
 
 // With more ranks in one run, a collective cannot deliver the same.
@@ -443,18 +453,21 @@ Lineage Judge::judge_update(Port port) {
   if (pair_.golden_node(port.node) == nullptr) return result;
   const std::string parameter(node.subject);
   const auto gradient = std::ranges::find(node.leaves, "input.1", &Leaf::slot);
-  const double noise = gradient == node.leaves.end()
-                           ? 0
-                           : lineages_[port.node][static_cast<size_t>(gradient - node.leaves.begin())].noise.level;
+  const double noise =
+      gradient == node.leaves.end()
+          ? 0
+          : lineages_[port.node][static_cast<size_t>(gradient - node.leaves.begin())].noise.level;
   // Beside a gradient's outliers, float16 may have lost the small elements altogether.
   const TensorInfo* values = gradient == node.leaves.end() ? nullptr : gradient->tensor;
-  const bool is_patchy = patchy_parameters_.contains(parameter) ||
-                         (values != nullptr && tolerance_.precision().may_lose_small_values(*values));
+  const bool is_patchy =
+      patchy_parameters_.contains(parameter) ||
+      (values != nullptr && tolerance_.precision().may_lose_small_values(*values));
   auto check = check_update(pair_, port.node, history_, noise, is_patchy);
   if (!check) return result;
   history_.note_update(parameter, check->gradient_error);
   if (!check->has_other_options) check->allowed *= std::sqrt(result.roughness);
-  if (const auto* seen = calibration_.find(pair_, port); seen != nullptr && !check->has_other_options) {
+  if (const auto* seen = calibration_.find(pair_, port);
+      seen != nullptr && !check->has_other_options) {
     check->allowed = std::max(check->allowed, margin_of_chance(100) * seen->distance);
   }
   if (is_learning_) calibration_.note(pair_, port, check->error, check->expected);
@@ -505,8 +518,9 @@ double Judge::limit(Port port, const Expectation& expected, Lineage& lineage) {
     lineage.roughness = std::max(lineage.roughness, kFlipRoughness);
   }
   const Family family = pair_.target[port.node].family;
-  const bool is_alike = seen->dtype == pair_.leaf(port).tensor->dtype && family != Family::kKinked &&
-                        family != Family::kStep && lineage.roughness == 1 && seen->distance > 0;
+  const bool is_alike = seen->dtype == pair_.leaf(port).tensor->dtype &&
+                        family != Family::kKinked && family != Family::kStep &&
+                        lineage.roughness == 1 && seen->distance > 0;
   return std::max(by_run, is_alike ? by_rule / kMostTightening : by_rule);
 }
 
@@ -555,7 +569,8 @@ bool Judge::is_excused(Port port, Lineage& lineage) {
   }
   // No choice between finite values makes a NaN or an Inf.
   const auto has_non_finite = [](const Cell& other) {
-    return other.measurement.mismatch == Mismatch::kNonFinite && other.outcome != Outcome::kUnchecked;
+    return other.measurement.mismatch == Mismatch::kNonFinite &&
+           other.outcome != Outcome::kUnchecked;
   };
   const bool is_new_nan = cell.measurement.mismatch == Mismatch::kNonFinite &&
                           std::ranges::none_of(pair_.cells[port.node], has_non_finite);
@@ -589,12 +604,13 @@ Standing Judge::standing_of(const Suspect& suspect) const {
   const Finding& finding = suspect.finding;
   const Node& node = pair_.target[suspect.port.node];
   const bool is_delivered = node.family == Family::kCollective && suspect.is_result;
-  if (finding.kind == FindingKind::kUnrecorded || (is_delivered && !(delivery_ && delivery_->is_whole)) ||
+  if (finding.kind == FindingKind::kUnrecorded ||
+      (is_delivered && !(delivery_ && delivery_->is_whole)) ||
       (finding.kind == FindingKind::kInput && history_.has_peers())) {
     return Standing::kHearsay;
   }
-  if (!shows_all_uses_ || finding.phase != Phase::kForward || finding.kind == FindingKind::kWeights ||
-      is_delivered || court_.criteria.is_exact) {
+  if (!shows_all_uses_ || finding.phase != Phase::kForward ||
+      finding.kind == FindingKind::kWeights || is_delivered || court_.criteria.is_exact) {
     return Standing::kFirm;
   }
   return node.is_outside_modules() ? Standing::kSideline : Standing::kUnused;

@@ -43,7 +43,8 @@ struct Omission {
 std::optional<Omission> first_omission(const StepPair& pair, bool target_lacks, Filter filter) {
   const Graph& has = target_lacks ? pair.golden : pair.target;
   const Graph& lacks = target_lacks ? pair.target : pair.golden;
-  const Renaming& has_paths = target_lacks ? pair.alignment.golden_paths : pair.alignment.target_paths;
+  const Renaming& has_paths =
+      target_lacks ? pair.alignment.golden_paths : pair.alignment.target_paths;
   const Renaming& paths = target_lacks ? pair.alignment.target_paths : pair.alignment.golden_paths;
   if (!is_whole_training_step(lacks)) return std::nullopt;
   const std::set<std::string> known = parameters_where(lacks, paths, is_anything);
@@ -52,7 +53,8 @@ std::optional<Omission> first_omission(const StepPair& pair, bool target_lacks, 
     for (const Leaf& leaf : has[index].leaves) {
       std::string name = filter(has[index], leaf) ? parameter_name(has[index], leaf) : "";
       const std::string plain = has_paths(name);
-      if (known.contains(plain) && !present.contains(plain)) return Omission{index, std::move(name)};
+      if (known.contains(plain) && !present.contains(plain))
+        return Omission{index, std::move(name)};
     }
   }
   return std::nullopt;

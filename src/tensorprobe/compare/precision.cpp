@@ -35,7 +35,8 @@ struct Usage {
       const Record& record = *node.record;
       double& rounding = by_module[record.module];
       for (const Leaf& leaf : node.leaves) {
-        if (leaf.tensor != nullptr) rounding = std::max(rounding, dtype_rounding(leaf.tensor->dtype));
+        if (leaf.tensor != nullptr)
+          rounding = std::max(rounding, dtype_rounding(leaf.tensor->dtype));
       }
       coarsest = std::max(coarsest, rounding);
       if (record.kind == RecordKind::kInputs) declared = std::max(declared, rounding);
@@ -48,8 +49,8 @@ struct Usage {
   double intended(double other) const {
     const auto coarser = std::ranges::count_if(
         by_module, [&](const auto& entry) { return entry.second > std::max(other, declared); });
-    const bool is_common =
-        static_cast<double>(coarser) >= kLeastShareOfModules * static_cast<double>(by_module.size());
+    const bool is_common = static_cast<double>(coarser) >=
+                           kLeastShareOfModules * static_cast<double>(by_module.size());
     return is_common ? coarsest : std::max(std::min(coarsest, other), declared);
   }
 };

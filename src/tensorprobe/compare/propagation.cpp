@@ -60,7 +60,8 @@ Expectation expect_total(std::span<const Port> addends, const OperandSource& sou
   }
   for (const Port port : addends) {
     if (const std::optional<Operand> addend = source(port); addend && expected.natural > 0) {
-      expected.level = std::max(expected.level, addend->noise.level * addend->norm / expected.natural);
+      expected.level =
+          std::max(expected.level, addend->noise.level * addend->norm / expected.natural);
     }
   }
   expected.allow(1.5 * bound);

@@ -37,7 +37,8 @@ bool has_other_setting(const StepPair& pair, size_t node) {
   if (approximation(target) != approximation(*golden)) return true;
   for (Port port{node, 0}; port.leaf < target.leaves.size(); ++port.leaf) {
     const Leaf& leaf = pair.leaf(port);
-    if (leaf.is_output || leaf.argument == nullptr || !pair.cell(port).measurement.differs) continue;
+    if (leaf.is_output || leaf.argument == nullptr || !pair.cell(port).measurement.differs)
+      continue;
     const Json& value = (*leaf.argument)["value"];
     const Json& other = (*pair.golden_leaf(port)->argument)["value"];
     if (is_typed(value) && is_typed(other) && value != other) return true;

@@ -49,7 +49,8 @@ std::string Renaming::operator()(std::string_view path) const {
     plain.append(plain.empty() ? "" : ".").append(part);
   }
   if (plain == prefix) return {};
-  const bool is_inside = !prefix.empty() && plain.starts_with(prefix) && plain[prefix.size()] == '.';
+  const bool is_inside =
+      !prefix.empty() && plain.starts_with(prefix) && plain[prefix.size()] == '.';
   return is_inside ? plain.substr(prefix.size() + 1) : plain;
 }
 

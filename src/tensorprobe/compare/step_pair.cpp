@@ -109,7 +109,8 @@ size_t counterpart(const StepPair& pair, Port port) {
     const std::string name = path(pair.alignment.target_paths, wanted);
     for (size_t offset = 0; offset < count; ++offset) {
       const Port candidate{other, (port.leaf + offset) % count};
-      if (path(pair.alignment.golden_paths, pair.golden[candidate].slot) == name) return candidate.leaf;
+      if (path(pair.alignment.golden_paths, pair.golden[candidate].slot) == name)
+        return candidate.leaf;
     }
     return kNone;
   }

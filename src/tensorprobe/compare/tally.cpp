@@ -25,72 +25,74 @@ Tally::Tally(Comparison& comparison, const Criteria& criteria)
   }
 }
 
-  void Tally::add(const StepPair& pair) {
-    const auto compared =
-        std::ssize(pair.alignment.golden_of) - std::ranges::count(pair.alignment.golden_of, kNone);
-    const auto targets = std::ssize(pair.target);
-    const auto goldens = std::ssize(pair.golden);
-    Coverage& coverage = result_.coverage;
-    coverage.compared += compared;
-    coverage.target_only += targets - compared;
-    coverage.golden_only += goldens - compared;
-    is_all_identical_ = is_all_identical_ && compared == targets && compared == goldens;
+void Tally::add(const StepPair& pair) {
+  const auto compared =
+      std::ssize(pair.alignment.golden_of) - std::ranges::count(pair.alignment.golden_of, kNone);
+  const auto targets = std::ssize(pair.target);
+  const auto goldens = std::ssize(pair.golden);
+  Coverage& coverage = result_.coverage;
+  coverage.compared += compared;
+  coverage.target_only += targets - compared;
+  coverage.golden_only += goldens - compared;
+  is_all_identical_ = is_all_identical_ && compared == targets && compared == goldens;
 
-    std::erase_if(idle_patterns_, [&](const std::string& pattern) {
-      const auto fits = [&](const Node& node) { return matches(pattern, Names::of(node)); };
-      return std::ranges::any_of(pair.target.nodes(), fits) ||
-             std::ranges::any_of(pair.golden.nodes(), fits);
-    });
+  std::erase_if(idle_patterns_, [&](const std::string& pattern) {
+    const auto fits = [&](const Node& node) { return matches(pattern, Names::of(node)); };
+    return std::ranges::any_of(pair.target.nodes(), fits) ||
+           std::ranges::any_of(pair.golden.nodes(), fits);
+  });
 
-    int64_t results = 0;
-    for (size_t node = 0; node < pair.target.size(); ++node) {
-      for (Port port{node, 0}; port.leaf < pair.cells[node].size(); ++port.leaf) {
-        results += add_leaf(pair, port) ? 1 : 0;
-      }
-    }
-    const auto smaller = static_cast<double>(std::min(targets, goldens));
-    if (results == 0 || static_cast<double>(compared) < kLeastInCommon * smaller) {
-      result_.problems.push_back(
-          fmt::format("Too little in common to judge step {}, rank {}: the target has {} records "
-                      "and the golden run {}; {} match, with {} comparable results.",
-                      pair.step, pair.rank, targets, goldens, compared, results));
+  int64_t results = 0;
+  for (size_t node = 0; node < pair.target.size(); ++node) {
+    for (Port port{node, 0}; port.leaf < pair.cells[node].size(); ++port.leaf) {
+      results += add_leaf(pair, port) ? 1 : 0;
     }
   }
-
-  // Returns whether the leaf is a result that was measured.
-  bool Tally::add_leaf(const StepPair& pair, Port port) {
-    const Leaf& leaf = pair.leaf(port);
-    const Cell& cell = pair.cell(port);
-    is_all_identical_ = is_all_identical_ && (cell.measurement.is_identical || cell.is_garbage);
-    if (leaf.tensor == nullptr || cell.outcome == Outcome::kUnmatched) return false;
-    ++result_.coverage.by_method[static_cast<size_t>(cell.measurement.method)];
-    if (!cell.measurement.is_identical && !cell.measurement.differs && !cell.is_garbage) ++unproved_;
-    if (leaf.is_output) {
-      if (cell.outcome == Outcome::kIgnored) ++ignored_;
-      const bool is_forward = pair.target[port.node].record->phase == Phase::kForward;
-      Results& results = is_forward ? forward_results_ : backward_results_;
-      ++results.all;
-      if (cell.outcome == Outcome::kUnchecked && !cell.is_garbage) {
-        ++results.unchecked;
-        ++result_.coverage.unchecked;
-      }
-    }
-    if (!has_underflow_ && leaf.is_output && cell.outcome <= Outcome::kPass && cell.measurement.error() > kNotableError &&
-        pair.target[port.node].record->is_gradient && underflows(pair, port)) {
-      has_underflow_ = true;
-      result_.notes.push_back(
-          fmt::format("Some gradients are too small for float16, first in {} in step {}. A "
-                      "GradScaler would keep them.",
-                      pair.target[port.node].record->name, pair.step));
-    }
-    if (!has_nan_ && leaf.tensor->nan_count > 0 && cell.outcome == Outcome::kPass && !cell.is_garbage) {
-      has_nan_ = true;
-      result_.notes.push_back(
-                fmt::format("Both runs have NaN in the same places, first in {} in step {}.",
-                            pair.target[port.node].record->name, pair.step));
-    }
-    return leaf.is_output && cell.measurement.is_known();
+  const auto smaller = static_cast<double>(std::min(targets, goldens));
+  if (results == 0 || static_cast<double>(compared) < kLeastInCommon * smaller) {
+    result_.problems.push_back(
+        fmt::format("Too little in common to judge step {}, rank {}: the target has {} records "
+                    "and the golden run {}; {} match, with {} comparable results.",
+                    pair.step, pair.rank, targets, goldens, compared, results));
   }
+}
+
+// Returns whether the leaf is a result that was measured.
+bool Tally::add_leaf(const StepPair& pair, Port port) {
+  const Leaf& leaf = pair.leaf(port);
+  const Cell& cell = pair.cell(port);
+  is_all_identical_ = is_all_identical_ && (cell.measurement.is_identical || cell.is_garbage);
+  if (leaf.tensor == nullptr || cell.outcome == Outcome::kUnmatched) return false;
+  ++result_.coverage.by_method[static_cast<size_t>(cell.measurement.method)];
+  if (!cell.measurement.is_identical && !cell.measurement.differs && !cell.is_garbage) ++unproved_;
+  if (leaf.is_output) {
+    if (cell.outcome == Outcome::kIgnored) ++ignored_;
+    const bool is_forward = pair.target[port.node].record->phase == Phase::kForward;
+    Results& results = is_forward ? forward_results_ : backward_results_;
+    ++results.all;
+    if (cell.outcome == Outcome::kUnchecked && !cell.is_garbage) {
+      ++results.unchecked;
+      ++result_.coverage.unchecked;
+    }
+  }
+  if (!has_underflow_ && leaf.is_output && cell.outcome <= Outcome::kPass &&
+      cell.measurement.error() > kNotableError && pair.target[port.node].record->is_gradient &&
+      underflows(pair, port)) {
+    has_underflow_ = true;
+    result_.notes.push_back(
+        fmt::format("Some gradients are too small for float16, first in {} in step {}. A "
+                    "GradScaler would keep them.",
+                    pair.target[port.node].record->name, pair.step));
+  }
+  if (!has_nan_ && leaf.tensor->nan_count > 0 && cell.outcome == Outcome::kPass &&
+      !cell.is_garbage) {
+    has_nan_ = true;
+    result_.notes.push_back(
+        fmt::format("Both runs have NaN in the same places, first in {} in step {}.",
+                    pair.target[port.node].record->name, pair.step));
+  }
+  return leaf.is_output && cell.measurement.is_known();
+}
 
 void Tally::conclude() {
   if (result_.coverage.compared == 0) return;
@@ -104,27 +106,28 @@ void Tally::conclude() {
             counted(unproved_, "tensor")));
   }
   if (ignored_ > 0) {
-    result_.notes.push_back(fmt::format("--ignore passed over {}.", counted(ignored_, "differing result")));
+    result_.notes.push_back(
+        fmt::format("--ignore passed over {}.", counted(ignored_, "differing result")));
   }
   for (const std::string& pattern : idle_patterns_) {
     result_.notes.push_back(fmt::format("No record, operator or module matches '{}'.", pattern));
   }
 }
 
-  // The gradients of a deep network with kinks are mostly lost in the noise of bfloat16, in any two
-  // runs. That alone is a caveat. With the forward pass lost too, nothing is left to pass.
-  void Tally::weigh_unchecked() {
-    const Results& basis = forward_results_.all > 0 ? forward_results_ : backward_results_;
-    if (2 * basis.unchecked > basis.all) {
-      result_.problems.push_back(fmt::format(
-          "Too little could be judged: {} of {} results have no values, or are lost in noise.",
-          result_.coverage.unchecked, forward_results_.all + backward_results_.all));
-    } else if (2 * backward_results_.unchecked > backward_results_.all) {
-      result_.notes.push_back(
-          fmt::format("A fault in the backward pass may have gone unseen: {} of {} gradients and "
-                      "updates have no values, or are lost in noise.",
-                      backward_results_.unchecked, backward_results_.all));
-    }
+// The gradients of a deep network with kinks are mostly lost in the noise of bfloat16, in any two
+// runs. That alone is a caveat. With the forward pass lost too, nothing is left to pass.
+void Tally::weigh_unchecked() {
+  const Results& basis = forward_results_.all > 0 ? forward_results_ : backward_results_;
+  if (2 * basis.unchecked > basis.all) {
+    result_.problems.push_back(fmt::format(
+        "Too little could be judged: {} of {} results have no values, or are lost in noise.",
+        result_.coverage.unchecked, forward_results_.all + backward_results_.all));
+  } else if (2 * backward_results_.unchecked > backward_results_.all) {
+    result_.notes.push_back(
+        fmt::format("A fault in the backward pass may have gone unseen: {} of {} gradients and "
+                    "updates have no values, or are lost in noise.",
+                    backward_results_.unchecked, backward_results_.all));
   }
+}
 
 }  // namespace tensorprobe

@@ -27,8 +27,24 @@ constexpr double kFewFlips = 4;
 // Without calls, or without producers, the way from one record to the next is not known.
 bool shows_dataflow(const Trace& trace) { return trace.is_ours && trace.level != "L0"; }
 
+Port likely_origin(const Graph& graph, const std::vector<size_t>& counterparts, Port tensor,
+                   std::span<const Port> addends) {
+  Port found = graph[tensor.node].producers[tensor.leaf];
+  if (found) return found;
+  const auto weight = [&](Port port) {
+    const TensorInfo& addend = *graph[port].tensor;
+    return std::pair(addend.nan_count + addend.inf_count, norm_of(addend));
+  };
+  for (const Port addend : addends) {
+    if (counterparts[addend.node] == kNone && (!found || weight(addend) > weight(found)))
+      found = addend;
+  }
+  return found;
+}
+
 void widen(Expectation& expected, const Expectation& other) {
-  expected = {std::max(expected.typical, other.typical), std::max(expected.generous, other.generous),
+  expected = {std::max(expected.typical, other.typical),
+              std::max(expected.generous, other.generous),
               std::max(expected.natural, other.natural), std::max(expected.level, other.level)};
 }
 
@@ -84,8 +100,8 @@ std::optional<Operand> Tolerance::operand(Port port) const {
 }
 
 std::optional<Operand> Tolerance::judged(Port port) const {
-  const bool is_trusted = port.leaf < lineages_[port.node].size() &&
-                          pair_.cell(port).is_judged && pair_.cell(port).measurement.is_known() &&
+  const bool is_trusted = port.leaf < lineages_[port.node].size() && pair_.cell(port).is_judged &&
+                          pair_.cell(port).measurement.is_known() &&
                           lineages_[port.node][port.leaf].suspect == kNone;
   return is_trusted ? operand(port) : std::nullopt;
 }
@@ -158,7 +174,8 @@ Expectation Tolerance::of_result(Port result) const {
       (node.record->is_gradient && node.forward == kNone)) {
     expected.add(ambient(result.node) * std::max(tensor.norm, expected.natural), kUnrecordedSlack);
   }
-  const bool is_opaque = node.record->kind == RecordKind::kModule || node.subject.starts_with("Compiled.");
+  const bool is_opaque =
+      node.record->kind == RecordKind::kModule || node.subject.starts_with("Compiled.");
   if (is_by_statistics || (is_opaque && node.family == Family::kUnknown)) {
     expected.generous *= kUnrecordedSlack;
   }
@@ -168,6 +185,13 @@ Expectation Tolerance::of_result(Port result) const {
 std::span<const Port> Tolerance::origins(Port tensor) const {
   const Port& producer = pair_.target[tensor.node].producers[tensor.leaf];
   return producer ? std::span(&producer, 1) : sums_.addends(tensor);
+}
+
+Origins Tolerance::likely_origins(Port tensor) const {
+  const Port counterpart = pair_.golden_port(tensor);
+  return {likely_origin(pair_.target, pair_.alignment.golden_of, tensor, origins(tensor)),
+          likely_origin(pair_.golden, pair_.alignment.target_of, counterpart,
+                        golden_.origins(counterpart))};
 }
 
 bool Tolerance::has_known_origin(Port tensor) const {
@@ -204,7 +228,8 @@ Expectation Tolerance::of_arrival(Port tensor) {
 
 void Tolerance::add_underflow(Port gradient, Expectation& expected) const {
   const Node& node = pair_.target[gradient.node];
-  if (node.record->is_gradient && !precision_.is_underflowing() && pair_.uses_float16(gradient.node)) {
+  if (node.record->is_gradient && !precision_.is_underflowing() &&
+      pair_.uses_float16(gradient.node)) {
     // A fused kernel may also round what it keeps in between.
     const bool is_fused = node.family == Family::kAttention || node.family == Family::kUnknown;
     expected.add(kFloat16Underflow * std::sqrt(bare(gradient).count()), is_fused ? 3 : 1);
@@ -258,8 +283,10 @@ double Tolerance::limit(Port tensor, const Expectation& expected) const {
   double breadth = bare(tensor).breadth();
   const TensorInfo& golden = *pair_.golden_leaf(tensor)->tensor;
   breadth = std::max(breadth, Operand{&golden, 0, {}}.breadth());
-  const bool is_sparse = precision_.coarsest() < kWideRounding && node.record->kind != RecordKind::kInputs;
-  const double noise = expected.generous * margin_of_chance(breadth) * (is_sparse ? kSparseNoiseSlack : 1);
+  const bool is_sparse =
+      precision_.coarsest() < kWideRounding && node.record->kind != RecordKind::kInputs;
+  const double noise =
+      expected.generous * margin_of_chance(breadth) * (is_sparse ? kSparseNoiseSlack : 1);
   return noise + criteria_.tolerance(node).value_or(0) * bare(tensor).norm;
 }
 

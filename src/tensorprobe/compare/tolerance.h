@@ -4,6 +4,7 @@
 
 #include "tensorprobe/compare/criteria.h"
 #include "tensorprobe/compare/detours.h"
+#include "tensorprobe/compare/explain.h"
 #include "tensorprobe/compare/history.h"
 #include "tensorprobe/compare/lineage.h"
 
@@ -22,7 +23,11 @@ class Tolerance {
   // The earlier results that a tensor of the target is, or is the sum of.
   std::span<const Port> origins(Port tensor) const;
 
-  // Whether those account for all of it.
+  // In each run: the tensor's producer, or else the addend that most stands out among those from
+  // calls which the other run lacks.
+  Origins likely_origins(Port tensor) const;
+
+  // Whether its origins account for all of it.
   bool has_known_origin(Port tensor) const;
 
   // Whether one pair of calls made the tensor in both runs, so that it has been judged already.

@@ -24,9 +24,12 @@ constexpr double kMostLengthRatio = 3;
 enum class Optimizer : uint8_t { kLinear, kElementwise, kOpaque };
 
 Optimizer sort_of(const Record& update) {
-  const auto is_named = [&](std::string_view part) { return update.op.find(part) != std::string::npos; };
+  const auto is_named = [&](std::string_view part) {
+    return update.op.find(part) != std::string::npos;
+  };
   if (is_named("SGD") && !is_named("Sign")) return Optimizer::kLinear;
-  const std::array<std::string_view, 5> elementwise{"Adam", "Adagrad", "Adadelta", "RMSprop", "Lion"};
+  const std::array<std::string_view, 5> elementwise{"Adam", "Adagrad", "Adadelta", "RMSprop",
+                                                    "Lion"};
   return std::ranges::any_of(elementwise, is_named) ? Optimizer::kElementwise : Optimizer::kOpaque;
 }
 
@@ -53,7 +56,8 @@ class ScaledStep {
   // A first step has just the gradient's sign. Later ones move smoothly with it.
   double typical() const {
     const double turned = kTurnGain * std::sqrt(noise_);
-    return gradients_ < 2 ? turned : std::min(turned, noise_ * unevenness_ * (0.6 + 1.2 / gradients_));
+    return gradients_ < 2 ? turned
+                          : std::min(turned, noise_ * unevenness_ * (0.6 + 1.2 / gradients_));
   }
 
   // The more a few elements dominate the gradient, the less its error says of the others.
@@ -93,7 +97,8 @@ class ScaledStep {
   std::optional<double> without_turns() const {
     if (gradients_ >= 2) return typical();
     const bool are_few = most_turns() <= kMostTurns && update_.leaves[0].tensor->shape.size() <= 1;
-    return are_few && !has_newcomers_ ? std::optional(std::min(typical(), 3 * noise_)) : std::nullopt;
+    return are_few && !has_newcomers_ ? std::optional(std::min(typical(), 3 * noise_))
+                                      : std::nullopt;
   }
 
  private:
@@ -218,7 +223,8 @@ std::optional<UpdateCheck> check_update(const StepPair& pair, size_t node, const
     const bool is_all_chance = is_patchy && scaled.may_be_noise_in_parts();
     check.allowed = std::hypot(check.allowed, is_all_chance ? 2 : scaled.by_chance(size));
     const std::optional<double> rest = is_all_chance ? std::nullopt : scaled.without_turns();
-    const double trimmed = rest ? trimmed_distance(target.update, golden.update, scaled.most_turns()) / size : 0;
+    const double trimmed =
+        rest ? trimmed_distance(target.update, golden.update, scaled.most_turns()) / size : 0;
     if (trimmed > 0) {
       const double most = kMargin * std::hypot(*rest * scaled.slack(), rounding);
       check.allowed = std::min(check.allowed, most * check.error / trimmed);

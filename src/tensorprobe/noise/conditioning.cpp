@@ -60,7 +60,8 @@ Expectation expect_product(const Invocation& call, const Operand& result, double
   if (factors.size() == 2) {
     const double terms = call.terms_per_element(result.count());
     const double alpha = std::abs(call.number({"kwargs.alpha"}).value_or(1));
-    expected.natural = filled(result, alpha * factors[0].rms() * factors[1].rms() * std::sqrt(terms));
+    expected.natural =
+        filled(result, alpha * factors[0].rms() * factors[1].rms() * std::sqrt(terms));
   }
   const double size = std::max(expected.natural, result.norm);
   for (const Operand& input : call.inputs) {

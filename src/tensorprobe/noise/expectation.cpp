@@ -59,7 +59,9 @@ double Operand::peakedness() const {
 
 void Expectation::allow(double distance) { generous = std::max(generous, distance / kLeastMargin); }
 
-double margin_of_chance(double breadth) { return kLeastMargin * (1 + 1.2 * std::pow(breadth, -0.75)); }
+double margin_of_chance(double breadth) {
+  return kLeastMargin * (1 + 1.2 * std::pow(breadth, -0.75));
+}
 
 Noise measured_noise(const Expectation& expected, const Operand& result, double distance) {
   // The broader a tensor, the more its own error says about each of its elements.

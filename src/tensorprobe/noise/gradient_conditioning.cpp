@@ -25,7 +25,8 @@ class Rules {
 
   Expectation apply() {
     const Family family = forward_.family;
-    if (family == kMove && forward_.inputs.size() > 1) return expect_moved(call_.incoming, gradient_);
+    if (family == kMove && forward_.inputs.size() > 1)
+      return expect_moved(call_.incoming, gradient_);
     if (family == kMove || family == kSum) return summed();
     if (family == kReduction || family == kMean || family == kRandom) return scaled(0);
     if (call_.input == nullptr || !call_.result) return unknown();
@@ -161,7 +162,8 @@ class Rules {
     expected_.inherit(forward_.inputs[0], size() * (is_parameter ? 1 : 0.25), is_parameter ? 1 : 2);
     if (call_.result->count() < forward_.inputs[0].count()) {  // A spread or a loss.
       for (const Operand& input : forward_.inputs) {
-        const double gain = input.rms() / std::min(call_.result->rms(), std::sqrt(call_.result->rms()));
+        const double gain =
+            input.rms() / std::min(call_.result->rms(), std::sqrt(call_.result->rms()));
         if (std::isfinite(gain)) expected_.inherit(input, size() * gain);
       }
     } else if (!is_parameter) {
@@ -188,7 +190,8 @@ class Rules {
     const double rows = std::max(1.0, scores.count() / classes / incoming_.count());
     scaled(incoming_.count() == scores.count() ? incoming_.norm : 0);
     expected_.add(std::min(scores.spread(), 1.0) * size(), scores.noise.slack);
-    expected_.add(rounding_ * std::max(size() * std::log(classes), incoming_.norm / std::sqrt(rows)));
+    expected_.add(rounding_ *
+                  std::max(size() * std::log(classes), incoming_.norm / std::sqrt(rows)));
     return expected_;
   }
 

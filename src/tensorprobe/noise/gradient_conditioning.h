@@ -8,8 +8,8 @@ namespace tensorprobe {
 
 struct Differentiation {
   Invocation forward;
-  std::optional<Operand> result;    // The first of the forward call.
-  const Operand* input = nullptr;   // Of forward.inputs, the one whose gradient is in question.
+  std::optional<Operand> result;   // The first of the forward call.
+  const Operand* input = nullptr;  // Of forward.inputs, the one whose gradient is in question.
   Operands incoming;
 };
 

@@ -37,7 +37,8 @@ enum class Family : uint8_t {
 // `subject` is a record's: "Functional.layer_norm", "Tensor.__iadd__", or a class, "LayerNorm".
 Family family_of(std::string_view subject);
 
-// Its last part in lower case, without underscores or a dimension: "Conv2d" and "conv1d" are "conv".
+// Its last part in lower case, without underscores or a dimension: "Conv2d" and "conv1d" are
+// "conv".
 std::string plain_name(std::string_view subject);
 
 // Whether it sums products, which autocast and TF32 do in a dtype of their own.

@@ -24,13 +24,13 @@ NextStep save_tensors(const Finding& finding, const std::string& level) {
       fmt::format("--level {} --step {}{} --tensor_list {}", level, finding.step,
                   is_shared ? "" : fmt::format(" --rank {}", finding.rank),
                   shell_word(fmt::format("{}", fmt::join(names, ",")))),
-      Json::Object{{"task", "statistics"},
-                   {"dump_path", "DIR"},
-                   {"level", level},
-                   {"step", Json::Array{finding.step}},
-                   {"rank", ranks},
-                   {"statistics",
-                    Json::Object{{"tensor_list", Json::Array(names.begin(), names.end())}}}});
+      Json::Object{
+          {"task", "statistics"},
+          {"dump_path", "DIR"},
+          {"level", level},
+          {"step", Json::Array{finding.step}},
+          {"rank", ranks},
+          {"statistics", Json::Object{{"tensor_list", Json::Array(names.begin(), names.end())}}}});
 }
 
 }  // namespace
@@ -45,9 +45,10 @@ std::optional<NextStep> next_step(const Comparison& comparison) {
   if (!finding.target_file.empty()) {
     return NextStep{
         "look at the two tensors",
-        fmt::format("python -ic 'import sys, torch; target, golden = map(torch.load, sys.argv[1:]); "
-                    "print(target - golden if target.is_floating_point() else target != golden)' {} {}",
-                    shell_word(finding.target_file), shell_word(finding.golden_file))};
+        fmt::format(
+            "python -ic 'import sys, torch; target, golden = map(torch.load, sys.argv[1:]); "
+            "print(target - golden if target.is_floating_point() else target != golden)' {} {}",
+            shell_word(finding.target_file), shell_word(finding.golden_file))};
   }
   if (comparison.level == "L0" && finding.kind != FindingKind::kWeights &&
       finding.kind != FindingKind::kInput) {

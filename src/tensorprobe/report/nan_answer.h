@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "tensorprobe/compare/nan_search.h"
+#include "tensorprobe/nan/nan_search.h"
 
 namespace tensorprobe {
 

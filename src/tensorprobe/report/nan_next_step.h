@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tensorprobe/compare/nan_search.h"
+#include "tensorprobe/nan/nan_search.h"
 #include "tensorprobe/report/next_step.h"
 
 namespace tensorprobe {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tensorprobe/compare/comparison.h"
-#include "tensorprobe/compare/nan_search.h"
+#include "tensorprobe/nan/nan_search.h"
 
 namespace tensorprobe {
 

@@ -28,13 +28,16 @@ std::string describe_spread(const Finding& finding) {
                                      first_few(repeats.modules)));
   }
   if (repeats.ranks.size() > 1) {
-    out += field(out.empty() ? "also" : "", "on " + counted(std::ssize(repeats.ranks) - 1, "other rank"));
+    out += field(out.empty() ? "also" : "",
+                 "on " + counted(std::ssize(repeats.ranks) - 1, "other rank"));
   }
   const Consequences& consequences = finding.consequences;
   if (consequences.records == 0) return out;
   std::string reach = counted(consequences.records, "record");
-  if (consequences.ranks.size() > 1) reach += " on " + counted(std::ssize(consequences.ranks), "rank");
-  if (consequences.last_step > finding.step) reach += fmt::format(" up to step {}", consequences.last_step);
+  if (consequences.ranks.size() > 1)
+    reach += " on " + counted(std::ssize(consequences.ranks), "rank");
+  if (consequences.last_step > finding.step)
+    reach += fmt::format(" up to step {}", consequences.last_step);
   if (!consequences.modules.empty()) reach += ", first in " + consequences.modules.front();
   return out + field("affects", reach);
 }
@@ -47,7 +50,7 @@ std::string describe_cause(const Finding& finding) {
          field("error",
                fmt::format("{} in, {} out (noise would explain {})", error(finding.error_in),
                            error(finding.error_out), error(finding.allowed))) +
- describe_spread(finding);
+         describe_spread(finding);
 }
 
 std::string describe_findings(const std::vector<Finding>& findings) {
@@ -104,7 +107,8 @@ std::string terminal_next_step(const Comparison& comparison) {
   const std::optional<NextStep> next = next_step(comparison);
   if (!next) return {};
   std::string out = describe_next_step(next->purpose, next->command);
-  if (!next->config.is_null()) out += "or with this config.json:\n  " + harmless(compact_json(next->config)) + "\n";
+  if (!next->config.is_null())
+    out += "or with this config.json:\n  " + harmless(compact_json(next->config)) + "\n";
   return out;
 }
 

@@ -1,4 +1,4 @@
-#include "tensorprobe/compare/delivery_check.h"
+#include "tensorprobe/nan/delivery_check.h"
 
 #include <fmt/format.h>
 

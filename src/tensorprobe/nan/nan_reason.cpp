@@ -1,11 +1,11 @@
-#include "tensorprobe/compare/nan_reason.h"
+#include "tensorprobe/nan/nan_reason.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 
-#include "tensorprobe/compare/non_finite.h"
+#include "tensorprobe/nan/non_finite.h"
 
 namespace tensorprobe {
 namespace {

@@ -1,10 +1,10 @@
-#include "tensorprobe/compare/taint_story.h"
+#include "tensorprobe/nan/taint_story.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 
-#include "tensorprobe/compare/nan_reason.h"
+#include "tensorprobe/nan/nan_reason.h"
 #include "tensorprobe/recording/names.h"
 
 namespace tensorprobe {

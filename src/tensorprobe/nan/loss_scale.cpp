@@ -1,10 +1,10 @@
-#include "tensorprobe/compare/loss_scale.h"
+#include "tensorprobe/nan/loss_scale.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "tensorprobe/compare/nan_reason.h"
-#include "tensorprobe/compare/non_finite.h"
+#include "tensorprobe/nan/nan_reason.h"
+#include "tensorprobe/nan/non_finite.h"
 
 namespace tensorprobe {
 namespace {

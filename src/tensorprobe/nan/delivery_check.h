@@ -6,7 +6,7 @@
 #include <span>
 
 #include "tensorprobe/compare/exchanges.h"
-#include "tensorprobe/compare/taint.h"
+#include "tensorprobe/nan/taint.h"
 
 namespace tensorprobe {
 

@@ -1,4 +1,4 @@
-#include "tensorprobe/compare/taint_links.h"
+#include "tensorprobe/nan/taint_links.h"
 
 #include <fmt/format.h>
 

@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "tensorprobe/compare/taint_tracer.h"
+#include "tensorprobe/nan/taint_tracer.h"
 
 namespace tensorprobe {
 

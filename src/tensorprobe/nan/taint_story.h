@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tensorprobe/compare/taint.h"
+#include "tensorprobe/nan/taint.h"
 
 namespace tensorprobe {
 

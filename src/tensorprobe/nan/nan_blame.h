@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "tensorprobe/compare/taint.h"
+#include "tensorprobe/nan/taint.h"
 
 namespace tensorprobe {
 

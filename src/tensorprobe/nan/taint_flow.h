@@ -8,7 +8,7 @@
 
 #include "tensorprobe/compare/exchanges.h"
 #include "tensorprobe/compare/gradient_sums.h"
-#include "tensorprobe/compare/taint.h"
+#include "tensorprobe/nan/taint.h"
 
 namespace tensorprobe {
 

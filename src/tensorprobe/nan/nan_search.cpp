@@ -1,4 +1,4 @@
-#include "tensorprobe/compare/nan_search.h"
+#include "tensorprobe/nan/nan_search.h"
 
 #include <fmt/format.h>
 
@@ -9,8 +9,8 @@
 #include "tensorprobe/base/counted.h"
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/parallel.h"
-#include "tensorprobe/compare/delivery_check.h"
-#include "tensorprobe/compare/taint_links.h"
+#include "tensorprobe/nan/delivery_check.h"
+#include "tensorprobe/nan/taint_links.h"
 #include "tensorprobe/noise/measurement.h"
 
 namespace tensorprobe {

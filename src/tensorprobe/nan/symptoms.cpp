@@ -1,4 +1,4 @@
-#include "tensorprobe/compare/symptoms.h"
+#include "tensorprobe/nan/symptoms.h"
 
 #include <algorithm>
 #include <set>

@@ -1,10 +1,10 @@
-#include "tensorprobe/compare/taint_tracer.h"
+#include "tensorprobe/nan/taint_tracer.h"
 
 #include <algorithm>
 
-#include "tensorprobe/compare/loss_scale.h"
-#include "tensorprobe/compare/symptoms.h"
-#include "tensorprobe/compare/taint_story.h"
+#include "tensorprobe/nan/loss_scale.h"
+#include "tensorprobe/nan/symptoms.h"
+#include "tensorprobe/nan/taint_story.h"
 
 namespace tensorprobe {
 namespace {

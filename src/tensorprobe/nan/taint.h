@@ -9,7 +9,7 @@
 
 #include "tensorprobe/compare/finding.h"
 #include "tensorprobe/compare/graph.h"
-#include "tensorprobe/compare/non_finite.h"
+#include "tensorprobe/nan/non_finite.h"
 
 namespace tensorprobe {
 

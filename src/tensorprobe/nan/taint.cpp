@@ -1,4 +1,4 @@
-#include "tensorprobe/compare/taint.h"
+#include "tensorprobe/nan/taint.h"
 
 #include <array>
 

@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "tensorprobe/compare/nan_blame.h"
+#include "tensorprobe/nan/nan_blame.h"
 
 namespace tensorprobe {
 

@@ -1,4 +1,4 @@
-#include "tensorprobe/compare/nan_blame.h"
+#include "tensorprobe/nan/nan_blame.h"
 
 #include <fmt/core.h>
 
@@ -54,7 +54,8 @@ std::string place_of(const Taint& taint) {
 
 // How a mask goes wrong in this call. Nothing if no mask has any business there.
 std::string_view misuse(const Taint& turn, Masking masking) {
-  if (turn.family == Family::kExponential || turn.family == Family::kAttention) {
+  if (turn.family == Family::kExponential || turn.family == Family::kLogLikelihood ||
+      turn.family == Family::kAttention) {
     return turn.values.has_nan ? "a row is masked completely" : "a target is masked";
   }
   if (masking != Masking::kYes) return {};

@@ -1,4 +1,4 @@
-#include "tensorprobe/compare/taint_flow.h"
+#include "tensorprobe/nan/taint_flow.h"
 
 #include <algorithm>
 

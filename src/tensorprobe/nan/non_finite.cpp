@@ -1,4 +1,4 @@
-#include "tensorprobe/compare/non_finite.h"
+#include "tensorprobe/nan/non_finite.h"
 
 #include <fmt/core.h>
 

@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "tensorprobe/compare/taint_flow.h"
+#include "tensorprobe/nan/taint_flow.h"
 
 namespace tensorprobe {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tensorprobe/compare/taint_flow.h"
+#include "tensorprobe/nan/taint_flow.h"
 
 namespace tensorprobe {
 

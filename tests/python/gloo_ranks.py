@@ -1,0 +1,40 @@
+"""Forks gloo ranks, which record two steps of each case into a dump of its name."""
+
+import os
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from tensorprobe._debugger import Start
+from tensorprobe.pytorch._capture import TorchCapture
+
+
+def _run_rank(rank, ranks, folder, cases):
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=ranks)
+    for name, (level, build) in cases.items():
+        torch.manual_seed(0)
+        model, run_step = build(rank)
+        capture = TorchCapture(None, {"dump_path": str(folder / name), "level": level})
+        for step in range(2):
+            capture.start(Start(model, rank))
+            run_step(step)
+            capture.stop()
+            capture.step()
+        capture.close(finished=True)
+        capture.abandon()
+        dist.barrier()
+    dist.destroy_process_group()
+
+
+def record_cases(cases, ranks):
+    """Each case is a level, and a function from a rank to its model and its step.
+
+    The program's first argument is the folder for the dumps.
+    """
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    torch.optim.SGD([torch.zeros(1)]).zero_grad()  # Its imports are slow, so do them only once.
+    arguments = (ranks, Path(sys.argv[1]).resolve(), cases)
+    torch.multiprocessing.start_processes(_run_rank, arguments, ranks, start_method="fork")
