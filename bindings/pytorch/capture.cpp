@@ -13,6 +13,7 @@
 #include "../python_text.h"
 #include "../python_view.h"
 #include "observer.h"
+#include "python_flag.h"
 #include "value_encoder.h"
 
 namespace nb = nanobind;
@@ -108,6 +109,8 @@ void bind_steps(Class& type) {
       .def_prop_ro("level", [](Observer& self) { return level_name(self.recorder.config().level); })
       .def_prop_ro("records_modules",
                    [](Observer& self) { return self.recorder.config().records_modules(); })
+      .def_prop_ro("checks_overflow",
+                   [](Observer& self) { return self.recorder.config().checks_overflow(); })
       .def_prop_ro("async_dump", [](Observer& self) { return self.recorder.config().async_dump; })
       .def_prop_ro("enable_dataloader",
                    [](Observer& self) { return self.recorder.config().enable_dataloader; })
@@ -119,12 +122,13 @@ void bind_steps(Class& type) {
           [](Observer& self, const std::string& version, int64_t rank,
              std::optional<int64_t> world_size, int threads, nb::handle settings,
              const std::optional<std::pair<int64_t, int64_t>>& token_range,
-             const std::optional<ScheduledTokens>& scheduled_tokens) {
+             const std::optional<ScheduledTokens>& scheduled_tokens, nb::handle overflow_flag) {
             return self.recorder.start({"pytorch", version, rank, world_size, threads,
-                                        to_json(settings), token_range, scheduled_tokens});
+                                        to_json(settings), token_range, scheduled_tokens,
+                                        to_flag(overflow_flag)});
           },
           "version"_a, "rank"_a, "world_size"_a.none(), "threads"_a, "settings"_a,
-          "token_range"_a.none(), "scheduled_tokens"_a.none())
+          "token_range"_a.none(), "scheduled_tokens"_a.none(), "overflow_flag"_a.none())
       .def_prop_rw(
           "is_on", [](Observer& self) { return self.is_on; },
           [](Observer& self, bool is_on) { self.reader.set_caching(self.is_on = is_on); })

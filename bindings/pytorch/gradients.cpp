@@ -55,7 +55,9 @@ void Gradients::attach(Crossing& crossing, const std::shared_ptr<Followed>& foll
   auto hook = std::make_shared<Hook>(Hook{weak_from_this(), crossing.number, node.type().ptr()});
   const Hook::Visit& first = hook->visits.emplace_back(std::move(visit));
   // A built-in node leaves its gradients as they came, so one hook after it sees both sides.
-  if (!PyObject_TypeCheck(node.ptr(),
+  // But a device's overflow flag must be read before the node as well.
+  if (!session_.recorder.live_check().reads_flag() &&
+      !PyObject_TypeCheck(node.ptr(),
                           reinterpret_cast<PyTypeObject*>(session_.api.custom_node_type.ptr()))) {
     if (hooks_.size() >= kMostSharedHooks) hooks_.clear();
     hooks_[key] = hook;

@@ -1,5 +1,8 @@
 #include "observer.h"
 
+#include <algorithm>
+#include <array>
+
 #include "../python_calls.h"
 #include "value_encoder.h"
 
@@ -34,6 +37,17 @@ std::vector<nb::object> changed_inputs(const Entry& entry) {
     written.push_back(entry.inputs.front().tensor);
   }
   return written;
+}
+
+// As far as its name and its switches tell. The live check notices if that was wrong.
+bool spares_inputs(const Operator& op, nb::handle kwargs) {
+  if (op.writes_first || op.has_insides || op.is_collective || op.hazard != Hazard::kNone) {
+    return false;
+  }
+  return kwargs.is_none() || std::ranges::none_of(std::array{"inplace", "max_norm"}, [&](auto key) {
+           PyObject* value = PyDict_GetItemString(kwargs.ptr(), key);
+           return value != nullptr && value != Py_None && value != Py_False;
+         });
 }
 
 nb::object as_results(nb::handle result, bool has_written) {
@@ -159,8 +173,9 @@ std::optional<Entry> Observer::enter(const OperatorPtr& op, nb::handle args, nb:
                                      bool follows_gradients, bool is_forced) {
   std::optional<Entry> entry;
   guarded([&] {
-    entry = take_inputs(begin(RecordKind::kCall, op->subject, op->qualified, {}, is_forced), args,
-                        kwargs, follows_gradients);
+    CallPtr made = begin(RecordKind::kCall, op->subject, op->qualified, {}, is_forced);
+    if (made->holds_values) made->spares_inputs = spares_inputs(*op, kwargs);
+    entry = take_inputs(std::move(made), args, kwargs, follows_gradients);
     entry->op = op;
   });
   return entry;

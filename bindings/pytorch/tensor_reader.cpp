@@ -2,13 +2,13 @@
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
-#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
 
 #include "../python_calls.h"
 #include "../python_json.h"
+#include "held_tensor.h"
 
 namespace nb = nanobind;
 
@@ -212,7 +212,19 @@ void TensorReader::record_values(const Mention& mention, const Layout& layout, T
   if (may_reuse && source.reading != earlier) {
     cache_.add(mention.dense, reinterpret_cast<uintptr_t>(layout.address), source);
   }
+  if (mention.call.holds_values) hold(mention, cuts, source);
   if (recorder_.queue().waiting() > 0) api_.device_queue.attr("drain_if_due")();
+}
+
+void TensorReader::hold(const Mention& mention, const std::vector<Cut>& cuts,
+                        const TensorSource& source) {
+  const nb::handle tensor = mention.dense.tensor;
+  const nb::handle queue = api_.device_queue;
+  recorder_.live_check().hold(
+      mention.call, mention.slot, mention.role == Role::kInput, source,
+      {.is_judged_later = recorder_.queue().waiting() > 0,
+       .borrow = [&] { return borrowed_tensor(queue, tensor, cuts); },
+       .copy_on_device = [&] { return copied_tensor(queue, tensor, cuts); }});
 }
 
 void TensorReader::submit(const Mention& mention, const std::vector<Cut>& cuts,
@@ -220,14 +232,11 @@ void TensorReader::submit(const Mention& mention, const std::vector<Cut>& cuts,
   const TensorInfo& info = *source.info;
   const int64_t count = element_count(info.shape);
   if (count == 0) return;
-  std::vector<std::tuple<size_t, int64_t, int64_t>> narrowings;
-  narrowings.reserve(cuts.size());
-  for (const Cut& cut : cuts) narrowings.emplace_back(cut.axis, cut.start, cut.length);
   std::optional<std::pair<Shape, Shape>> shard;
   if (info.placement) shard = {info.placement->global_shape, info.placement->offset};
   source.reading = std::make_shared<Reading>(Reading{.placement = info.placement});
   api_.device_queue.attr("submit")(ReadingHandle{source.reading, *source.dtype, count},
-                                   mention.dense.tensor, narrowings, shard,
+                                   mention.dense.tensor, cuts_to_python(cuts), shard,
                                    recorder_.wants_bytes(mention.call));
 }
 

@@ -65,6 +65,7 @@ class TensorReader {
   void record_unusual(const Mention& mention, TensorSource& source);
   void record_values(const Mention& mention, const Layout& layout, TensorSource& source,
                      std::optional<uintptr_t> identity = std::nullopt);
+  void hold(const Mention& mention, const std::vector<Cut>& cuts, const TensorSource& source);
   void submit(const Mention& mention, const std::vector<Cut>& cuts, TensorSource& source);
 
   Recorder& recorder_;

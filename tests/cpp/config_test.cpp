@@ -42,7 +42,7 @@ TEST_F(ConfigTest, ArgumentsOverrideTheFile) {
 
 TEST_F(ConfigTest, NoSettingIsIgnoredSilently) {
   const Config config = load(R"({"dump_path": "a", "levle": "mix", "list": ["x"], "zzz": 1,
-      "statistics": {"sumary_mode": "md5", "step": [1], "bench_path": "b", "diff_nums": 1}})");
+      "statistics": {"sumary_mode": "md5", "step": [1], "nfs_path": "b", "diff_nums": 1}})");
   EXPECT_THAT(
       config.warnings,
       ElementsAre(HasSubstr(R"(did you mean "level"?)"), HasSubstr(R"(inside "statistics")"),

@@ -25,6 +25,7 @@ from tensorprobe.pytorch._kernels import Kernels
 from tensorprobe.pytorch._models import Models, models_by_path
 from tensorprobe.pytorch._modules import ModuleCalls
 from tensorprobe.pytorch._optimizers import OptimizerSteps
+from tensorprobe.pytorch._saturation import saturation_flag
 from tensorprobe.pytorch._saving import Saving, why_unsavable
 from tensorprobe.pytorch._session import Session
 from tensorprobe.pytorch._stepping import LoaderSteps, ModelSteps
@@ -137,6 +138,11 @@ class TorchCapture:
         if not self._recorder.selects_step():
             return False
         rank, world_size = place_in_job()
+        flag = None
+        if self._recorder.checks_overflow:
+            flag = self._session.guarded(saturation_flag, self._session)
+        # Our own operators would raise the flag.
+        self._device_queue.copies_at_once = flag is not None
         is_open = self._recorder.start(
             version=str(torch.__version__),
             rank=rank if self._rank is None else self._rank,
@@ -147,6 +153,7 @@ class TorchCapture:
             settings=_numerical_settings(),
             token_range=start.token_range,
             scheduled_tokens=start.scheduled_tokens,
+            overflow_flag=flag,
         )
         self._has_opened |= is_open
         return is_open

@@ -21,6 +21,8 @@ MOST_SECONDS = 0.5
 MOST_WAITING = 2**15  # Records and tensors.
 MOST_BYTES = 2**28
 
+Cuts = Sequence[tuple[int, int, int]]  # Axis, start and length.
+
 
 class _Job(NamedTuple):
     reading: Reading
@@ -50,15 +52,13 @@ class DeviceQueue:
         self,
         reading: Reading,
         tensor: Tensor,
-        cuts: Sequence[tuple[int, int, int]],
+        cuts: Cuts,
         shard: Shard | None,
         wants_bytes: bool,
     ) -> None:
         """Start reading a tensor, in the stream of the operator that it belongs to."""
         with _internals.own_operations():
-            tensor = tensor.detach()
-            for cut in cuts:
-                tensor = tensor.narrow(*cut)
+            tensor = _narrowed(tensor, cuts)
             stream = None if tensor.is_cpu else _current_stream(tensor.device)
             if self.copies_at_once:
                 job = _Job(reading, [], tensor.to("cpu", copy=True))
@@ -72,6 +72,26 @@ class DeviceQueue:
             self._jobs.append(job)
             self._streams[stream] = tensor.device
             self._bytes += 0 if job.copy is None else job.copy.nbytes
+
+    def copy(self, tensor: Tensor, cuts: Cuts) -> Tensor | None:
+        """A copy on the device, for a live check. None if there is no room for it."""
+        try:
+            with _internals.own_operations():
+                copy = _narrowed(tensor, cuts).clone()
+        except torch.OutOfMemoryError:
+            return None
+        with self._lock:
+            self._bytes += copy.nbytes
+        return copy
+
+    @staticmethod
+    def fetch(tensor: Tensor, cuts: Cuts) -> tuple[Tensor, object] | None:
+        """A tensor that a live check has held, and its memory on the host. None if it was freed."""
+        with _internals.torch_function_disabled(), _internals.own_operations():
+            if tensor.untyped_storage().nbytes() == 0:
+                return None
+            values = _narrowed(tensor, cuts).cpu()
+        return values, _host.view_of(values)
 
     def drain_if_due(self) -> None:
         recorder = self.session.recorder
@@ -112,6 +132,13 @@ class DeviceQueue:
                     for row in job.rows
                 ]
                 recorder.take_pieces(job.reading, _device_summary.piece_numbers(rows))
+
+
+def _narrowed(tensor: Tensor, cuts: Cuts) -> Tensor:
+    tensor = tensor.detach()
+    for cut in cuts:
+        tensor = tensor.narrow(*cut)
+    return tensor
 
 
 def _current_stream(device: torch.device) -> Any:

@@ -24,6 +24,14 @@ struct Call : std::enable_shared_from_this<Call> {
 
   bool has_children = false;
   bool has_gradient = false;
+
+  // The rest is for a live check.
+  bool is_checked = false;
+  bool holds_values = false;   // Its tensors are to be at hand until it has been judged.
+  bool spares_inputs = false;  // The adapter knows that it writes none of its positional inputs.
+  bool is_saturated = false;
+  int forward_stack = -1;
+  int64_t serial = 0;  // In the order in which calls begin.
 };
 using CallPtr = std::shared_ptr<Call>;
 

@@ -17,7 +17,7 @@ template <size_t Count>
 using Words = std::array<std::string_view, Count>;
 
 // Each is in the order of its enum.
-constexpr Words<3> kTasks{"statistics", "tensor", "structure"};
+constexpr Words<5> kTasks{"statistics", "tensor", "structure", "overflow_check", "nan_check"};
 constexpr Words<5> kLevels{"L0", "L1", "L2", "mix", "debug"};
 constexpr Words<3> kSummaryModes{"statistics", "md5", "xor"};
 constexpr Words<3> kRiskLevels{"ALL", "FOCUS", "CORE"};
@@ -39,7 +39,7 @@ void unsupported(Config& config, const Setting& setting) {
   static const Json idle = parse_json(
       R"({"acl_config": "", "file_format": "npy", "backward_input": [], "online_run_ut": false,
           "online_run_ut_recompute": false, "nfs_path": "", "host": "", "port": -1, "tls_path": "",
-          "bench_path": "", "diff_nums": 1, "device": "host"})",
+          "check_mode": "all", "device": "host"})",
       "defaults");
   if (setting.value == idle[setting.key]) return;
   config.warnings.push_back(fmt::format(R"({}: "{}" is ignored: this version does not support it)",
@@ -90,6 +90,9 @@ constexpr auto kKeys = std::to_array<Key>({
      [](C c, S s) { c.summary_mode = static_cast<SummaryMode>(s.choice(kSummaryModes)); }},
     {"slice", kSection, [](C c, S s) { c.slices = s.slices(); }},
     {"request_id", kSection, [](C c, S s) { c.request_id = s.text(); }},
+    {"overflow_nums", kSection, [](C c, S s) { c.overflow_nums = s.limit(); }},
+    {"bench_path", kSection, [](C c, S s) { c.bench_path = s.text(); }},
+    {"diff_nums", kSection, [](C c, S s) { c.diff_nums = s.limit(); }},
     {"file_format", kSection, unsupported},
     {"backward_input", kSection, unsupported},
     {"online_run_ut", kSection, unsupported},
@@ -98,8 +101,7 @@ constexpr auto kKeys = std::to_array<Key>({
     {"host", kSection, unsupported},
     {"port", kSection, unsupported},
     {"tls_path", kSection, unsupported},
-    {"bench_path", kSection, unsupported},
-    {"diff_nums", kSection, unsupported},
+    {"check_mode", kSection, unsupported},
     {"device", kSection, unsupported},
 });
 
@@ -142,6 +144,38 @@ void read_file(Config& config, const Settings& file, const Json& overrides) {
   }
 }
 
+void reconcile_live_check(Config& config, std::string_view origin) {
+  const auto ignore = [&](std::string_view key, std::string_view need) {
+    config.warnings.push_back(
+        fmt::format(R"({}: "{}" is ignored: it needs {})", origin, key, need));
+  };
+  if (config.overflow_nums != 1 && !config.checks_overflow()) {
+    ignore("overflow_nums", R"(the task "overflow_check" or "nan_check")");
+  }
+  if (!config.bench_path.empty() && (config.checks_overflow() || config.task == Task::kStructure)) {
+    ignore("bench_path", R"(the task "tensor" or "statistics")");
+    config.bench_path.clear();
+  }
+  if (config.diff_nums != 1 && config.bench_path.empty()) ignore("diff_nums", R"("bench_path")");
+  if (!config.has_live_check()) return;
+
+  const std::string_view check = config.checks_overflow() ? task_name(config.task) : "bench_path";
+  if (config.level == Level::kL2 || config.level == Level::kDebug) {
+    fail(R"({}: "{}" needs the level "L0", "L1" or "mix")", origin, check);
+  }
+  if (!config.data_mode.input || !config.data_mode.output) {
+    fail(R"({}: "{}" needs both inputs and outputs in "data_mode")", origin, check);
+  }
+  if (config.bench_path.empty()) return;
+  config.task = Task::kStatistics;  // Only the calls that are caught get their tensors saved.
+  config.bench_path = std::filesystem::absolute(config.bench_path).lexically_normal();
+  std::error_code missing;
+  if (std::filesystem::equivalent(config.bench_path, config.dump_path, missing)) {
+    fail(R"({}: "bench_path" and "dump_path" are both {}; this run would displace the golden one)",
+         origin, config.dump_path.string());
+  }
+}
+
 void reconcile(Config& config, std::string_view origin) {
   if (config.task == Task::kStructure && config.level != Level::kL0) config.level = Level::kMix;
   if (config.task == Task::kStructure && !config.extra_info) {
@@ -153,6 +187,7 @@ void reconcile(Config& config, std::string_view origin) {
   }
   // The job may change its working directory.
   config.dump_path = std::filesystem::absolute(config.dump_path).lexically_normal();
+  reconcile_live_check(config, origin);
 }
 
 }  // namespace

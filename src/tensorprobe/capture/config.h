@@ -28,7 +28,7 @@ struct Slice {
   std::optional<int64_t> size;
 };
 
-enum class Task : uint8_t { kStatistics, kTensor, kStructure };
+enum class Task : uint8_t { kStatistics, kTensor, kStructure, kOverflowCheck, kNanCheck };
 enum class Level : uint8_t { kL0, kL1, kL2, kMix, kDebug };
 enum class SummaryMode : uint8_t { kStatistics, kCrc, kXor };
 enum class RiskLevel : uint8_t { kAll, kFocus, kCore };
@@ -42,6 +42,8 @@ struct DataMode {
   bool input = true;
   bool output = true;
 };
+
+inline constexpr int64_t kNoLimit = INT64_MAX;
 
 // docs/config.md says what each setting means.
 struct Config {
@@ -66,9 +68,15 @@ struct Config {
   std::vector<Slice> slices;
   std::string request_id;
 
+  int64_t overflow_nums = 1;
+  Path bench_path;
+  int64_t diff_nums = 1;
+
   // About settings that were understood but have no effect, or not understood at all.
   std::vector<std::string> warnings;
 
+  bool checks_overflow() const { return task == Task::kOverflowCheck || task == Task::kNanCheck; }
+  bool has_live_check() const { return checks_overflow() || !bench_path.empty(); }
   bool records_calls() const { return level != Level::kL0 && level != Level::kDebug; }
   bool records_modules() const { return level == Level::kL0 || level == Level::kMix; }
 };

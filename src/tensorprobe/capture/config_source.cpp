@@ -17,6 +17,11 @@ Json overlaid(const Json& old, const Json& fresh) {
   return merged;
 }
 
+const Json& bench_path_of(const Settings& file, const Settings& arguments) {
+  const std::string task = overlaid(file.values["task"], arguments.values["task"]).text();
+  return file.values[task.empty() ? task_name(Task::kStatistics) : task]["bench_path"];
+}
+
 }  // namespace
 
 ConfigSource::ConfigSource(const std::optional<Path>& file, Settings arguments)
@@ -46,6 +51,9 @@ bool ConfigSource::refresh() {
     const bool has_moved = arguments_.values["dump_path"].is_null() &&
                            fresh.values["dump_path"] != file_->values["dump_path"];
     if (!has_moved) config.dump_path = config_.dump_path;
+    const bool keeps_bench = !config.bench_path.empty() && !config_.bench_path.empty() &&
+                             bench_path_of(fresh, arguments_) == bench_path_of(*file_, arguments_);
+    if (keeps_bench) config.bench_path = config_.bench_path;
     config_ = std::move(config);
     file_ = std::move(fresh);
   } catch (const std::exception& error) {

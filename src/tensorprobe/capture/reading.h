@@ -8,6 +8,8 @@
 
 namespace tensorprobe {
 
+class HeldValues;
+
 // What was found in a tensor's values at one moment. All records of those values share it. For a
 // tensor on an accelerator it is done only when the device's results have been fetched.
 struct Reading {
@@ -20,7 +22,8 @@ struct Reading {
   std::optional<Summary> summary;  // Absent if it is done and has failed.
   uint64_t content = 0;
   std::optional<Placement> placement;
-  std::vector<Save> saves;  // The files that wait for its values.
+  std::vector<Save> saves;               // The files that wait for its values.
+  std::weak_ptr<const HeldValues> copy;  // While a live check has one.
 
   void complete(const Summary& found);
 };

@@ -22,10 +22,10 @@ void RecordQueue::add(Mention mention) {
   events_.emplace_back(std::move(mention));
 }
 
-void RecordQueue::add(std::shared_ptr<Record> record, Finality finality) {
-  if (events_.empty()) return handle(std::move(record), finality);
+void RecordQueue::add(std::shared_ptr<Record> record, Finality finality, Call* checked) {
+  if (events_.empty()) return handle(std::move(record), finality, checked);
   if (finality == Finality::kDraft) record = std::make_shared<Record>(*record);
-  events_.emplace_back(Finished{std::move(record), finality});
+  events_.emplace_back(Finished{std::move(record), finality, checked});
 }
 
 void RecordQueue::advance() {
@@ -34,8 +34,8 @@ void RecordQueue::advance() {
       if (!mention->reading->is_done) return;
       handle(*mention);
     } else {
-      auto& [record, finality] = std::get<Finished>(events_.front());
-      handle(record, finality);
+      auto& [record, finality, checked] = std::get<Finished>(events_.front());
+      handle(record, finality, checked);
     }
   }
 }
@@ -69,8 +69,9 @@ void RecordQueue::handle(Mention& mention) {
   }
 }
 
-void RecordQueue::handle(std::shared_ptr<Record> record, Finality finality) {
+void RecordQueue::handle(std::shared_ptr<Record> record, Finality finality, Call* checked) {
   if (record->kind == RecordKind::kUpdate) record->update = sketch_of_change(*record);
+  if (checked != nullptr && !check_.judge(*checked)) return record->drop_values();
   output_.add_record(std::move(record), finality);
 }
 

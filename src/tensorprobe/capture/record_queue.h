@@ -3,6 +3,7 @@
 #include <deque>
 #include <variant>
 
+#include "tensorprobe/capture/live/live_check.h"
 #include "tensorprobe/capture/reading.h"
 #include "tensorprobe/capture/step_output.h"
 
@@ -25,10 +26,12 @@ class RecordQueue {
     bool is_written;
   };
 
-  RecordQueue(const Config& config, StepOutput& output) : config_(config), output_(output) {}
+  RecordQueue(const Config& config, StepOutput& output, LiveCheck& check)
+      : config_(config), output_(output), check_(check) {}
 
   void add(Mention mention);
-  void add(std::shared_ptr<Record> record, Finality finality);
+  // `checked` is the call that owns the record, if the live check is to judge it.
+  void add(std::shared_ptr<Record> record, Finality finality, Call* checked);
 
   // Handles all that no longer waits.
   void advance();
@@ -38,13 +41,18 @@ class RecordQueue {
   void end_step();
 
  private:
-  using Finished = std::pair<std::shared_ptr<Record>, Finality>;
+  struct Finished {
+    std::shared_ptr<Record> record;
+    Finality finality;
+    Call* checked;
+  };
 
   void handle(Mention& mention);
-  void handle(std::shared_ptr<Record> record, Finality finality);
+  void handle(std::shared_ptr<Record> record, Finality finality, Call* checked);
 
   const Config& config_;
   StepOutput& output_;
+  LiveCheck& check_;
   Producers producers_;
   std::deque<std::variant<Mention, Finished>> events_;
 };

@@ -33,7 +33,8 @@ bool Recorder::selects_step() {
   }
   if (!step_opened_ && std::exchange(config_is_stale_, false)) config_ = source_.config();
   silence_.note_step(step_);
-  return config_.dump_enable != false && config_.steps.contains(step_);
+  return config_.dump_enable != false && config_.steps.contains(step_) &&
+         (step_opened_ || !check_.ends_recording());
 }
 
 bool Recorder::start(const Run& run) {
@@ -56,12 +57,15 @@ bool Recorder::start(const Run& run) {
     if (share)
       *share /= std::max<uint64_t>(1, config_.ranks.count_below(run.world_size.value_or(1)));
     output_.open(config_.dump_path, step_, run.rank, header(run), share);
+    check_.begin_step(step_, run.rank);
   }
+  check_.use_flag(run.overflow_flag);
   return output_.is_open();
 }
 
 Json::Object Recorder::header(const Run& run) const {
-  const bool may_save = config_.task == Task::kTensor || !config_.tensor_list.empty();
+  const bool may_save =
+      config_.task == Task::kTensor || !config_.tensor_list.empty() || config_.has_live_check();
   Json::Object own{{"format", kFormatVersion},
                    {"version", TENSORPROBE_VERSION},
                    {"framework_version", run.framework_version},
@@ -78,7 +82,10 @@ Json::Object Recorder::header(const Run& run) const {
           {std::string(kOwnKey), std::move(own)}};
 }
 
-void Recorder::stop() { output_.publish(); }
+void Recorder::stop() {
+  check_.pause();
+  output_.publish();
+}
 
 void Recorder::go_to_step(int64_t step) {
   end_step(true);
@@ -88,10 +95,12 @@ void Recorder::go_to_step(int64_t step) {
 void Recorder::close(bool finished) {
   end_step(finished);
   if (finished) silence_.note_exit();
+  check_.sum_up();
 }
 
 void Recorder::abandon() {
   output_.abandon();
+  check_.abandon();
   end_step(false);
   silence_.forget_steps();
 }
@@ -99,11 +108,12 @@ void Recorder::abandon() {
 void Recorder::end_step(bool finished) {
   if (!std::exchange(step_opened_, false)) return;
   queue_.end_step();
+  const int64_t unwritten = check_.end_step();
   if (finished && output_.is_open()) {
     std::vector<std::string_view> stems;
     stems.reserve(counters_.size());
     for (const auto& [stem, count] : counters_) stems.push_back(stem);
-    silence_.note_step_end(step_, output_.record_count(), selection_->unmatched(stems),
+    silence_.note_step_end(step_, output_.record_count() + unwritten, selection_->unmatched(stems),
                            token_range_ && token_ < token_range_->first);
   }
   output_.close(finished);
@@ -155,6 +165,7 @@ CallPtr Recorder::begin(const CallSite& site, const CallPtr& parent) {
   if (parent) parent->has_children = true;
   link_to_parent(*call, site.in_backward);
   selection_->enter(*call);
+  if (check_.is_on()) check_.enter(*call);
   return call;
 }
 
@@ -180,6 +191,10 @@ CallPtr Recorder::begin_gradient(const CallPtr& forward) {
   record.forward = forward->record.name;
   link_to_parent(*call, true);
   selection_->enter(*call);
+  if (check_.is_on()) {
+    call->forward_stack = forward->record.stack;
+    check_.enter(*call);
+  }
   return call;
 }
 
@@ -255,7 +270,13 @@ void Recorder::read(Reading& reading, const View& values) {
 void Recorder::finish(Call& call, Finality finality) {
   if (finality == Finality::kFinal && is_current(call)) selection_->leave(call);
   if (wants(call)) {
-    queue_.add({call.shared_from_this(), &call.record}, finality);
+    const bool is_judged = call.is_checked && finality == Finality::kFinal;
+    if (is_judged) {
+      check_.leave(call);
+    } else if (config_.task == Task::kOverflowCheck) {
+      return;  // It writes only what it catches.
+    }
+    queue_.add({call.shared_from_this(), &call.record}, finality, is_judged ? &call : nullptr);
   } else if (finality == Finality::kFinal) {
     call.record.drop_values();  // The handle lives as long as the autograd graph does.
   }

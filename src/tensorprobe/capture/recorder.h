@@ -34,6 +34,7 @@ struct Run {
   Json settings;
   std::optional<std::pair<int64_t, int64_t>> token_range;
   std::optional<ScheduledTokens> scheduled_tokens;
+  std::shared_ptr<OverflowFlag> overflow_flag;  // Null unless the device saturates.
 };
 
 enum class Role : uint8_t { kInput, kResult, kWritten };
@@ -83,6 +84,7 @@ class Recorder {
   void read(Reading& reading, const View& values);
   RecordQueue& queue() { return queue_; }
   StepOutput& output() { return output_; }
+  LiveCheck& live_check() { return check_; }
 
  private:
   Json::Object header(const Run& run) const;
@@ -92,7 +94,8 @@ class Recorder {
   ConfigSource source_;
   Config config_;
   StepOutput output_;
-  RecordQueue queue_{config_, output_};
+  LiveCheck check_{config_, output_};
+  RecordQueue queue_{config_, output_, check_};
   std::optional<Selection> selection_{config_};
   Silence silence_{config_};
 

@@ -78,6 +78,14 @@ uint64_t Setting::bytes() const {
   return static_cast<uint64_t>(total);
 }
 
+int64_t Setting::limit() const {
+  const std::string typed = value.string() != nullptr ? value.text() : compact_json(value);
+  if (trimmed(typed) == "-1") return kNoLimit;
+  const std::optional<int64_t> count = parse_index(trimmed(typed));
+  if (!count || *count == 0) refuse("a whole number from 1 up, or -1 for no limit");
+  return *count;
+}
+
 DataMode Setting::data_mode() const {
   constexpr std::array<std::string_view, 5> kModes{"all", "forward", "backward", "input", "output"};
   std::array<bool, kModes.size()> named{};

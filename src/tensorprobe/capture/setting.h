@@ -21,6 +21,7 @@ struct Setting {
   std::vector<std::string> strings() const;
   IndexSet indices() const;
   uint64_t bytes() const;  // A number, or text such as "1.5 GB".
+  int64_t limit() const;   // A count from 1 up, or -1 for kNoLimit.
   DataMode data_mode() const;
   std::vector<Slice> slices() const;
 };

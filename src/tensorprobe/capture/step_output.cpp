@@ -84,6 +84,15 @@ int StepOutput::add_stack(const Frames& frames) {
   return static_cast<int>(stacks_.size()) - 1;
 }
 
+SourceLine StepOutput::source_of(int stack) const {
+  if (stack < 0) return {};
+  const Json stored =
+      parse_json(fmt::format(R"({{"frames":{}}})", stacks_[static_cast<size_t>(stack)]), "a stack");
+  Frames frames;
+  for (const Json& frame : stored["frames"].items()) frames.push_back(frame.text());
+  return source_line(frames);
+}
+
 // The journal counts twice: it is still there when the JSON files are written.
 uint64_t StepOutput::bytes_used() const {
   if (budget_ == UINT64_MAX) return 0;  // Counting would spoil the batches.
@@ -118,6 +127,18 @@ std::string StepOutput::add_tensor(std::string_view name, const View& view,
     add_gap(fmt::format("{}; no more tensors of this step are saved", error.what()));
     return {};
   }
+}
+
+void StepOutput::write_records() {
+  write([&] {
+    if (journal_) journal_->flush();
+  });
+}
+
+void StepOutput::add_catch(const Json& entry) {
+  write([&] {
+    if (journal_) journal_->add_catch(entry);
+  });
 }
 
 void StepOutput::add_gap(const std::string& message, std::string_view detail) {

@@ -5,6 +5,7 @@
 
 #include "tensorprobe/recording/folder_claim.h"
 #include "tensorprobe/recording/journal_writer.h"
+#include "tensorprobe/recording/source_line.h"
 #include "tensorprobe/recording/tensor_store.h"
 #include "tensorprobe/recording/trace.h"
 
@@ -25,11 +26,18 @@ class StepOutput {
 
   // Returns the number by which records refer to the stack, in this step and later ones.
   int add_stack(const Frames& frames);
+  SourceLine source_of(int stack) const;
 
   void add_record(std::shared_ptr<Record> record, Finality finality);
 
   // Returns the file's name, or nothing if it could not be written.
   std::string add_tensor(std::string_view name, const View& view, const Summary& summary);
+
+  // Until then, another thread may be reading the tensors of the records that were added.
+  void write_records();
+
+  // Notes what a live check has found.
+  void add_catch(const Json& entry);
 
   // `detail` goes to the error log only.
   void add_gap(const std::string& message, std::string_view detail = {});

@@ -39,7 +39,8 @@ CLI::App* add_run_command(CLI::App& app, RunRequest& request) {
          "-c,--config", [&](const std::string& path) { request.config_file = path; },
          "A config.json")
       ->type_name("FILE");
-  add_text("--task", "task", "TASK", "statistics (default), tensor or structure");
+  add_text("--task", "task", "TASK",
+           "statistics (default), tensor, structure, overflow_check or nan_check");
   add_text("--level", "level", "LEVEL", "mix (default without --config), L0, L1, L2 or debug");
   add_list("--step,--steps", "step", "N,A-B", "The steps to record (default: all)");
   add_list("--rank,--ranks", "rank", "N,A-B", "The ranks to record (default: all)");
@@ -52,6 +53,11 @@ CLI::App* add_run_command(CLI::App& app, RunRequest& request) {
   add_list("--data_mode,--data-mode", "data_mode", "MODE,...", "forward, backward, input, output");
   add_text("--risk_level,--risk-level", "risk_level", "LEVEL", "ALL (default), FOCUS or CORE");
   add_text("--disk_budget,--disk-budget", "disk_budget", "SIZE", "The most to write, as in 10GB");
+  add_text("--overflow_nums,--overflow-nums", "overflow_nums", "N",
+           "How many calls that make a NaN or Inf to keep (default 1; -1: all)");
+  add_text("--bench_path,--bench-path", "bench_path", "DIR",
+           "Compare each call with this recording, and keep those that differ");
+  add_text("--diff_nums,--diff-nums", "diff_nums", "N", "How many of those (default 1; -1: all)");
   CLI::Option* seed =
       run->add_option("--seed", request.seed, "Call seed_all(N) at the start")->type_name("N");
   run->add_flag("--rm_dropout,--rm-dropout", request.removes_dropout, "Make dropout drop nothing")

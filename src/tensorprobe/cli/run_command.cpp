@@ -63,8 +63,12 @@ int run_recorded(RunRequest request, const Framework& framework) {
   if (!file && !is_set("level")) request.settings.emplace_back("level", "mix");
   const Config config = make_config(file, {request.settings, "run"});
   // The job's processes may start in other folders.
-  std::erase_if(request.settings, [](const auto& member) { return member.first == "dump_path"; });
-  request.settings.emplace_back("dump_path", config.dump_path.string());
+  const auto pin = [&](const std::string& key, const Path& path) {
+    std::erase_if(request.settings, [&](const auto& member) { return member.first == key; });
+    request.settings.emplace_back(key, path.string());
+  };
+  pin("dump_path", config.dump_path);
+  if (!config.bench_path.empty()) pin("bench_path", config.bench_path);
   make_folders(config.dump_path);
 
   const auto before = recordings_in(config.dump_path);

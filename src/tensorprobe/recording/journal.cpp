@@ -72,6 +72,8 @@ Journal::Journal(const Path& path) : file_(path) {
       header_ = parse_json(line, path.string());
     } else if (tag == "gap") {
       gaps_.push_back(parse_json(line, path.string())["message"]);
+    } else if (tag == "caught") {
+      caught_.push_back(parse_json(line, path.string()));
     } else if (!published_) {
       fail("{}: line {} is damaged", path.string(), number);
     }
@@ -87,6 +89,7 @@ void Journal::write_dump(const Sink& sink, bool finished) const {
   Json::Object own = header_[kOwnKey].members();
   own.emplace_back("finished", finished);
   own.emplace_back("gaps", gaps_);
+  if (!caught_.empty()) own.emplace_back("caught", caught_);
   top.emplace_back(kOwnKey, std::move(own));
   std::string opening = compact_json(top);
   opening.back() = ',';

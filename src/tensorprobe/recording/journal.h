@@ -46,6 +46,7 @@ class Journal {
   std::unordered_map<std::string_view, std::string_view> stacks_;
   std::unordered_map<std::string_view, const char*> last_drafts_;  // Those that nothing replaced.
   Json::Array gaps_;
+  Json::Array caught_;
   bool published_ = false;
 };
 

@@ -77,10 +77,23 @@ void JournalWriter::write_record(const Held& held) {
 }
 
 void JournalWriter::add_gap(std::string_view message) {
+  add_note("gap\t", Json::Object{{"message", message}});
+}
+
+void JournalWriter::add_catch(const Json& entry) { add_note("caught\t", entry); }
+
+void JournalWriter::add_note(const char* tag, const Json& note) {
+  {
+    const std::scoped_lock lock(mutex_);
+    published_ = false;
+    file_.write(tag + compact_json(note) + "\n");
+    file_.flush();
+  }
+  flush();
+}
+
+void JournalWriter::flush() {
   const std::scoped_lock lock(mutex_);
-  published_ = false;
-  file_.write("gap\t" + compact_json(Json::Object{{"message", message}}) + "\n");
-  file_.flush();
   write_held();
   file_.flush();
 }

@@ -33,6 +33,8 @@ class JournalWriter {
   void add_record(std::shared_ptr<Record> record, std::string_view frames, Finality finality);
   // After a failure this may be tried: it first writes what is still held.
   void add_gap(std::string_view message);
+  void add_catch(const Json& entry);
+  void flush();
 
   // Writes the JSON files, unless they are up to date.
   void publish(bool finished);
@@ -50,6 +52,7 @@ class JournalWriter {
     Finality finality;
   };
 
+  void add_note(const char* tag, const Json& note);
   void write_held();
   void write_record(const Held& held);
 

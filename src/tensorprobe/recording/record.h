@@ -86,8 +86,9 @@ struct Record {
   std::string autocast;  // "cpu:bfloat16", or empty.
   bool grad_enabled = true;
   bool is_recompute = false;
-  std::string raised;  // The exception that ended the call.
-  Json collective;     // An object: who takes part in a communication, and how.
+  std::optional<bool> is_nan;  // In the task nan_check: whether it made a NaN or an Inf.
+  std::string raised;          // The exception that ended the call.
+  Json collective;             // An object: who takes part in a communication, and how.
 
   bool has_inputs = true;  // False for a side that data_mode left out.
   bool has_outputs = true;

@@ -191,6 +191,7 @@ void append_record(std::string& out, const Record& record) {
     object.add("parameters", record.parameters);
   }
   if (record.is_recompute) object.add("is_recompute", true);
+  if (record.is_nan) object.add("is_nan", *record.is_nan);
   append_additions(object.key(kOwnKey), record);
   object.close();
 }

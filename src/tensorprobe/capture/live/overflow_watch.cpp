@@ -1,0 +1,194 @@
+#include "tensorprobe/capture/live/overflow_watch.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "tensorprobe/base/hash.h"
+#include "tensorprobe/capture/live/operator_model.h"
+#include "tensorprobe/noise/measurement.h"
+
+namespace tensorprobe {
+namespace {
+
+bool is_finite(const TensorInfo& tensor) { return tensor.nan_count + tensor.inf_count == 0; }
+
+bool has_only_minus_inf(const TensorInfo& tensor) {
+  return tensor.nan_count == 0 && tensor.inf_count > 0 && to_double(*tensor.max) < INFINITY;
+}
+
+// The dtype's minimum or the like, beside ordinary numbers. A sum or a cast may turn it into -Inf.
+bool is_finite_mask(const TensorInfo& tensor) {
+  if (!tensor.min || !is_finite(tensor)) return false;
+  const double least = to_double(*tensor.min);
+  return (least <= -1e9 || (least < 0 && tensor.masked_count > 0)) &&
+         to_double(*tensor.max) < -least / 100;
+}
+
+// Between 0 and 1, only those two equal their squares.
+bool has_only_zeros_and_ones(const TensorInfo& tensor) {
+  if (!tensor.min || to_double(*tensor.min) != 0 || to_double(*tensor.max) != 1) return false;
+  const double sum = to_double(*tensor.mean) * count_of(tensor);
+  return std::abs(sum - std::pow(norm_of(tensor), 2)) <= 1e-6 * sum;
+}
+
+uint64_t key_of(const TensorInfo& tensor) {
+  uint64_t key = 0;
+  for (const auto* sketch : {&tensor.sketch, &tensor.positions}) {
+    for (const double bucket : *sketch) key = mixed(key, std::bit_cast<uint64_t>(bucket));
+  }
+  return key;
+}
+
+std::string census(const Leaf& leaf) {
+  const TensorInfo& tensor = *leaf.tensor;
+  std::string text = tensor.nan_count > 0 ? fmt::format("{} NaN", tensor.nan_count) : "";
+  if (tensor.inf_count > 0) {
+    text += fmt::format("{}{} Inf", text.empty() ? "" : " and ", tensor.inf_count);
+  }
+  return fmt::format("{} in {} ({}, {})", text, leaf.slot, tensor.dtype, shape_text(tensor.shape));
+}
+
+}  // namespace
+
+// What a call's inputs hold.
+struct OverflowWatch::Given {
+  Nature nature;
+  bool has_tensor = false;
+  bool has_fault = false;
+  bool has_mask = false;       // What may rightly give -Inf,
+  bool has_plus_mask = false;  // or +Inf.
+  bool has_finite_mask = false;
+  bool has_special_argument = false;
+  const Leaf* stray = nullptr;  // An input that is unset or of unknown origin.
+  Origin stray_origin = Origin::kUnknown;
+
+  bool only_places() const {
+    return nature == Nature::kPlaces || (nature == Nature::kComputes && !has_tensor);
+  }
+  bool may_enlarge_mask() const {
+    return has_finite_mask && (nature == Nature::kPlaces || nature == Nature::kAdds);
+  }
+};
+
+void OverflowWatch::begin_step() {
+  faulty_calls_.clear();
+  has_caught_ = false;
+}
+
+Origin OverflowWatch::origin_of(const TensorInfo& tensor, const Record& record) const {
+  if (const Origin* known = origins_.find(key_of(tensor))) return *known;
+  if (has_only_minus_inf(tensor) && !record.is_gradient) return Origin::kMask;
+  // Autograd's sums of gradients, for one, have no records.
+  return has_caught_ ? Origin::kFault : Origin::kUnknown;
+}
+
+OverflowWatch::Given OverflowWatch::survey(const Record& record,
+                                           const std::vector<Leaf>& all) const {
+  Given given{.nature = nature_of(record), .has_fault = faulty_calls_.contains(record.forward)};
+  // The gradient of a copy may be a sum.
+  if (record.is_gradient && given.nature != Nature::kOpaque) given.nature = Nature::kComputes;
+  for (const Leaf& leaf : all) {
+    if (leaf.is_output || leaf.slot == "kwargs.out" || leaf.slot.starts_with("kwargs.out."))
+      continue;
+    if (leaf.tensor == nullptr) {
+      const Number* number = (*leaf.argument)["value"].number();
+      const double value = number != nullptr ? to_double(*number) : 0;
+      given.has_special_argument |= !std::isfinite(value);
+      given.has_mask |= std::isinf(value);
+      continue;
+    }
+    const TensorInfo& tensor = *leaf.tensor;
+    given.has_tensor = true;
+    given.has_finite_mask |= is_finite_mask(tensor);
+    given.has_mask |= record.op.ends_with(".log") && has_only_zeros_and_ones(tensor);
+    const Origin origin = origin_of(tensor, record);
+    // Finite rubbish matters only to a cast, which may make an Inf of it.
+    if (is_finite(tensor) && (origin != Origin::kUnset || given.nature != Nature::kPlaces))
+      continue;
+    given.has_fault |= origin == Origin::kFault;
+    given.has_mask |= origin == Origin::kMask;
+    given.has_plus_mask |= origin == Origin::kMask && !has_only_minus_inf(tensor);
+    if (origin == Origin::kUnset || origin == Origin::kUnknown) {
+      given.stray = &leaf;
+      given.stray_origin = origin;
+    }
+  }
+  return given;
+}
+
+std::optional<Origin> OverflowWatch::explain(const Call& call, const Given& given,
+                                             const TensorInfo& result) const {
+  const Record& record = call.record;
+  if (given.nature == Nature::kAllocates) return Origin::kUnset;
+  if (given.has_fault) return Origin::kFault;
+  const bool passes_on = call.has_children || record.kind == RecordKind::kParameterGradients;
+  if (passes_on) {
+    if (const Origin* known = origins_.find(key_of(result))) return *known;
+    if (has_caught_) return Origin::kFault;
+  }
+  if (given.only_places() && given.stray != nullptr) return given.stray_origin;
+  if (given.only_places() && given.has_special_argument) {
+    return result.nan_count > 0 ? Origin::kUnset : Origin::kMask;
+  }
+  // A kernel may fill only a part of its buffer.
+  const TensorInfo* buffer = given.stray != nullptr ? given.stray->tensor : nullptr;
+  if (given.nature == Nature::kOpaque && record.written > 0 && buffer != nullptr &&
+      buffer->shape == result.shape && result.nan_count <= buffer->nan_count &&
+      result.inf_count <= buffer->inf_count) {
+    return given.stray_origin;
+  }
+  if (result.nan_count > 0 || record.is_gradient) return std::nullopt;
+  // A mask may have been made where no call is seen: inside a module, or on another rank.
+  const bool hides_calls =
+      (given.nature == Nature::kOpaque &&
+       (record.kind == RecordKind::kModule || record.name.starts_with("Compiled."))) ||
+      given.nature == Nature::kExchanges;
+  const bool is_mask = has_only_minus_inf(result)
+                           ? given.has_mask || given.may_enlarge_mask() || hides_calls
+                           : given.has_plus_mask;
+  return is_mask ? std::optional(Origin::kMask) : std::nullopt;
+}
+
+std::optional<Catch> OverflowWatch::judge(const Call& call) {
+  const Record& record = call.record;
+  const std::vector<Leaf> all = leaves(record);
+  const auto is_special = [](const Leaf& leaf) {
+    return leaf.tensor != nullptr && !is_finite(*leaf.tensor);
+  };
+  const bool allocates = nature_of(record) == Nature::kAllocates;
+  if (!allocates && !call.is_saturated && std::ranges::none_of(all, is_special))
+    return std::nullopt;
+
+  const Given given = survey(record, all);
+  const Leaf* made = nullptr;
+  for (const Leaf& leaf : all) {
+    if (!leaf.is_output || leaf.tensor == nullptr || !(allocates || is_special(leaf))) continue;
+    const std::optional<Origin> origin = explain(call, given, *leaf.tensor);
+    if (!origin && made == nullptr) made = &leaf;
+    if (origin.value_or(Origin::kFault) == Origin::kFault) faulty_calls_.insert(record.name);
+    origins_.set(key_of(*leaf.tensor), origin.value_or(Origin::kFault));
+  }
+  if (given.has_fault) faulty_calls_.insert(record.name);
+
+  if (made == nullptr) {
+    const bool is_meant = given.may_enlarge_mask() ||
+                          (given.only_places() && (given.stray != nullptr || given.has_mask));
+    if (!call.is_saturated || is_meant) return std::nullopt;
+    return Catch(call, "saturated", "raised the device's overflow flag: a result was clamped");
+  }
+  has_caught_ = true;
+  if (record.kind == RecordKind::kParameterGradients || given.nature == Nature::kExchanges) {
+    return Catch(call, "received",
+                 "has " + census(*made) + " that no checked call of this rank made");
+  }
+  if (given.stray == nullptr) return Catch(call, "made", "made " + census(*made));
+  return Catch(call, "received",
+               fmt::format("computed with {}, which {}", census(*given.stray),
+                           given.stray_origin == Origin::kUnset ? "was never given a value"
+                                                                : "no checked call made"));
+}
+
+}  // namespace tensorprobe
