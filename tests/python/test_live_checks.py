@@ -458,7 +458,7 @@ def test_a_faulty_kernel_that_works_in_place(direction, mode, place, tmp_path):
 @pytest.mark.parametrize("mode", ["md5", "statistics"])
 def test_keyword_nested_and_saved_tensors_are_inputs_too(mode, tmp_path, capfd):
     x, gradient = torch.randn(4, requires_grad=True), torch.randn(4)
-    others = torch.randn(2, 4)
+    others = [torch.randn(4), torch.randn(4)]
 
     def work(is_target, _):
         other = others[int(is_target)]
@@ -482,7 +482,7 @@ def test_pairing_survives_extra_and_missing_calls(mode, tmp_path):
 
     path = benched(tmp_path, work, mode)
     assert caught(path) == ["Function.Kernel.65.forward"]
-    assert "from Function.Kernel.41.forward in the golden run" in catches(path)[0]["message"]
+    assert "from the golden run's Function.Kernel.41.forward" in catches(path)[0]["message"]
 
 
 def test_a_last_bit_counts_by_checksum_and_not_within_noise(tmp_path):

@@ -71,8 +71,11 @@ void RecordQueue::handle(Mention& mention) {
 
 void RecordQueue::handle(std::shared_ptr<Record> record, Finality finality, Call* checked) {
   if (record->kind == RecordKind::kUpdate) record->update = sketch_of_change(*record);
-  if (checked != nullptr && !check_.judge(*checked)) return record->drop_values();
+  using enum LiveCheck::Fate;
+  const LiveCheck::Fate fate = checked != nullptr ? check_.judge(*checked) : kWritten;
+  if (fate == kDropped) return record->drop_values();
   output_.add_record(std::move(record), finality);
+  if (fate == kKept) output_.write_records();  // The job may be about to die of it.
 }
 
 }  // namespace tensorprobe

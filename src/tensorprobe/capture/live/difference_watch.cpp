@@ -14,9 +14,8 @@ namespace {
 constexpr double kMostNoise = 0.1;
 // For how many calls a doubt stays open.
 constexpr int64_t kPatience = 32;
-// A number that the program read out of a tensor may be this many times as noisy as any that we
-// saw.
-constexpr double kArgumentGain = 4;
+// An input may be this many times as noisy as the results that have been seen.
+constexpr double kNoiseGain = 4;
 constexpr double kTf32Rounding = 0x1p-11;
 
 // Its slot is "output.<n>" or "output.<n>.<more>".
@@ -102,7 +101,9 @@ bool DifferenceWatch::agrees(const TensorPair& input) const {
     return false;
   }
   if (!measured.differs) return true;
-  return input.is_float() && measured.error() <= kMostNoise && !tainted_.contains(producer_of(own));
+  // Flips of kinks and adaptive optimizers turn noise into about its square root.
+  const double most = std::min(kMostNoise, kNoiseGain * std::sqrt(std::max(ambient_, rounding_in(input))));
+  return input.is_float() && measured.error() <= most && !tainted_.contains(producer_of(own));
 }
 
 // From what a call reads besides its inputs: other ranks' tensors, or the weights of inner modules.
@@ -131,7 +132,8 @@ std::optional<DifferenceWatch::Match> DifferenceWatch::try_match(const Subject& 
     least = std::max({least, rounding_in(input), input.measured.is_known() ? 0 : ambient_});
   }
 
-  const double slack = std::min(kArgumentGain * ambient_, kMostNoise);
+  // A number that the program read out of a tensor carries its noise.
+  const double slack = std::min(kNoiseGain * ambient_, kMostNoise);
   match.argument = other_argument(subject.leaves, entry.leaves, slack, golden_->trace().is_ours);
   if (match.argument.empty()) {
     const double error = argument_error(subject.leaves, entry.leaves);
@@ -244,8 +246,8 @@ void DifferenceWatch::accuse(const Subject& subject, const Match& match, Verdict
   const std::string& golden = match.entry->record->name;
   Catch caught(
       call, "differs",
-      fmt::format("differs from {} in the golden run, though its input tensors agree: {}{}{}",
-                  golden == call.record.name ? "itself" : golden, match.fault,
+      fmt::format("differs from the golden run{}, though its input tensors agree: {}{}{}",
+                  golden == call.record.name ? "" : "'s " + golden, match.fault,
                   match.argument.empty() ? "" : "; " + match.argument, hint_for(subject.nature)));
   if (match.argument.empty()) {
     verdict.catches = settle();

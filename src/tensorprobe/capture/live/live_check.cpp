@@ -86,7 +86,7 @@ void LiveCheck::leave(Call& call) {
   if (saturation_.is_on()) saturation_.leave(call);
 }
 
-bool LiveCheck::judge(Call& call) {
+LiveCheck::Fate LiveCheck::judge(Call& call) {
   const std::vector<Holdings::Tensor> tensors = holdings_.release(call);
   bool is_kept = false;
   try {
@@ -102,9 +102,10 @@ bool LiveCheck::judge(Call& call) {
   } catch (const std::exception& error) {
     output_.add_gap(fmt::format("could not check a call: {}", error.what()));
   }
-  const bool is_written = is_kept || call.saves_tensors || config_.task != Task::kOverflowCheck;
-  if (!is_written) ++unwritten_;
-  return is_written;
+  if (is_kept) return Fate::kKept;
+  if (call.saves_tensors || config_.task != Task::kOverflowCheck) return Fate::kWritten;
+  ++unwritten_;
+  return Fate::kDropped;
 }
 
 bool LiveCheck::is_worth_keeping(Call& call) {

@@ -11,6 +11,8 @@ namespace tensorprobe {
 // saves the tensors of the first ones that it catches. A failure is reported, and the job goes on.
 class LiveCheck {
  public:
+  enum class Fate : uint8_t { kDropped, kWritten, kKept };  // The last with its tensors.
+
   LiveCheck(const Config& config, StepOutput& output) : config_(config), output_(output) {}
 
   bool is_on() const { return is_on_; }
@@ -35,8 +37,8 @@ class LiveCheck {
     holdings_.hold(call, slot, is_input, source, offer);
   }
   void leave(Call& call);
-  // Once the figures of its tensors have come. Returns whether its record is to be written.
-  bool judge(Call& call);
+  // Once the figures of its tensors have come.
+  Fate judge(Call& call);
 
  private:
   int64_t limit() const;
