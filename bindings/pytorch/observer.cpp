@@ -44,7 +44,8 @@ bool spares_inputs(const Operator& op, nb::handle kwargs) {
   if (op.writes_first || op.has_insides || op.is_collective || op.hazard != Hazard::kNone) {
     return false;
   }
-  return kwargs.is_none() || std::ranges::none_of(std::array{"out", "inplace", "max_norm"}, [&](auto key) {
+  return kwargs.is_none() ||
+         std::ranges::none_of(std::array{"out", "inplace", "max_norm"}, [&](auto key) {
            PyObject* value = PyDict_GetItemString(kwargs.ptr(), key);
            return value != nullptr && value != Py_None && value != Py_False;
          });

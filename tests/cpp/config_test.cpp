@@ -51,6 +51,34 @@ TEST_F(ConfigTest, NoSettingIsIgnoredSilently) {
   EXPECT_THAT([&] { load(R"({"dump_paht": "a"})"); }, fails_with(R"(did you mean "dump_path"?)"));
 }
 
+TEST_F(ConfigTest, LiveChecksTakeCountsAndAPath) {
+  const Config overflow = load(R"({"dump_path": "a", "task": "overflow_check",
+      "overflow_check": {"overflow_nums": -1, "check_mode": "all"}})");
+  EXPECT_EQ(overflow.overflow_nums, kNoLimit);
+  EXPECT_THAT(overflow.warnings, ElementsAre());
+  const Config bench = load(
+      R"({"dump_path": "a", "task": "tensor", "tensor": {"bench_path": "b", "diff_nums": "3"}})");
+  EXPECT_EQ(bench.bench_path, std::filesystem::current_path() / "b");
+  EXPECT_EQ(bench.diff_nums, 3);
+  EXPECT_THAT(
+      load(R"({"dump_path": "a", "statistics": {"overflow_nums": 2, "diff_nums": 2}})").warnings,
+      ElementsAre(HasSubstr(R"(needs the task "overflow_check")"),
+                  HasSubstr(R"(needs "bench_path")")));
+}
+
+TEST_F(ConfigTest, LiveChecksRefuseWhatTheyCannotUse) {
+  const auto given = [](const Json::Object& arguments) {
+    return [arguments] { make_config({}, {arguments, "run"}); };
+  };
+  for (const Json& bad : Json::Array{0, -2, 1.5, true, "many"}) {
+    EXPECT_THAT(given({{"diff_nums", bad}}), fails_with("or -1 for no limit"));
+  }
+  EXPECT_THAT(given({{"task", "nan_check"}, {"level", "debug"}}), fails_with("needs the level"));
+  EXPECT_THAT(given({{"bench_path", "b"}, {"data_mode", Json::Array{"input"}}}),
+              fails_with("both inputs and outputs"));
+  EXPECT_THAT(given({{"bench_path", "."}, {"dump_path", "./"}}), fails_with("would displace"));
+}
+
 TEST_F(ConfigTest, SizesHaveUnits) {
   const auto budget = [&](const Json& size) {
     return make_config({}, {Json::Object{{"disk_budget", size}}}).disk_budget;

@@ -45,6 +45,10 @@ std::string slot_name(std::string_view record, std::string_view slot) {
   return joined({record, slot.empty() || slot.front() == '.' ? "" : ".", slot});
 }
 
+std::string producer_of(const TensorInfo& tensor) {
+  return tensor.producer.substr(0, tensor.producer.rfind(".output."));
+}
+
 std::string name_stem(RecordKind kind, std::string_view subject, std::string_view path) {
   return joined({prefix_of(kind), path, path.empty() ? "" : ".", subject});
 }

@@ -1,6 +1,7 @@
 #include "tensorprobe/capture/live/difference_watch.h"
 
 #include <algorithm>
+#include <cmath>
 #include <tuple>
 
 #include "tensorprobe/base/counted.h"
@@ -17,11 +18,6 @@ constexpr int64_t kPatience = 32;
 // An input may be this many times as noisy as the results that have been seen.
 constexpr double kNoiseGain = 4;
 constexpr double kTf32Rounding = 0x1p-11;
-
-// Its slot is "output.<n>" or "output.<n>.<more>".
-std::string producer_of(const TensorInfo& tensor) {
-  return tensor.producer.substr(0, tensor.producer.rfind(".output."));
-}
 
 // What a call is handed only to fill.
 bool is_destination(const Leaf& leaf, Nature nature) {
@@ -102,7 +98,8 @@ bool DifferenceWatch::agrees(const TensorPair& input) const {
   }
   if (!measured.differs) return true;
   // Flips of kinks and adaptive optimizers turn noise into about its square root.
-  const double most = std::min(kMostNoise, kNoiseGain * std::sqrt(std::max(ambient_, rounding_in(input))));
+  const double most =
+      std::min(kMostNoise, kNoiseGain * std::sqrt(std::max(ambient_, rounding_in(input))));
   return input.is_float() && measured.error() <= most && !tainted_.contains(producer_of(own));
 }
 
@@ -226,7 +223,8 @@ void DifferenceWatch::note_unmatched(const Subject& subject, const Entry* likeli
     return leaf.tensor != nullptr && tainted_.contains(producer_of(*leaf.tensor));
   };
   if (std::ranges::any_of(subject.leaves, is_tainted)) tainted_.insert(record.name);
-  if (likeliest == nullptr) {
+  const auto is_input = [](const Leaf& leaf) { return leaf.tensor != nullptr && !leaf.is_output; };
+  if (likeliest == nullptr || std::ranges::none_of(subject.leaves, is_input)) {
     ++alone_;
     return;
   }

@@ -9,6 +9,7 @@
 #include "tensorprobe/base/hash.h"
 #include "tensorprobe/capture/live/operator_model.h"
 #include "tensorprobe/noise/measurement.h"
+#include "tensorprobe/recording/names.h"
 
 namespace tensorprobe {
 namespace {
@@ -25,13 +26,6 @@ bool is_finite_mask(const TensorInfo& tensor) {
   const double least = to_double(*tensor.min);
   return (least <= -1e9 || (least < 0 && tensor.masked_count > 0)) &&
          to_double(*tensor.max) < -least / 100;
-}
-
-// Between 0 and 1, only those two equal their squares.
-bool has_only_zeros_and_ones(const TensorInfo& tensor) {
-  if (!tensor.min || to_double(*tensor.min) != 0 || to_double(*tensor.max) != 1) return false;
-  const double sum = to_double(*tensor.mean) * count_of(tensor);
-  return std::abs(sum - std::pow(norm_of(tensor), 2)) <= 1e-6 * sum;
 }
 
 uint64_t key_of(const TensorInfo& tensor) {
@@ -75,7 +69,22 @@ struct OverflowWatch::Given {
 
 void OverflowWatch::begin_step() {
   faulty_calls_.clear();
+  from_integers_.clear();
   has_caught_ = false;
+}
+
+bool OverflowWatch::is_from_integers(const TensorInfo& tensor) const {
+  return rounding_of(tensor) == 0 || from_integers_.find(producer_of(tensor)) != nullptr;
+}
+
+void OverflowWatch::follow_integers(const Record& record, const std::vector<Leaf>& all) {
+  bool has_input = false;
+  for (const Leaf& leaf : all) {
+    if (leaf.is_output || leaf.tensor == nullptr) continue;
+    if (!is_from_integers(*leaf.tensor)) return;
+    has_input = true;
+  }
+  if (has_input) from_integers_.set(record.name, true);
 }
 
 Origin OverflowWatch::origin_of(const TensorInfo& tensor, const Record& record) const {
@@ -88,6 +97,8 @@ Origin OverflowWatch::origin_of(const TensorInfo& tensor, const Record& record) 
 OverflowWatch::Given OverflowWatch::survey(const Record& record,
                                            const std::vector<Leaf>& all) const {
   Given given{.nature = nature_of(record), .has_fault = faulty_calls_.contains(record.forward)};
+  // That of a boolean is a mask. That of a position, as in T5's buckets, is meant to be dropped.
+  const bool is_logarithm = record.op.ends_with(".log") || record.op.ends_with(".log2");
   // The gradient of a copy may be a sum.
   if (record.is_gradient && given.nature != Nature::kOpaque) given.nature = Nature::kComputes;
   for (const Leaf& leaf : all) {
@@ -103,7 +114,7 @@ OverflowWatch::Given OverflowWatch::survey(const Record& record,
     const TensorInfo& tensor = *leaf.tensor;
     given.has_tensor = true;
     given.has_finite_mask |= is_finite_mask(tensor);
-    given.has_mask |= record.op.ends_with(".log") && has_only_zeros_and_ones(tensor);
+    given.has_mask |= is_logarithm && is_from_integers(tensor);
     const Origin origin = origin_of(tensor, record);
     // Finite rubbish matters only to a cast, which may make an Inf of it.
     if (is_finite(tensor) && (origin != Origin::kUnset || given.nature != Nature::kPlaces))
@@ -158,7 +169,9 @@ std::optional<Catch> OverflowWatch::judge(const Call& call) {
   const auto is_special = [](const Leaf& leaf) {
     return leaf.tensor != nullptr && !is_finite(*leaf.tensor);
   };
-  const bool allocates = nature_of(record) == Nature::kAllocates;
+  const Nature nature = nature_of(record);
+  const bool allocates = nature == Nature::kAllocates;
+  if (record.kind == RecordKind::kCall && nature != Nature::kOpaque) follow_integers(record, all);
   if (!allocates && !call.is_saturated && std::ranges::none_of(all, is_special))
     return std::nullopt;
 

@@ -27,6 +27,8 @@ class OverflowWatch {
  private:
   struct Given;
 
+  bool is_from_integers(const TensorInfo& tensor) const;
+  void follow_integers(const Record& record, const std::vector<Leaf>& all);
   Origin origin_of(const TensorInfo& tensor, const Record& record) const;
   Given survey(const Record& record, const std::vector<Leaf>& all) const;
   // Nothing if the call is to blame.
@@ -34,6 +36,7 @@ class OverflowWatch {
                                 const TensorInfo& result) const;
 
   RecentMap<uint64_t, Origin, size_t{1} << 14> origins_;
+  RecentMap<std::string, bool, size_t{1} << 14> from_integers_;  // Calls that no float went into.
   std::unordered_set<std::string> faulty_calls_;  // Their gradients are consequences.
   bool has_caught_ = false;                       // In this step.
 };
