@@ -16,7 +16,7 @@ constexpr double kMostNoise = 0.1;
 // For how many calls a doubt stays open.
 constexpr int64_t kPatience = 32;
 // An input may be this many times as noisy as the results that have been seen.
-constexpr double kNoiseGain = 4;
+constexpr double kNoiseGain = 8;
 constexpr double kTf32Rounding = 0x1p-11;
 
 // What a call is handed only to fill.
@@ -89,7 +89,7 @@ void DifferenceWatch::end_step() {
   golden_.reset();
 }
 
-bool DifferenceWatch::agrees(const TensorPair& input) const {
+bool DifferenceWatch::agrees(const Record& record, const TensorPair& input) const {
   if (by_checksum_) return input.is_same();
   const Measurement& measured = input.measured;
   const TensorInfo& own = *input.target->tensor;
@@ -97,16 +97,18 @@ bool DifferenceWatch::agrees(const TensorPair& input) const {
     return false;
   }
   if (!measured.differs) return true;
-  // Flips of kinks and adaptive optimizers turn noise into about its square root.
-  const double most =
-      std::min(kMostNoise, kNoiseGain * std::sqrt(std::max(ambient_, rounding_in(input))));
+  // The gradients of kinks, and adaptive optimizers, turn noise into about its square root.
+  const double noise = std::max(ambient_, rounding_in(input));
+  const bool is_amplified = record.phase != Phase::kForward || !own.parameter.empty();
+  const double most = std::min(kMostNoise, kNoiseGain * (is_amplified ? std::sqrt(noise) : noise));
   return input.is_float() && measured.error() <= most && !tainted_.contains(producer_of(own));
 }
 
 // From what a call reads besides its inputs: other ranks' tensors, or the weights of inner modules.
 double DifferenceWatch::unseen_noise(const Subject& subject, const Entry& entry) const {
   const bool lacks_forward = entry.record->is_gradient && subject.forward == nullptr;
-  const bool reads_more = subject.nature == Nature::kExchanges || subject.nature == Nature::kOpaque;
+  const bool reads_more = subject.nature == Nature::kExchanges || subject.call.has_children ||
+                          subject.call.stem.starts_with("Compiled.");
   const double inherited = subject.forward != nullptr ? subject.forward->gaps.least_noise : 0;
   return std::max(inherited, reads_more || lacks_forward ? ambient_ : 0);
 }
@@ -121,7 +123,7 @@ std::optional<DifferenceWatch::Match> DifferenceWatch::try_match(const Subject& 
   for (const TensorPair& input : *inputs) {
     if (input.golden->requires_grad) match.differentiable.push_back(input.golden);
     if (is_destination(*input.target, subject.nature)) continue;
-    if (!agrees(input)) return std::nullopt;
+    if (!agrees(subject.call.record, input)) return std::nullopt;
     if (by_checksum_ || !input.is_float()) continue;
     match.input_error += input.measured.error();
     match.floats_differ |= input.measured.differs;
@@ -232,7 +234,7 @@ void DifferenceWatch::note_unmatched(const Subject& subject, const Entry* likeli
   // Other weights are no fault of the modules around them.
   const auto inputs = pair_inputs(subject.leaves, likeliest->leaves);
   const auto is_other_weight = [&](const TensorPair& input) {
-    return !input.target->tensor->parameter.empty() && !agrees(input);
+    return !input.target->tensor->parameter.empty() && !agrees(record, input);
   };
   if (inputs && std::ranges::any_of(*inputs, is_other_weight)) {
     last_explained_ = std::max(last_explained_, subject.call.serial);

@@ -62,7 +62,7 @@ class DifferenceWatch {
 
   std::optional<Match> find_match(Subject& subject);
   std::optional<Match> try_match(const Subject& subject, Entry& entry) const;
-  bool agrees(const TensorPair& input) const;
+  bool agrees(const Record& record, const TensorPair& input) const;
   void judge_outputs(const Subject& subject, Match& match) const;
   bool is_noise(const Subject& subject, const Match& match, const TensorPair& output) const;
   double unseen_noise(const Subject& subject, const Entry& entry) const;
