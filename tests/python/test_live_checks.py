@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import sys
 import types
 
@@ -11,7 +12,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from programs import folders
-from recordings import compare, load, own, record, records, run
+from recordings import COMMAND, compare, load, own, record, records, run
 from small_net import Net
 
 INF, NAN = torch.inf, torch.nan
@@ -644,6 +645,36 @@ def test_results_are_unchanged(task, place, tmp_path):
     )
     assert all(map(torch.equal, actual, expected))
     assert len(caught(tmp_path / "dump", step=1)) == (task != "tensor")
+
+
+RANKS = """
+import sys, torch, torch.distributed as dist
+rank = int(sys.argv[1])
+dist.init_process_group("gloo", init_method=f"file://{sys.argv[2]}", rank=rank, world_size=2)
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
+model(torch.ones(2, 4)).mul(1 - rank).abs().sqrt().sum().backward()
+dist.destroy_process_group()
+"""
+
+
+def test_one_rank_makes_a_nan_and_the_other_receives_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    (tmp_path / "job.py").write_text(RANKS)
+    command = [COMMAND, *"run -o dump --task overflow_check --overflow_nums -1 --".split()]
+    jobs = [
+        subprocess.Popen([*command, sys.executable, "job.py", rank, tmp_path / "store"], cwd=tmp_path)
+        for rank in "01"
+    ]
+    assert [job.wait() for job in jobs] == [0, 0]
+    found = [
+        [(entry["name"], entry["kind"]) for entry in own(load(tmp_path / "dump", rank=rank))["caught"]]
+        for rank in range(2)
+    ]
+    assert found == [
+        [("Distributed.all_reduce.0.forward", "received")],
+        [("Tensor.sqrt.0.backward", "made")],
+    ]
+    assert kept(tmp_path / "dump", "Distributed.all_reduce.0.forward.input.0").isfinite().all()
 
 
 PROGRAM = """

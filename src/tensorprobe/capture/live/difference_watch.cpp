@@ -43,6 +43,14 @@ double inner_rounding(const Record& record, const TensorInfo& result, Nature nat
   return result.device.starts_with("cuda") && result.dtype.ends_with("float32") ? kTf32Rounding : 0;
 }
 
+// A result may have underflowed in float16, and been handed over in float32.
+double underflow_rounding(Leaves call, const TensorInfo& result) {
+  const auto is_float16 = [](const Leaf& leaf) {
+    return leaf.tensor != nullptr && parse_dtype(leaf.tensor->dtype) == DType::kFloat16;
+  };
+  return std::ranges::any_of(call, is_float16) ? float16_rounding(rms_of(result)) : 0;
+}
+
 std::string_view hint_for(Nature nature) {
   if (nature == Nature::kDraws) return "; it draws random numbers, so seed both runs alike";
   return nature == Nature::kExchanges ? "; the cause may lie on another rank" : "";
@@ -173,6 +181,7 @@ void DifferenceWatch::judge_outputs(const Subject& subject, Match& match) const 
     match.gaps.outputs.push_back(gap_of(output));
     match.gaps.least_noise =
         std::max({match.gaps.least_noise, rounding_in(output),
+ underflow_rounding(subject.leaves, *output.golden), underflow_rounding(match.entry->leaves, *output.golden),
                   inner_rounding(subject.call.record, *output.target->tensor, subject.nature),
                   inner_rounding(*match.entry->record, *output.golden, subject.nature)});
   }
