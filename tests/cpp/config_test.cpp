@@ -53,7 +53,7 @@ TEST_F(ConfigTest, NoSettingIsIgnoredSilently) {
 
 TEST_F(ConfigTest, LiveChecksTakeCountsAndAPath) {
   const Config overflow = load(R"({"dump_path": "a", "task": "overflow_check",
-      "overflow_check": {"overflow_nums": -1, "check_mode": "all"}})");
+      "overflow_check": {"overflow_nums": -1.0, "check_mode": "all"}})");
   EXPECT_EQ(overflow.overflow_nums, kNoLimit);
   EXPECT_THAT(overflow.warnings, ElementsAre());
   const Config bench = load(

@@ -80,10 +80,12 @@ uint64_t Setting::bytes() const {
 
 int64_t Setting::limit() const {
   const std::string typed = value.string() != nullptr ? value.text() : compact_json(value);
-  if (trimmed(typed) == "-1") return kNoLimit;
-  const std::optional<int64_t> count = parse_index(trimmed(typed));
-  if (!count || *count == 0) refuse("a whole number from 1 up, or -1 for no limit");
-  return *count;
+  const double count = to_double(parse_number(trimmed(typed)).value_or(0.0));
+  if (count == -1) return kNoLimit;
+  if (!(count >= 1 && count < 0x1p63) || count != std::floor(count)) {
+    refuse("a whole number from 1 up, or -1 for no limit");
+  }
+  return static_cast<int64_t>(count);
 }
 
 DataMode Setting::data_mode() const {

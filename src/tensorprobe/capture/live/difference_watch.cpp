@@ -151,6 +151,8 @@ std::optional<DifferenceWatch::Match> DifferenceWatch::try_match(const Subject& 
   }
   judge_outputs(subject, match);
   if (!match.argument.empty() && match.has_other_shape) return std::nullopt;
+  // msprobe's records show too little of the arguments to tell an extra call by them.
+  if (!golden_->trace().is_ours && entry.is_paired && !match.fault.empty()) return std::nullopt;
   return match;
 }
 
@@ -181,7 +183,8 @@ void DifferenceWatch::judge_outputs(const Subject& subject, Match& match) const 
     match.gaps.outputs.push_back(gap_of(output));
     match.gaps.least_noise =
         std::max({match.gaps.least_noise, rounding_in(output),
- underflow_rounding(subject.leaves, *output.golden), underflow_rounding(match.entry->leaves, *output.golden),
+                  underflow_rounding(subject.leaves, *output.golden),
+                  underflow_rounding(match.entry->leaves, *output.golden),
                   inner_rounding(subject.call.record, *output.target->tensor, subject.nature),
                   inner_rounding(*match.entry->record, *output.golden, subject.nature)});
   }
