@@ -1,4 +1,4 @@
-"""overflow_check, nan_check and bench_path: what they catch, what they keep, and what they spare."""
+"""overflow_check, nan_check and bench_path: what they catch, keep and spare."""
 
 import json
 import shutil
@@ -165,6 +165,8 @@ MASKS = {
     "masked_fill": lambda s: s.masked_fill(CAUSAL == 0, -INF),
     "full": lambda s: s + torch.full((4, 4), -INF).triu(1),
     "full_like": lambda s: s + torch.full_like(s, -INF).triu(1),
+    "filled": lambda s: s + torch.empty(4, 4).fill_(-INF).triu_(1),
+    "copied": lambda s: s + torch.empty(4, 4).copy_(EARLIER_MASK),
     "where": lambda s: torch.where(CAUSAL > 0, s, torch.tensor(-INF)),
     "negated": lambda s: torch.where(CAUSAL > 0, s, -torch.tensor(INF)),
     "setitem": lambda s: (s := s.clone(), s.__setitem__(CAUSAL == 0, -INF))[0],
@@ -234,6 +236,21 @@ def test_uninitialised_memory_counts_only_once_it_is_computed_with(place, tmp_pa
     (entry,) = catches(overflows(tmp_path, work))
     assert (entry["name"], entry["kind"]) == ("Tensor.mean.0.forward", "received")
     assert "8 NaN in input.0" in entry["message"] and "never given a value" in entry["message"]
+
+
+def test_a_cast_that_overflows_is_caught_unless_it_is_of_uninitialised_memory(tmp_path):
+    class Allocator:
+        """Hands out memory that happens to hold large numbers."""
+
+        @classmethod
+        def __torch_function__(cls, *_call):
+            return torch.arange(1.0, 7).view(2, 3) * 1e30
+
+    def work():
+        assert torch.empty_like(Allocator()).t().half().isinf().all()
+        torch.empty(2, dtype=torch.float16).zero_().copy_(torch.full((2,), 1e5))
+
+    assert caught(overflows(tmp_path, work)) == ["Tensor.copy_.0.forward"]
 
 
 @pytest.mark.parametrize(
@@ -662,12 +679,17 @@ def test_one_rank_makes_a_nan_and_the_other_receives_it(tmp_path, monkeypatch):
     (tmp_path / "job.py").write_text(RANKS)
     command = [COMMAND, *"run -o dump --task overflow_check --overflow_nums -1 --".split()]
     jobs = [
-        subprocess.Popen([*command, sys.executable, "job.py", rank, tmp_path / "store"], cwd=tmp_path)
+        subprocess.Popen(
+            [*command, sys.executable, "job.py", rank, tmp_path / "store"], cwd=tmp_path
+        )
         for rank in "01"
     ]
     assert [job.wait() for job in jobs] == [0, 0]
     found = [
-        [(entry["name"], entry["kind"]) for entry in own(load(tmp_path / "dump", rank=rank))["caught"]]
+        [
+            (entry["name"], entry["kind"])
+            for entry in own(load(tmp_path / "dump", rank=rank))["caught"]
+        ]
         for rank in range(2)
     ]
     assert found == [

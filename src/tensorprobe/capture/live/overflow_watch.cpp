@@ -36,6 +36,13 @@ uint64_t key_of(const TensorInfo& tensor) {
   return key;
 }
 
+// Null unless the call takes exactly one tensor.
+const Leaf* only_input(const std::vector<Leaf>& all) {
+  const auto is_input = [](const Leaf& leaf) { return !leaf.is_output && leaf.tensor != nullptr; };
+  return std::ranges::count_if(all, is_input) == 1 ? &*std::ranges::find_if(all, is_input)
+                                                   : nullptr;
+}
+
 std::string census(const Leaf& leaf) {
   const TensorInfo& tensor = *leaf.tensor;
   std::string text = tensor.nan_count > 0 ? fmt::format("{} NaN", tensor.nan_count) : "";
@@ -87,6 +94,16 @@ void OverflowWatch::follow_integers(const Record& record, const std::vector<Leaf
   if (has_input) from_integers_.set(record.name, true);
 }
 
+void OverflowWatch::follow_unset(const std::vector<Leaf>& all) {
+  const Leaf* input = only_input(all);
+  const Origin* origin = input != nullptr ? origins_.find(key_of(*input->tensor)) : nullptr;
+  if (origin == nullptr || *origin != Origin::kUnset) return;
+  for (const Leaf& leaf : all) {
+    if (leaf.is_output && leaf.tensor != nullptr)
+      origins_.set(key_of(*leaf.tensor), Origin::kUnset);
+  }
+}
+
 Origin OverflowWatch::origin_of(const TensorInfo& tensor, const Record& record) const {
   if (const Origin* known = origins_.find(key_of(tensor))) return *known;
   if (has_only_minus_inf(tensor) && !record.is_gradient) return Origin::kMask;
@@ -117,8 +134,9 @@ OverflowWatch::Given OverflowWatch::survey(const Record& record,
     given.has_mask |= is_logarithm && is_from_integers(tensor);
     const Origin origin = origin_of(tensor, record);
     // Finite rubbish matters only to a cast, which may make an Inf of it.
-    if (is_finite(tensor) && (origin != Origin::kUnset || given.nature != Nature::kPlaces))
-      continue;
+    const bool is_cast_rubbish =
+        origin == Origin::kUnset && given.nature == Nature::kPlaces && &leaf == only_input(all);
+    if (is_finite(tensor) && !is_cast_rubbish) continue;
     given.has_fault |= origin == Origin::kFault;
     given.has_mask |= origin == Origin::kMask;
     given.has_plus_mask |= origin == Origin::kMask && !has_only_minus_inf(tensor);
@@ -140,9 +158,13 @@ std::optional<Origin> OverflowWatch::explain(const Call& call, const Given& give
     if (const Origin* known = origins_.find(key_of(result))) return *known;
     if (has_caught_) return Origin::kFault;
   }
-  if (given.only_places() && given.stray != nullptr) return given.stray_origin;
-  if (given.only_places() && given.has_special_argument) {
-    return result.nan_count > 0 ? Origin::kUnset : Origin::kMask;
+  if (given.only_places()) {
+    // A mask is often written into an empty tensor.
+    const bool is_asked_for =
+        given.has_special_argument || (given.has_mask && has_only_minus_inf(result));
+    if (is_asked_for && result.nan_count == 0) return Origin::kMask;
+    if (given.stray != nullptr) return given.stray_origin;
+    if (is_asked_for) return Origin::kUnset;
   }
   // A kernel may fill only a part of its buffer.
   const TensorInfo* buffer = given.stray != nullptr ? given.stray->tensor : nullptr;
@@ -172,8 +194,10 @@ std::optional<Catch> OverflowWatch::judge(const Call& call) {
   const Nature nature = nature_of(record);
   const bool allocates = nature == Nature::kAllocates;
   if (record.kind == RecordKind::kCall && nature != Nature::kOpaque) follow_integers(record, all);
-  if (!allocates && !call.is_saturated && std::ranges::none_of(all, is_special))
+  if (!allocates && !call.is_saturated && std::ranges::none_of(all, is_special)) {
+    if (nature == Nature::kPlaces) follow_unset(all);
     return std::nullopt;
+  }
 
   const Given given = survey(record, all);
   const Leaf* made = nullptr;

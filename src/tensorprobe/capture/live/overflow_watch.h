@@ -29,6 +29,7 @@ class OverflowWatch {
 
   bool is_from_integers(const TensorInfo& tensor) const;
   void follow_integers(const Record& record, const std::vector<Leaf>& all);
+  void follow_unset(const std::vector<Leaf>& all);
   Origin origin_of(const TensorInfo& tensor, const Record& record) const;
   Given survey(const Record& record, const std::vector<Leaf>& all) const;
   // Nothing if the call is to blame.
