@@ -78,6 +78,16 @@ uint64_t Setting::bytes() const {
   return static_cast<uint64_t>(total);
 }
 
+int64_t Setting::limit() const {
+  const std::string typed = value.string() != nullptr ? value.text() : compact_json(value);
+  const double count = to_double(parse_number(trimmed(typed)).value_or(0.0));
+  if (count == -1) return kNoLimit;
+  if (!(count >= 1 && count < 0x1p63) || count != std::floor(count)) {
+    refuse("a whole number from 1 up, or -1 for no limit");
+  }
+  return static_cast<int64_t>(count);
+}
+
 DataMode Setting::data_mode() const {
   constexpr std::array<std::string_view, 5> kModes{"all", "forward", "backward", "input", "output"};
   std::array<bool, kModes.size()> named{};
