@@ -1,4 +1,4 @@
-"""Usage: parallel_layouts.py FOLDER. Four ranks train in each layout: golden, rounded and faulty."""
+"""Usage: parallel_layouts.py FOLDER. Four ranks train in each layout, sound and faulty."""
 
 import functools
 
@@ -149,6 +149,7 @@ def job(layout, variant, rank):
         Kernel.fault = variant if (rank, step) == (FAULTY_RANK, FAULTY_STEP) else None
         Summed.reduction = dist.ReduceOp.MAX if variant == "reduction" else dist.ReduceOp.SUM
         optimizer.zero_grad()
+        dist.broadcast_object_list([{"run": variant}], src=0)
         run(call)
         optimizer.step()
 

@@ -114,10 +114,9 @@ def test_an_overflow_matters_only_if_it_lasts(then, status, tmp_path):
         def forward(self, x):
             return then(x.pow(3))
 
-    x = 100 + torch.rand(8, 8)
+    model, x = Cube(), 100 + torch.rand(8, 8)
     for dtype in (torch.float16, torch.float32):
-        model = Cube()
-        record(tmp_path / str(dtype), model, lambda _, m=model, y=x.to(dtype): m(y))
+        record(tmp_path / str(dtype), model, lambda _, dtype=dtype: model(x.to(dtype)))
     answer = compare(tmp_path / "torch.float16", tmp_path / "torch.float32", tmp_path / "out")
     assert answer.status == status
     assert status == 0 or (answer.cause["kind"], answer.cause["name"]) == (

@@ -77,8 +77,8 @@ def test_the_answer_names_the_cause(tmp_path):
     ):
         assert text in answer.out
     assert len(answer.out.splitlines()) < 24
-    errors = [row["NPU Name"] for row in answer.rows if row["Result"] == "error"]
-    assert errors == ["Functional.gelu.0.forward.output.0"]
+    errors = {row["NPU Name"] for row in answer.rows if row["Result"] == "error"}
+    assert errors == {"Functional.gelu.0.forward.output.0"}
 
 
 CAUSES = {

@@ -133,7 +133,8 @@ def test_the_next_steps_lead_to_the_two_tensors(tmp_path):
         if name == "target":
             change(job)
         folder = tmp_path / "again" / name
-        record(folder, job.model, job.run_step, steps=3, **config | {"dump_path": str(folder)})
+        settings = {key: config[key] for key in ("task", "level", "step", "statistics")}
+        record(folder, job.model, job.run_step, steps=3, rank=config["rank"][0], **settings)
         assert 0 < len(list(folder.rglob("*.pt"))) < 5
     again = compare(tmp_path / "again/target", tmp_path / "again/golden", tmp_path / "out")
     assert again.cause["name"] == answer.cause["name"]

@@ -74,10 +74,8 @@ def test_one_rank_of_ddp_against_a_single_process(dumps, tmp_path):
     model = blocks()
     torch.manual_seed(0)
 
-    def run_step(_):
-        model(torch.randn(16, 32)).square().mean().backward()
-
-    single = record(tmp_path / "single", model, run_step)
+    # The ranks average their gradients, so only the forward pass can agree.
+    single = record(tmp_path / "single", model, lambda _: model(torch.randn(16, 32)))
     answer = compare(dumps / "ddp-rounded/step0/rank0", single / "step0/rank0", tmp_path / "out")
     assert answer.status == 0, answer.out
     assert answer.summary["coverage"]["golden_only"] == 0

@@ -105,11 +105,11 @@ class Sites(TorchFunctionMode):
         )
         first = args[0] if args and isinstance(args[0], torch.Tensor) else None
         is_new = []
-        if first is not None and first.requires_grad and self.wanted(backward):
-            if not name.endswith("_") and not kwargs.get("inplace") and first.numel() >= 32:
-                args = (first.view_as(first), *args[1:])
-                if args[0].requires_grad:
-                    args[0].register_hook(lambda x: self._visit(backward, x) if is_new else x)
+        is_in_place = name.endswith("_") or kwargs.get("inplace")
+        takes_gradient = first is not None and first.requires_grad and torch.is_grad_enabled()
+        if takes_gradient and not is_in_place and first.numel() >= 32 and self.wanted(backward):
+            args = (first.view_as(first), *args[1:])
+            args[0].register_hook(lambda x: self._visit(backward, x) if is_new else x)
         result = function(*args, **kwargs)
         if not _computes(result, (first, *args), name):
             return first if first is not None and result is args[0] else result

@@ -24,10 +24,10 @@ def record_trials(options):
     transformers.logging.set_verbosity_error()
     for name in options.only or getattr(architectures, options.set.upper()):
         for seed in options.seeds:
-            yield from clean_trials(options.out, name, seed, options.steps) if options.steps else ()
-            yield from (
-                fault_trials(options.out, name, seed, options.faults) if options.faults else ()
-            )
+            if options.steps:
+                yield from clean_trials(options.out, name, seed, options.steps)
+            if options.faults:
+                yield from fault_trials(options.out, name, seed, options.faults)
 
 
 def main():

@@ -38,6 +38,8 @@ void absorb(Consequences& all, const Consequences& more) {
 // What one rank receives before its model's call is recorded a step earlier than the sending.
 bool explains(const Finding& firm, const Finding& hearsay) {
   const int64_t lead = hearsay.kind == FindingKind::kUnrecorded ? 0 : 1;
+  // A pipeline's stages come in the order of their ranks, and its data comes from the first.
+  if (hearsay.kind == FindingKind::kInput && firm.rank > hearsay.rank) return false;
   return firm.rank != hearsay.rank && firm.step <= hearsay.step + lead;
 }
 

@@ -1,8 +1,21 @@
 #include "tensorprobe/compare/garbage.h"
 
-namespace tensorprobe {
+#include <algorithm>
 
-std::vector<bool> find_destinations(const Graph& graph) {
+namespace tensorprobe {
+namespace {
+
+// In a call of broadcast_object_list, all_gather_object or the like.
+bool sends_objects(const Frames& frames) {
+  return std::ranges::any_of(frames, [](const std::string& frame) {
+    return frame.find("_object_list(") != std::string::npos ||
+           frame.find("gather_object(") != std::string::npos;
+  });
+}
+
+}  // namespace
+
+std::vector<bool> find_meaningless(const Graph& graph) {
   std::vector<bool> is_written(graph.size());
   std::vector<bool> is_read(graph.size());
   for (size_t index = 0; index < graph.size(); ++index) {
@@ -16,6 +29,13 @@ std::vector<bool> find_destinations(const Graph& graph) {
   for (size_t index = 0; index < graph.size(); ++index) {
     is_written[index] =
         is_written[index] && !is_read[index] && graph[index].family == Family::kMove;
+  }
+  const std::vector<Frames>& stacks = graph.trace().stacks;
+  std::vector<bool> pickles(stacks.size());
+  std::ranges::transform(stacks, pickles.begin(), sends_objects);
+  for (size_t index = 0; index < graph.size(); ++index) {
+    const int stack = graph[index].record->stack;
+    if (stack >= 0 && pickles[static_cast<size_t>(stack)]) is_written[index] = true;
   }
   return is_written;
 }

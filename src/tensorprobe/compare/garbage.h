@@ -8,8 +8,9 @@
 
 namespace tensorprobe {
 
-// For each node: whether it is a view that is only ever written into, as an out= argument.
-std::vector<bool> find_destinations(const Graph& graph);
+// For each node: whether it is a view that is only ever written into, as an out= argument, or
+// handles the bytes of a pickled object, which may hold a path or a time.
+std::vector<bool> find_meaningless(const Graph& graph);
 
 // Whether the call computes with this input, and does not just overwrite it or pass it on.
 bool reads_values(const Node& node, const Leaf& input);

@@ -127,7 +127,6 @@ void History::note_close_call(const std::string& tensor, double share) {
 }
 
 void History::note_delivery(double distance_of_gradients) {
-  has_peers_ = true;
   reduction_error_ = std::max(reduction_error_, distance_of_gradients);
 }
 

@@ -52,9 +52,7 @@ class History {
   double worst_gradient_error(const std::string& name) const;
   void note_update(const std::string& name, double gradient_error);
 
-  // Whether the rank has exchanged tensors with others, and the largest distance in what it has
-  // received since this step's backward pass began.
-  bool has_peers() const { return has_peers_; }
+  // The largest distance in what the rank has received since this step's backward pass began.
   double reduction_error() const { return reduction_error_; }
   void note_delivery(double distance_of_gradients);
 
@@ -82,7 +80,6 @@ class History {
   bool is_training_ = false;
   bool has_unseen_past_ = false;
   bool has_trained_ = false;
-  bool has_peers_ = false;
   double reduction_error_ = 0;
   Typical typical_;
   std::unordered_map<std::string, double> drift_;  // As each optimizer step left it.

@@ -16,8 +16,6 @@ constexpr double kFlipRoughness = 1.5;
 constexpr double kFaultRoughness = 8;
 // What training has changed in a weight is made of the very activations that the weight meets.
 constexpr double kDriftSlack = 1.5;
-// In units of the coarsest rounding: the noise of a tensor from a rank that cannot be seen.
-constexpr double kForeignNoise = 10;
 // Under more noise than this, a difference in a setting may have an effect that does not show.
 constexpr double kMostNoiseForSettings = 1e-4;
 // A tensor that has reached more than this share of its limit gets twice as much from then on.
@@ -25,6 +23,7 @@ constexpr double kCloseCall = 0.5;
 constexpr double kMostLeeway = 3;
 // A good run can make the tolerance this many times tighter.
 constexpr double kMostTightening = 3;
+constexpr double kCalibratedSlack = 1.2;
 
 // Whether two tensors are far apart, yet no further than noise alone could take them.
 bool is_blind(double error, double allowed) { return allowed >= 1 && error > 0.1; }
@@ -101,7 +100,7 @@ Judge::Judge(StepPair& pair, History& history, const Court& court, Calibration& 
       is_learning_(is_learning),
       lineages_(pair.target.size()),
       tolerance_(pair, history, lineages_, court.criteria),
-      destinations_(find_destinations(pair.target)),
+      meaningless_(find_meaningless(pair.target)),
       patchy_parameters_(find_patchy_parameters(pair.target)),
       shows_all_uses_(shows_all_uses(pair.target)),
       earlier_cause_(history.cause) {
@@ -119,7 +118,12 @@ bool Judge::advance(bool is_impatient) {
     const Exchange* exchange = exchange_at(next_);
     if (!is_waiting_) {
       visit_inputs(next_);
-      if (exchange != nullptr) court_.deliveries.post(pair_.rank, *exchange, inputs_);
+      if (exchange != nullptr) {
+        // What has no known origin may carry any earlier cause.
+        if (!inputs_.is_tainted() && inputs_.roughness == kFaultRoughness)
+          inputs_.cause = history_.cause;
+        court_.deliveries.post(pair_.rank, *exchange, inputs_);
+      }
       has_advanced = true;
     }
     is_waiting_ = exchange != nullptr && !court_.deliveries.is_ready(pair_, *exchange) &&
@@ -167,7 +171,7 @@ void Judge::visit_inputs(size_t index) {
     if (leaf.tensor == nullptr || leaf.is_output) continue;
     const bool is_buffer =
         exchange != nullptr && std::ranges::count(exchange->sent, port.leaf) == 0;
-    if (destinations_[index] || is_buffer) {
+    if (meaningless_[index] || is_buffer) {
       lineage(port).is_garbage = true;
     } else {
       // What a container takes in, or a model holds, matters where it is used. An optimizer's
@@ -202,7 +206,7 @@ void Judge::visit_outputs(size_t index) {
     const bool was_made_inside = node.producers[port.leaf] ||
                                  (kind == RecordKind::kModule && node.has_children) ||
                                  kind == RecordKind::kParameterGradients;
-    if (destinations_[index]) {
+    if (meaningless_[index]) {
       lineage(port).is_garbage = true;
     } else if (kind == RecordKind::kUpdate) {
       lineage(port) = judge_update(port);
@@ -211,7 +215,8 @@ void Judge::visit_outputs(size_t index) {
       note_gradient(port);
     }
     pair_.cell(port).is_garbage = lineage(port).is_garbage;
-    if (node.family == Family::kCollective) {
+    if (node.family == Family::kCollective && pair_.cell(port).outcome >= Outcome::kPass &&
+        !inputs_.is_flipped) {
       history_.note_delivery(is_past_gradients_ ? pair_.cell(port).measurement.distance : 0);
     }
   }
@@ -369,6 +374,9 @@ Lineage Judge::arrive(Port port, bool is_used) {
   if (!is_used) return result;
   if (result.is_garbage && !reads_values(node, leaf)) return result;
   trace_unseen_origin(port, result);
+  // How a framework packs its buffers is its own affair. What it unpacks is judged where it is
+  // used.
+  if (!from && node.record->op.starts_with("torch.ops.c10d")) result.is_flipped = true;
   if (is_excused(port, result)) return result;
   result.is_garbage = false;
   blame(port, result, false,
@@ -387,7 +395,7 @@ Lineage Judge::judge_result(Port port) {
     expected.allow(2 * delivery_->lineage.noise.distance);
     expected.level = delivery_->lineage.noise.level;
     if (!delivery_->is_whole) {
-      expected.add(kForeignNoise * tolerance_.precision().coarsest() * measured.size);
+      expected.add(tolerance_.foreign_noise() * measured.size);
     }
   }
   Lineage result = inputs_;
@@ -512,8 +520,8 @@ double Judge::limit(Port port, const Expectation& expected, Lineage& lineage) {
     return by_rule;
   }
   const double ratio = seen->expected > 0 ? std::min(1.0, seen->distance / seen->expected) : 1;
-  const double by_run =
-      tolerance_.limit(port, {.generous = std::max(seen->distance, ratio * expected.generous)});
+  const double by_run = tolerance_.limit(
+      port, {.generous = std::max(seen->distance, kCalibratedSlack * ratio * expected.typical)});
   if (pair_.cell(port).measurement.distance > by_rule) {
     lineage.roughness = std::max(lineage.roughness, kFlipRoughness);
   }
@@ -604,9 +612,10 @@ Standing Judge::standing_of(const Suspect& suspect) const {
   const Finding& finding = suspect.finding;
   const Node& node = pair_.target[suspect.port.node];
   const bool is_delivered = node.family == Family::kCollective && suspect.is_result;
+  const bool is_handed_on = finding.kind == FindingKind::kInput && pair_.rank > 0 &&
+                            !tolerance_.is_discrete(suspect.port);
   if (finding.kind == FindingKind::kUnrecorded ||
-      (is_delivered && !(delivery_ && delivery_->is_whole)) ||
-      (finding.kind == FindingKind::kInput && history_.has_peers())) {
+      (is_delivered && !(delivery_ && delivery_->is_whole)) || is_handed_on) {
     return Standing::kHearsay;
   }
   if (!shows_all_uses_ || finding.phase != Phase::kForward ||

@@ -81,7 +81,7 @@ class Judge {
 
   Lineages lineages_;
   Tolerance tolerance_;
-  std::vector<bool> destinations_;
+  std::vector<bool> meaningless_;
   std::set<std::string> patchy_parameters_;
   std::map<size_t, Exchange> exchanges_;
   bool shows_all_uses_;

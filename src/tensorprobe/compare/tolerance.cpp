@@ -17,6 +17,7 @@ constexpr double kUnrecordedCallsSlack = 8;
 constexpr double kSparseNoiseSlack = 3;
 // The root mean square of rounding to float16's smallest step.
 constexpr double kFloat16Underflow = 1.7e-8;
+constexpr double kForeignRoundings = 10;
 // Other data is nearly orthogonal, and must never pass for noise.
 constexpr double kMostInputError = 0.5;
 
@@ -270,11 +271,15 @@ Expectation Tolerance::of_unrecorded(Port tensor) const {
   if (measured.is_known() && !measured.differs) return expected;
   expected.add(level * std::max(operand.norm, expected.natural), slack);
   if (kind == RecordKind::kInputs) {
+    // It may be a stage of a pipeline, which has received its input before the step began.
+    if (pair_.rank > 0) expected.add(foreign_noise() * operand.norm);
     const double most = kMostInputError * operand.norm / margin_of_chance(operand.breadth());
     expected.generous = std::min(expected.generous, most);
   }
   return expected;
 }
+
+double Tolerance::foreign_noise() const { return kForeignRoundings * precision_.coarsest(); }
 
 double Tolerance::limit(Port tensor, const Expectation& expected) const {
   if (is_discrete(tensor)) return 0;

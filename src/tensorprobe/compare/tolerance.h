@@ -42,6 +42,9 @@ class Tolerance {
   // For a tensor that no pair of calls made.
   Expectation of_arrival(Port tensor);
 
+  // The relative noise of a tensor from a rank whose part in it cannot be seen.
+  double foreign_noise() const;
+
   // The largest distance that counts as noise.
   double limit(Port tensor, const Expectation& expected) const;
 

@@ -2,15 +2,16 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
-#include "tensorprobe/noise/conditioning.h"
+#include "tensorprobe/noise/gradient_conditioning.h"
 #include "tensorprobe/recording/names.h"
 
 namespace tensorprobe {
 namespace {
 
-// Twice that of `compare`, which also knows each tensor's history.
-constexpr double kMargin = 8;
+// Over that of `compare`, which also knows each tensor's history.
+constexpr double kMargin = 2.5;
 
 Family family_of_record(const Record& record) {
   const bool has_operator = record.kind == RecordKind::kCall || record.kind == RecordKind::kModule;
@@ -18,12 +19,13 @@ Family family_of_record(const Record& record) {
 }
 
 Operand operand_of(const Gap& gap) {
-  return {gap.tensor, gap.size, gap.error, gap.error * gap.size};
+  return {gap.tensor, gap.size, {gap.error * gap.size, gap.error}};
 }
 
 std::vector<Operand> operands_of(const std::vector<Gap>& gaps) {
   std::vector<Operand> operands(gaps.size());
   std::ranges::transform(gaps, operands.begin(), operand_of);
+  std::erase_if(operands, [](const Operand& operand) { return operand.count() == 0; });
   return operands;
 }
 
@@ -63,19 +65,29 @@ Nature nature_of(const Record& record) {
 double allowed_error(const Record& record, const Gaps& call, const Gap& result, const Gaps* forward,
                      const Gap* input) {
   const Family family = family_of_record(record);
+  const std::string_view subject = parse_name(record.name).subject;
   const std::vector<Operand> inputs = operands_of(call.inputs);
-  if (!record.is_gradient) {
-    return kMargin * expect_result(family, inputs, operand_of(result), call.least_noise).error();
+  const Operand output = operand_of(result);
+  Expectation expected;
+  if (record.is_gradient) {
+    const std::vector<Operand> saved =
+        forward != nullptr ? operands_of(forward->inputs) : std::vector<Operand>();
+    Differentiation made{.forward = {family, subject, {}, saved}, .incoming = inputs};
+    if (forward != nullptr && !forward->outputs.empty())
+      made.result = operand_of(forward->outputs[0]);
+    const auto found =
+        std::ranges::find(saved, input != nullptr ? input->tensor : nullptr, &Operand::tensor);
+    if (found != saved.end()) made.input = &*found;
+    expected = expect_gradient(made, output, call.least_noise / 2);
+    // Without the forward values, any of them may have crossed a kink.
+    if (forward == nullptr && family == Family::kKinked)
+      expected.add(std::sqrt(call.least_noise) * result.size);
+  } else {
+    const std::vector<Leaf> arguments = leaves(record);
+    expected = expect_result({family, subject, arguments, inputs}, output, call.least_noise / 2);
   }
-  const std::vector<Operand> saved =
-      forward ? operands_of(forward->inputs) : std::vector<Operand>();
-  ForwardCall made{.inputs = saved, .inputs_differ = forward == nullptr};
-  for (const Operand& operand : saved) made.inputs_differ |= operand.distance > 0;
-  if (forward != nullptr && !forward->outputs.empty())
-    made.result = operand_of(forward->outputs[0]);
-  if (input != nullptr) made.input = operand_of(*input);
-  return kMargin *
-         expect_gradient(family, made, inputs, operand_of(result), call.least_noise).error();
+  if (result.size == 0) return call.least_noise;
+  return kMargin * margin_of_chance(output.breadth()) * expected.generous / result.size;
 }
 
 }  // namespace tensorprobe
