@@ -31,11 +31,11 @@ std::vector<bool> find_meaningless(const Graph& graph) {
         is_written[index] && !is_read[index] && graph[index].family == Family::kMove;
   }
   const std::vector<Frames>& stacks = graph.trace().stacks;
-  std::vector<bool> pickles(stacks.size());
+  std::vector<char> pickles(stacks.size());
   std::ranges::transform(stacks, pickles.begin(), sends_objects);
   for (size_t index = 0; index < graph.size(); ++index) {
     const int stack = graph[index].record->stack;
-    if (stack >= 0 && pickles[static_cast<size_t>(stack)]) is_written[index] = true;
+    if (stack >= 0 && pickles[static_cast<size_t>(stack)] != 0) is_written[index] = true;
   }
   return is_written;
 }

@@ -56,16 +56,16 @@ class ScaledStep {
   // A first step has just the gradient's sign. Later ones move smoothly with it.
   double typical() const {
     const double turned = kTurnGain * std::sqrt(noise_);
-    return gradients_ < 2 ? turned
-                          : std::min(turned, noise_ * unevenness_ * (0.6 + 1.2 / gradients_));
+    const double smooth = std::pow(unevenness_, 0.3) * (0.75 + 2.8 / (gradients_ * gradients_));
+    return gradients_ < 2 ? turned : std::min(turned, noise_ * smooth);
   }
 
   // The more a few elements dominate the gradient, the less its error says of the others.
   double slack() const {
     const TensorInfo* gradient = tensor_at(update_, "input.1");
     const double peakedness = gradient != nullptr ? Operand{gradient, 0, {}}.peakedness() : 1;
-    return std::pow(peakedness, 0.25) * std::sqrt(std::max(1.0, unevenness_ / 3)) *
-           (has_newcomers_ || gradients_ >= 2 ? 1.3 : 1);
+    const double tail = gradients_ < 2 ? (has_newcomers_ ? 1.3 : 1) : gradients_ < 3 ? 1.8 : 1.5;
+    return std::pow(peakedness, 0.25) * std::sqrt(std::max(1.0, unevenness_ / 3)) * tail;
   }
 
   // Whether some elements may have gradients that are only noise.
@@ -152,6 +152,11 @@ bool has_other_options(const StepPair& pair, size_t node, double noise) {
 
 std::set<std::string> find_patchy_parameters(const Graph& graph) {
   std::set<std::string> patchy;
+  const bool centres_channels = std::ranges::any_of(graph.nodes(), [](const Node& node) {
+    if (node.family != Family::kNormalization) return false;
+    const std::string name = plain_name(node.subject);
+    return name == "batchnorm" || name == "instancenorm";
+  });
   std::vector<std::vector<std::string>> vectors(graph.size());  // That each result is made with.
   for (size_t index = 0; index < graph.size(); ++index) {
     const Node& node = graph[index];
@@ -172,7 +177,7 @@ std::set<std::string> find_patchy_parameters(const Graph& graph) {
       }
     }
     // Without calls, nothing is known of what becomes of a module's result.
-    if (node.family == Family::kUnknown || graph.trace().level == "L0") {
+    if (node.family == Family::kUnknown || graph.trace().level == "L0" || centres_channels) {
       patchy.insert(vectors[index].begin(), vectors[index].end());
     }
   }
@@ -231,6 +236,10 @@ std::optional<UpdateCheck> check_update(const StepPair& pair, size_t node, const
     }
   }
   const bool keeps_length = optimizer == Optimizer::kElementwise && !is_patchy;
+  // A fault that lengthens the step must not widen its own limit.
+  if (keeps_length && noise < kMostNoiseForLength && rounding < check.expected) {
+    check.allowed *= std::max(0.5, std::min(check.target_size, check.golden_size) / size);
+  }
   const double most_ratio = keeps_length ? 1.3 + 1.5 * check.expected : kMostLengthRatio;
   const bool has_wrong_length = std::min(check.target_size, check.golden_size) * most_ratio < size;
   if (has_wrong_length && noise < kMostNoiseForLength) {

@@ -23,7 +23,8 @@ struct UpdateCheck {
 
 // The parameters whose gradients may cancel to nothing in just some elements, as that of a fused
 // query, key and value bias does. No statistic of the whole shows that. They are the vectors that
-// an opaque call uses, or whose call's result is cut into parts.
+// an opaque call uses, those whose call's result is cut into parts, and all in a model that
+// normalises channel by channel, which undoes a shift of any channel that no kink bends.
 std::set<std::string> find_patchy_parameters(const Graph& graph);
 
 // For an update record that has a counterpart. Nothing if either lacks the change's sketch.
