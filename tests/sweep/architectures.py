@@ -69,9 +69,6 @@ TUNING = {
         hf.ResNetConfig(**IMAGES, embedding_size=16, hidden_sizes=[32, 64], depths=[2, 2])
     ),
     "lstm": lambda: Recurrent(nn.LSTM),
-}
-
-HELD_OUT = {
     "gemma2": lambda: hf.Gemma2ForCausalLM(hf.Gemma2Config(**DECODER, head_dim=16)),
     "bloom": lambda: hf.BloomForCausalLM(hf.BloomConfig(**TEXT)),
     "neox": lambda: hf.GPTNeoXForCausalLM(hf.GPTNeoXConfig(**ENCODER)),
@@ -104,6 +101,33 @@ HELD_OUT = {
     ),
     "plain_convolutions": PlainConvolutions,
     "gru": lambda: Recurrent(nn.GRU),
+}
+
+HELD_OUT = {
+    "gptj": lambda: hf.GPTJForCausalLM(hf.GPTJConfig(**TEXT, rotary_dim=8)),
+    "phi": lambda: hf.PhiForCausalLM(hf.PhiConfig(**DECODER)),
+    "qwen3": lambda: hf.Qwen3ForCausalLM(hf.Qwen3Config(**DECODER, head_dim=16)),
+    "olmoe": lambda: hf.OlmoeForCausalLM(
+        hf.OlmoeConfig(**DECODER, num_experts=4, num_experts_per_tok=2)
+    ),
+    "mamba2": lambda: hf.Mamba2ForCausalLM(
+        hf.Mamba2Config(**TEXT, num_heads=8, head_dim=16, state_size=8, n_groups=1, chunk_size=8)
+    ),
+    "albert": lambda: hf.AlbertForMaskedLM(hf.AlbertConfig(**ENCODER, embedding_size=32)),
+    "modernbert": lambda: hf.ModernBertForMaskedLM(
+        hf.ModernBertConfig(**ENCODER, cls_token_id=1, sep_token_id=2, local_attention=8)
+    ),
+    "pegasus": lambda: hf.PegasusForConditionalGeneration(hf.PegasusConfig(**SEQ2SEQ, **BART)),
+    "dinov2": lambda: hf.Dinov2ForImageClassification(
+        hf.Dinov2Config(**TEXT, **IMAGES, patch_size=8)
+    ),
+    "poolformer": lambda: hf.PoolFormerForImageClassification(
+        hf.PoolFormerConfig(**IMAGES, hidden_sizes=[16, 32], depths=[1, 2], num_encoder_blocks=2)
+    ),
+    "mobilenet": lambda: hf.MobileNetV1ForImageClassification(
+        hf.MobileNetV1Config(**IMAGES, depth_multiplier=0.25)
+    ),
+    "elman": lambda: Recurrent(nn.RNN),
 }
 
 PRETRAINED = {

@@ -52,6 +52,11 @@ class Aligner {
                 std::vector(target.size(), false)} {}
 
   void align_group(Indices targets, Indices goldens) {
+    // Each is of one backward pass, and one run may take several for what the other does in one.
+    if (!targets.empty() && target_[targets[0]].record->kind == RecordKind::kParameterGradients &&
+        targets.size() != goldens.size()) {
+      return;
+    }
     match(targets, goldens, 0);
     const auto is_matched = [&](size_t index) {
       const size_t other = result_.golden_of[index];

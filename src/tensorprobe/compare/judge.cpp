@@ -271,6 +271,14 @@ Lineage Judge::forward_lineage(size_t forward) const {
   Lineage merged;
   for (const Lineage& part : lineages_[forward]) merged.merge(current(part));
   merged.is_garbage = false;
+  // A call without a counterpart, such as a recomputed one, cannot show that its choices agree.
+  const auto is_choice = [](const Leaf& leaf) {
+    return leaf.tensor != nullptr && rounding_of(*leaf.tensor) == 0;
+  };
+  if (history_.has_flipped() && pair_.golden_node(forward) == nullptr &&
+      std::ranges::any_of(pair_.target[forward].leaves, is_choice)) {
+    merged.is_flipped = true;
+  }
   // A flip that has only moved the forward values is in their measured errors.
   const bool is_discontinuous = pair_.target[forward].family == Family::kKinked;
   if (!is_discontinuous && differs_only_by_distance(pair_, forward, true))
@@ -583,6 +591,7 @@ bool Judge::is_excused(Port port, Lineage& lineage) {
   const bool is_new_nan = cell.measurement.mismatch == Mismatch::kNonFinite &&
                           std::ranges::none_of(pair_.cells[port.node], has_non_finite);
   if (!lineage.is_flipped || is_new_nan) return false;
+  cell.is_flipped = true;
   lineage.roughness = std::max(lineage.roughness, kFlipRoughness);
   if (cell.measurement.mismatch == Mismatch::kNonFinite) cell.outcome = Outcome::kIgnored;
   return true;

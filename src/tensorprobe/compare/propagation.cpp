@@ -56,6 +56,7 @@ Expectation expect_total(std::span<const Port> addends, const OperandSource& sou
     if (!addend) continue;
     expected.add(addend->noise.distance, addend->noise.slack);
     expected.natural = std::max(expected.natural, addend->norm);
+    expected.worst = std::max(expected.worst, addend->noise.worst);
     bound += addend->noise.distance;
   }
   for (const Port port : addends) {

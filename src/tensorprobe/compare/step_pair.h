@@ -19,6 +19,7 @@ struct Cell {
   double allowed = 0;   // The largest that counts as noise.
   Outcome outcome = Outcome::kUnmatched;
   bool is_judged = false;
+  bool is_flipped = false;  // It differs since noise has changed a discrete choice.
   bool is_garbage = false;  // It holds uninitialised memory, which no two runs share.
 };
 

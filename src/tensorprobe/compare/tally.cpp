@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "tensorprobe/base/counted.h"
 #include "tensorprobe/compare/precision.h"
@@ -13,6 +14,18 @@ namespace {
 // With a smaller share of the smaller recording matched, a pass would mean little.
 constexpr double kLeastInCommon = 0.5;
 constexpr double kNotableError = 0.1;
+
+bool is_fed_apart(const StepPair& pair) {
+  const auto is_excused = [](const Cell& cell) {
+    return cell.is_flipped && cell.outcome == Outcome::kUnchecked;
+  };
+  for (size_t node = 0; node < pair.target.size(); ++node) {
+    if (pair.target[node].record->kind == RecordKind::kInputs) {
+      return std::ranges::any_of(pair.cells[node], is_excused);
+    }
+  }
+  return false;
+}
 
 }  // namespace
 
@@ -42,6 +55,16 @@ void Tally::add(const StepPair& pair) {
            std::ranges::any_of(pair.golden.nodes(), fits);
   });
 
+  // Once noise has chosen another token, the steps are as little comparable as those that only one
+  // run has.
+  is_fed_apart_ = forward_results_.all > 0 && is_fed_apart(pair);
+  if (is_fed_apart_ && !std::exchange(was_fed_apart_, true)) {
+    result_.notes.push_back(fmt::format(
+        "From step {} on the model is fed what it chose, and that differs. Feed both runs the same "
+        "tokens to compare those steps.",
+        pair.step));
+  }
+
   int64_t results = 0;
   for (size_t node = 0; node < pair.target.size(); ++node) {
     for (Port port{node, 0}; port.leaf < pair.cells[node].size(); ++port.leaf) {
@@ -69,9 +92,9 @@ bool Tally::add_leaf(const StepPair& pair, Port port) {
     if (cell.outcome == Outcome::kIgnored) ++ignored_;
     const bool is_forward = pair.target[port.node].record->phase == Phase::kForward;
     Results& results = is_forward ? forward_results_ : backward_results_;
-    ++results.all;
+    results.all += is_fed_apart_ ? 0 : 1;
     if (cell.outcome == Outcome::kUnchecked && !cell.is_garbage) {
-      ++results.unchecked;
+      results.unchecked += is_fed_apart_ ? 0 : 1;
       ++result_.coverage.unchecked;
     }
   }

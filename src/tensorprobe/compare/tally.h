@@ -36,6 +36,8 @@ class Tally {
   int64_t unproved_ = 0;      // Pairs of tensors that agree, but have no checksum to prove it.
   int64_t ignored_ = 0;
   bool is_all_identical_ = true;
+  bool is_fed_apart_ = false;  // The step at hand.
+  bool was_fed_apart_ = false;
   bool has_nan_ = false;
   bool has_underflow_ = false;
 };

@@ -46,7 +46,8 @@ Port likely_origin(const Graph& graph, const std::vector<size_t>& counterparts, 
 void widen(Expectation& expected, const Expectation& other) {
   expected = {std::max(expected.typical, other.typical),
               std::max(expected.generous, other.generous),
-              std::max(expected.natural, other.natural), std::max(expected.level, other.level)};
+              std::max(expected.natural, other.natural), std::max(expected.level, other.level),
+              std::max(expected.worst, other.worst)};
 }
 
 }  // namespace
@@ -217,7 +218,10 @@ Expectation Tolerance::of_arrival(Port tensor) {
   if (is_paired) expected.generous *= kDetourSlack;
 
   const Node& node = pair_.target[tensor.node];
-  if (!has_known_origin(tensor) || (is_paired && !golden)) widen(expected, of_unrecorded(tensor));
+  if (!has_known_origin(tensor) || (is_paired && !golden)) {
+    widen(expected, of_unrecorded(tensor));
+    expected.is_guess = true;
+  }
   if (is_paired && !criteria_.tolerance(node)) {
     // Autograd rounds each partial sum.
     const double sums = std::sqrt(std::max(1.0, static_cast<double>(from.size())));

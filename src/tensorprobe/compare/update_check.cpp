@@ -15,6 +15,8 @@ namespace {
 // noise. Noise of relative size e turns about a share e of the elements around.
 constexpr double kTurnGain = 1.15;
 constexpr double kMargin = 3;
+// Near its epsilon, such an optimizer magnifies even the noise of float32 this far.
+constexpr double kLeastScaledError = 2e-3;
 // Of an optimizer that may do anything, and of a parameter whose gradient may be noise in parts,
 // only the step's length survives.
 constexpr double kOpaqueGain = 100;
@@ -38,6 +40,10 @@ const TensorInfo* tensor_at(const Node& node, std::string_view slot) {
   return found == node.leaves.end() ? nullptr : found->tensor;
 }
 
+std::optional<double> number_at(const Node& node, std::string_view slot) {
+  return Invocation{.leaves = node.leaves}.number({slot});
+}
+
 // The noise in the step of an optimizer that scales each element by the size of its gradients.
 class ScaledStep {
  public:
@@ -49,6 +55,13 @@ class ScaledStep {
     has_newcomers_ = to_double(*squares->min) <= 0;
     if (has_newcomers_) return;
     gradients_ = std::min(peak_of(*steps) + 1, kRememberedGradients);
+    // Gradients that were far smaller than this one do not count.
+    if (const TensorInfo* gradient = tensor_at(update, "input.1");
+        gradient && rms_of(*gradient) > 0) {
+      const double decay = number_at(update, "kwargs.betas.1").value_or(0.999);
+      const double past = to_double(*squares->mean) / (1 - decay) / std::pow(rms_of(*gradient), 2);
+      gradients_ = std::min(gradients_, 1 + 4 * past);
+    }
     unevenness_ = rms_of(*squares) / to_double(*squares->mean);
     faintest_ = std::sqrt(to_double(*squares->min) / to_double(*squares->mean));
   }
@@ -68,8 +81,10 @@ class ScaledStep {
     return std::pow(peakedness, 0.25) * std::sqrt(std::max(1.0, unevenness_ / 3)) * tail;
   }
 
-  // Whether some elements may have gradients that are only noise.
-  bool may_be_noise_in_parts() const { return gradients_ < 2 || faintest_ < 10 * noise_; }
+  // If some elements' gradients may be far fainter than the rest, or only noise.
+  double in_faint_parts() const {
+    return gradients_ < 2 || faintest_ == 0 ? 2 : std::min(2.0, noise_ / faintest_);
+  }
 
   // How many elements may turn around because their gradients have been near zero by chance.
   double most_turns() const {
@@ -80,15 +95,12 @@ class ScaledStep {
 
   // The share of the step that those few may make up.
   double by_chance(double size) const {
-    const auto rate = std::ranges::find(update_.leaves, "kwargs.lr", &Leaf::slot);
-    const Number* number = rate != update_.leaves.end() && rate->argument != nullptr
-                               ? (*rate->argument)["value"].number()
-                               : nullptr;
-    const double moved = number != nullptr ? std::pow(size / to_double(*number), 2) : count();
+    const std::optional<double> rate = number_at(update_, "kwargs.lr");
+    const double moved = rate ? std::pow(size / *rate, 2) : count();
     const double turns = gradients_ < 2 ? std::min(2.0, 30 * std::sqrt(noise_ * count())) : 1;
     // No element's gradients are fainter than those of the steps before show.
-    const double nearest_zero =
-        std::max(std::pow(kRarity / count(), 1 / gradients_), faintest_ / (2 * kMargin * slack()));
+    const double nearest_zero = std::max(std::pow(kRarity / count(), 1 / gradients_) / unevenness_,
+                                         faintest_ / (2 * kMargin * slack()));
     return std::min(2 * std::sqrt(turns), noise_ / nearest_zero) /
            std::sqrt(std::clamp(moved, 1.0, count()));
   }
@@ -104,7 +116,7 @@ class ScaledStep {
  private:
   static constexpr double kRememberedGradients = 10;
   static constexpr double kMostTurns = 10;
-  static constexpr double kRarity = 1e-5;
+  static constexpr double kRarity = 1e-6;
 
   double count() const { return count_of(*update_.leaves[0].tensor); }
 
@@ -225,15 +237,16 @@ std::optional<UpdateCheck> check_update(const StepPair& pair, size_t node, const
   if (optimizer == Optimizer::kOpaque) {
     check.allowed = std::max(check.allowed, kOpaqueGain * std::sqrt(noise));
   } else if (!is_linear && inputs_differ) {
-    const bool is_all_chance = is_patchy && scaled.may_be_noise_in_parts();
-    check.allowed = std::hypot(check.allowed, is_all_chance ? 2 : scaled.by_chance(size));
-    const std::optional<double> rest = is_all_chance ? std::nullopt : scaled.without_turns();
+    check.allowed =
+        std::hypot(check.allowed, is_patchy ? scaled.in_faint_parts() : 0, scaled.by_chance(size));
+    const std::optional<double> rest = is_patchy ? std::nullopt : scaled.without_turns();
     const double trimmed =
         rest ? trimmed_distance(target.update, golden.update, scaled.most_turns()) / size : 0;
     if (trimmed > 0) {
       const double most = kMargin * std::hypot(*rest * scaled.slack(), rounding);
       check.allowed = std::min(check.allowed, most * check.error / trimmed);
     }
+    check.allowed = std::max(check.allowed, kLeastScaledError);
   }
   const bool keeps_length = optimizer == Optimizer::kElementwise && !is_patchy;
   // A fault that lengthens the step must not widen its own limit.

@@ -68,7 +68,9 @@ Expectation expect_product(const Invocation& call, const Operand& result, double
     if (&input < factors.data() || &input > &factors.back()) {
       expected.inherit(input, filled(result, input.rms()));
     } else if (call.family == kProduct || expected.natural == 0) {
-      expected.inherit(input, size);
+      expected.inherit(
+          input, size,
+          factors.size() == 2 ? overlap_slack(factors[&input == factors.data() ? 1 : 0]) : 1);
     } else {
       expected.inherit_through_sums(as_cast(input, rounding), result.norm);
     }
@@ -182,12 +184,7 @@ Expectation expect_inherited(const Invocation& call, const Operand& result, doub
       return expect_quotient(call, result);
     case kPower: {
       if (call.inputs.size() > 1) break;
-      // Under a negative power, the smallest elements count most.
-      const double power = call.exponent();
-      const double smallest = std::pow(result.rms(), 1 / power);
-      const bool is_scaled = plain_name(call.subject).ends_with("div");
-      const double gain = power < 0 && !is_scaled && smallest > 0 ? first.rms() / smallest : 1;
-      expected.inherit(first, std::abs(power) * result.norm, std::max(1.0, gain));
+      expected.inherit(first, std::abs(call.exponent()) * result.norm, call.pole_slack(result));
       return expected;
     }
     case kLogarithm:
@@ -226,6 +223,25 @@ Expectation expect_inherited(const Invocation& call, const Operand& result, doub
   return expect_unknown(call, result);
 }
 
+// Dividing each row by its own size makes a row that is all one noisy addend count like any other.
+void carry_worst(const Invocation& call, const Operand& result, Expectation& expected) {
+  if (call.inputs.empty() || multiplies_matrices(call.family)) return;
+  double worst = 0;
+  for (const Operand& input : call.inputs) {
+    if (input.tensor->parameter.empty()) worst = std::max(worst, input.noise.worst);
+  }
+  const bool scales_rows = call.family == kProduct && call.inputs.size() == 2 &&
+                           call.inputs[0].count() != call.inputs[1].count() &&
+                           std::ranges::all_of(call.inputs, [](const Operand& input) {
+                             return input.noise.distance > 0 && input.tensor->parameter.empty();
+                           });
+  const bool divides = call.family == kNormalization || call.family == kQuotient ||
+                       call.family == kUnknown || call.family == kLogarithm ||
+                       (call.family == kPower && call.exponent() < 0);
+  if (divides || scales_rows) expected.allow(worst * result.norm);
+  if (call.family != kNormalization && call.family != kUnknown) expected.worst = worst;
+}
+
 }  // namespace
 
 std::optional<double> Invocation::number(std::initializer_list<std::string_view> slots) const {
@@ -262,6 +278,18 @@ double Invocation::exponent() const {
   if (name.ends_with("sqrt")) return name == "sqrt" ? 0.5 : -0.5;
   return name == "square" ? 2 : -1;
 }
+
+double Invocation::pole_slack(const Operand& result) const {
+  if (exponent() >= 0) return 1;
+  if (plain_name(subject).ends_with("div")) return 1.5;  // Its numerator is not known here.
+  // In a sum of squares, an element's error goes with the root of its size.
+  const double smallest = std::pow(peak_of(*result.tensor), 1 / exponent());
+  return smallest > 0
+             ? std::max(1.0, 1.5 * std::sqrt(inputs[0].rms() / smallest / result.breadth()))
+             : 1;
+}
+
+double overlap_slack(const Operand& other) { return std::pow(other.peakedness(), 0.6); }
 
 double Invocation::score_scale() const {
   const Shape& shape = inputs[0].tensor->shape;
@@ -309,6 +337,7 @@ Expectation expect_result(const Invocation& call, const Operand& result, double 
   Expectation expected;
   if (result.count() == 0) return expected;
   if (!call.inputs.empty()) expected = expect_inherited(call, result, rounding);
+  carry_worst(call, result, expected);
   const bool is_opaque = call.family == kUnknown || call.family == kCollective;
   expected.add(rounding * result.norm, is_opaque ? kUnknownSlack : 1);
   // A wide dtype also rounds the partial sums, which do not cancel.

@@ -30,6 +30,9 @@ struct Invocation {
 
   double exponent() const;  // Of a power.
 
+  // Under a negative power the smallest elements count most, and are the least accurate.
+  double pole_slack(const Operand& result) const;
+
   // The absolute error of an attention's scores, and the factor on its sums of products.
   double score_spread(double rounding) const;
   double score_scale() const;
@@ -40,6 +43,9 @@ Expectation expect_result(const Invocation& call, const Operand& result, double 
 
 // A result that is made of its inputs' elements: all of them, some, or each several times.
 Expectation expect_moved(Operands inputs, const Operand& result);
+
+// For the error of one factor, which may lie just where the other has its outliers.
+double overlap_slack(const Operand& other);
 
 // The error of a factor after it is cast to the dtype that the product is computed in.
 Operand as_cast(Operand factor, double rounding);

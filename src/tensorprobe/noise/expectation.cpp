@@ -10,6 +10,10 @@ namespace {
 
 constexpr double kLeastMargin = 2.9;
 constexpr double kMostSlack = 4;
+constexpr double kLeastMemory = 0.33;
+constexpr double kMostCancellation = 12;
+// An addend that is noisier than this has cancelled, and says nothing about the run.
+constexpr double kMostWorst = 0.03;
 
 double level_of(double distance, const Expectation& expected, const Operand& result) {
   const double size = std::max(result.norm, expected.natural);
@@ -64,16 +68,26 @@ double margin_of_chance(double breadth) {
 }
 
 Noise measured_noise(const Expectation& expected, const Operand& result, double distance) {
+  const Noise predicted = predicted_noise(expected, result);
+  const double seen = level_of(distance, expected, result);
   // The broader a tensor, the more its own error says about each of its elements.
-  const double memory = std::clamp(std::sqrt(3 / result.breadth()), 0.3, 1.0);
-  return {distance, std::max(level_of(distance, expected, result),
-                             memory * predicted_noise(expected, result).level)};
+  const double breadth = result.breadth();
+  const double memory =
+      std::min(1.0, expected.is_guess ? std::pow(3 / breadth, 2) : std::sqrt(3 / breadth));
+  // The errors of a few elements may fall into one bucket of a sketch, and cancel.
+  const double least =
+      expected.is_guess ? 0
+                        : std::min(kLeastMemory * expected.typical, kMostCancellation * distance);
+  const double level =
+      std::max({seen, memory * predicted.level, level_of(least, expected, result)});
+  return {std::max(distance, least), level, 1,
+          std::max(level, std::min(expected.worst, kMostWorst))};
 }
 
 Noise predicted_noise(const Expectation& expected, const Operand& result) {
   const double slack = expected.typical > 0 ? expected.generous / expected.typical : 1;
-  return {expected.typical, std::max(expected.level, level_of(expected.typical, expected, result)),
-          std::min(slack, kMostSlack)};
+  const double level = std::max(expected.level, level_of(expected.typical, expected, result));
+  return {expected.typical, level, std::min(slack, kMostSlack), std::max(level, expected.worst)};
 }
 
 }  // namespace tensorprobe

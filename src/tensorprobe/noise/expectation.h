@@ -16,6 +16,8 @@ struct Noise {
   double level = 0;
   // How many times further this error may move a result than independent rounding errors would.
   double slack = 1;
+  // The level of the noisiest addend. In some rows the others may be zero.
+  double worst = 0;
 };
 
 // A floating-point input or result.
@@ -44,7 +46,9 @@ struct Expectation {
   double generous = 0;  // With the slack of each part.
   double natural = 0;   // The norm that the result would have if nothing in it cancelled.
   double level = 0;     // The least that it inherits.
-  double aligned = 0;   // If errors added up as the values do.
+  double worst = 0;
+  double aligned = 0;     // If errors added up as the values do.
+  bool is_guess = false;  // It rests on the noise elsewhere in the run.
 
   void add(double distance, double slack = 1);
 

@@ -77,8 +77,9 @@ class Rules {
     for (const Operand& part : call_.incoming) {
       const bool is_reduced = gradient_.count() < part.count();
       const double distance = is_reduced ? part.error() * part.norm : part.noise.distance;
-      expected_.add(distance * gain, part.noise.slack * (is_reduced ? kBatchSlack : 1));
+      expected_.add(distance * gain, part.noise.slack * sum_slack(part));
       expected_.level = std::max(expected_.level, part.noise.level);
+      expected_.worst = std::max(expected_.worst, part.noise.worst);
     }
     return expected_;
   }
@@ -89,7 +90,19 @@ class Rules {
     return incoming_.norm * call_.result->rms() / call_.input->rms();
   }
 
-  double batch_slack() const { return is_of_first_input() ? 1 : kBatchSlack; }
+  // The rows of a sum may be copies of each other, errors and all.
+  double sum_slack(const Operand& terms) const {
+    return std::clamp(std::pow(terms.count() / gradient_.count(), 0.2), 1.0, 4.0);
+  }
+
+  // An error as large as this one is drift, which is much the same in every row.
+  double batch_slack(const Operand& other) const {
+    constexpr double kLeastDrift = 0.03;
+    if (is_of_first_input()) return 1;
+    const double rows = std::sqrt(incoming_.count() * other.count() / gradient_.count());
+    return other.error() > kLeastDrift ? std::clamp(std::pow(rows, 0.25), kBatchSlack, 4.0)
+                                       : kBatchSlack;
+  }
 
   bool is_of_first_input() const { return call_.input == forward_.inputs.data(); }
 
@@ -102,12 +115,13 @@ class Rules {
     const double alpha = std::abs(forward_.number({"kwargs.alpha"}).value_or(1));
     const double natural = incoming_.norm * other.rms() * std::sqrt(terms) * alpha;
     if (forward_.family == kProduct) {
-      const double slack = gradient_.count() < incoming_.count() ? kBatchSlack : 1;
-      scaled(natural, slack).inherit(other, size(), slack);
+      const double slack = sum_slack(incoming_);
+      scaled(natural, slack * overlap_slack(other))
+          .inherit(other, size(), slack * overlap_slack(incoming_));
     } else {
       expected_.natural = natural;
-      expected_.inherit_through_sums(incoming_, gradient_.norm, batch_slack());
-      expected_.inherit_through_sums(as_cast(other, rounding_), gradient_.norm, batch_slack());
+      expected_.inherit_through_sums(incoming_, gradient_.norm, batch_slack(other));
+      expected_.inherit_through_sums(as_cast(other, rounding_), gradient_.norm, batch_slack(other));
     }
     return expected_;
   }
@@ -116,7 +130,10 @@ class Rules {
     const bool is_linear = forward_.family == kQuotient && is_of_first_input();
     if (is_linear && forward_.inputs.size() == 1) return scaled(0);
     const double power = forward_.family == kPower ? forward_.exponent() : -1;
-    const double slack = power < 1 ? 1.2 : 1;
+    const double slack = forward_.family == kPower && power < 0
+                             ? 1.2 * forward_.pole_slack(*call_.result)
+                         : power < 1 ? 1.5
+                                     : 1;
     scaled(forward_.family == kLogarithm ? 0 : proportional(), slack);
     for (const Operand& input : forward_.inputs.subspan(is_linear ? 1 : 0)) {
       expected_.inherit(input, size() * std::abs(power - 1), slack);
@@ -157,7 +174,8 @@ class Rules {
 
   Expectation normalization() {
     const bool is_parameter = call_.input->count() < forward_.inputs[0].count();
-    scaled(is_parameter ? incoming_.norm : proportional(), is_parameter ? kBatchSlack : 1.1);
+    scaled(is_parameter ? incoming_.norm : proportional(),
+           is_parameter ? sum_slack(incoming_) : 1.1);
     // The input's gradient depends on the input only through sums over a row.
     expected_.inherit(forward_.inputs[0], size() * (is_parameter ? 1 : 0.25), is_parameter ? 1 : 2);
     if (call_.result->count() < forward_.inputs[0].count()) {  // A spread or a loss.
@@ -166,7 +184,16 @@ class Rules {
             input.rms() / std::min(call_.result->rms(), std::sqrt(call_.result->rms()));
         if (std::isfinite(gain)) expected_.inherit(input, size() * gain);
       }
-    } else if (!is_parameter) {
+    } else if (is_parameter) {
+      // PyTorch's kernels for the CPU add up the rows in the input's own dtype.
+      if (incoming_.tensor->device == "cpu" &&
+          typical_rounding(*forward_.inputs[0].tensor) > kWideRounding) {
+        const double rows = incoming_.count() / gradient_.count();
+        expected_.add(rounding_ * std::sqrt(rows) * size());
+        expected_.allow(std::min(1.0, 2 * rounding_ * rows) * size());
+      }
+    } else {
+      expected_.allow(std::max(forward_.inputs[0].noise.worst, incoming_.noise.worst) * size());
       for (const Operand& scale : forward_.inputs.subspan(1)) {
         const double share = std::min(1.0, scale.rms() / call_.result->rms());
         if (std::isfinite(share)) expected_.inherit(scale, size() * share);
