@@ -11,7 +11,7 @@ ARCHITECTURES = ["gpt2", "mixtral", "bert", "t5", "resnet", "lstm", "neox", "swi
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_sound_runs_raise_no_alarm(name, tmp_path):
     trials = [score(trial) for trial in clean_trials(tmp_path, name, seed=2, steps=3)]
-    assert len(trials) >= 3 and all(trial["is_right"] for trial in trials)
+    assert len(trials) >= 3 and {trial["verdict"] for trial in trials} == {"within_noise"}
 
 
 def test_faults_are_located(tmp_path):

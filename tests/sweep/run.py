@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
@@ -21,6 +22,8 @@ def record_trials(options):
     from trials import clean_trials, fault_trials
 
     torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
+    transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()
     for name in options.only or getattr(architectures, options.set.upper()):
         for seed in options.seeds:

@@ -24,13 +24,13 @@ def score(trial):
     if fault:
         is_right = bool(findings) and is_located(fault, findings[0])
     else:
-        is_right = summary["verdict"] == "within_noise"
+        is_right = summary["verdict"] != "diverged"
     if not is_right:
         keys = ("step", "name", "module", "message", "error_in", "error_allowed")
         answer = [findings[0][key] for key in keys] if findings else summary["problems"]
         print("WRONG", Path(trial["target"]).name, fault or "", summary["verdict"], answer)
         sys.stdout.flush()
-    return trial | {"is_right": is_right, "causes": len(findings)}
+    return trial | {"is_right": is_right, "causes": len(findings), "verdict": summary["verdict"]}
 
 
 def report(trials):
@@ -46,6 +46,7 @@ def report(trials):
         groups = {value: [t for t in faulty if t["fault"][key] == value] for value in values}
         print(f"{key}:", ", ".join(f"{value} {share(group)}" for value, group in groups.items()))
     print("with further causes:", sum(trial["causes"] > 1 for trial in faulty))
+    print("sound, but inconclusive:", sum(trial["verdict"] == "inconclusive" for trial in clean))
     alarms = sum(not trial["is_right"] for trial in clean)
     print(f"located {share(faulty)}, false alarms {alarms}/{len(clean)}")
     return int(alarms > 0 or sum(trial["is_right"] for trial in faulty) < 0.95 * len(faulty))

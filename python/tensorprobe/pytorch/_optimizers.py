@@ -10,7 +10,8 @@ import sys
 import threading
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from torch import Tensor
 from torch.optim.optimizer import (
@@ -23,15 +24,23 @@ from tensorprobe._core import Call, Kind
 from tensorprobe._patches import Patches
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._calls import CallMode
+from tensorprobe.pytorch._implied_update import implied_update, is_due
 from tensorprobe.pytorch._session import Session, qualified_name
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
+class _Update(NamedTuple):
+    call: Call
+    parameter: Tensor
+    optimizer: Optimizer
+    group: dict[str, Any]
+
+
 class _Step(threading.local):
     frame: FrameType | None = None  # The one that calls both hooks.
     had_mode = False
-    updates: list[tuple[Call, Tensor]] | None = None
+    updates: list[_Update] | None = None
 
 
 class OptimizerSteps:
@@ -40,6 +49,7 @@ class OptimizerSteps:
         self._recorder = session.recorder
         self._mode = mode
         self._step = _Step()
+        self._steps_seen: WeakKeyDictionary[Optimizer, int] = WeakKeyDictionary()
         # They stay, since the program may start or stop while PyTorch is going through its hooks.
         self._handles = [
             register_optimizer_step_pre_hook(self._before),
@@ -103,14 +113,14 @@ class OptimizerSteps:
         if not _internals.is_tracing() and (updates := self._leave(sys._getframe(1))):
             self._session.guarded(self._end, updates)
 
-    def _leave(self, frame: FrameType) -> list[tuple[Call, Tensor]] | None:
+    def _leave(self, frame: FrameType) -> list[_Update] | None:
         if frame is not self._step.frame:
             return None
         self._look_back()
         updates, self._step.frame, self._step.updates = self._step.updates, None, None
         return updates
 
-    def _begin(self, optimizer: Optimizer) -> list[tuple[Call, Tensor]]:
+    def _begin(self, optimizer: Optimizer) -> list[_Update]:
         operator = f"{qualified_name(type(optimizer))}.step"
         # It is twice the size of the model, and would be a quarter of all that L0 reads.
         reads_state = self._recorder.level != "L0"
@@ -128,10 +138,18 @@ class OptimizerSteps:
                     # Indexing would add an entry to the optimizer's state.
                     options["state"] = optimizer.state.get(parameter, {})
                 self._recorder.add_inputs(call, (parameter, parameter.grad), options)
-                updates.append((call, parameter))
+                updates.append(_Update(call, parameter, optimizer, group))
         return updates
 
-    def _end(self, updates: list[tuple[Call, Tensor]]) -> None:
-        for call, parameter in updates:
-            self._recorder.add_outputs(call, (parameter,), [parameter])
-            self._recorder.finish(call)
+    def _end(self, updates: list[_Update]) -> None:
+        if not updates:
+            return
+        seen = self._steps_seen.get(updates[0].optimizer, 0)
+        self._steps_seen[updates[0].optimizer] = seen + 1
+        checks = self._recorder.level != "L0" and is_due(seen)
+        with _internals.mode_set(self._mode, False):
+            for call, parameter, optimizer, group in updates:
+                implied = implied_update(optimizer, group, parameter) if checks else None
+                results = (parameter,) if implied is None else (parameter, implied)
+                self._recorder.add_outputs(call, results, [parameter])
+                self._recorder.finish(call)

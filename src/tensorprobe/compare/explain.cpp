@@ -365,6 +365,11 @@ Finding explain_update(const StepPair& pair, size_t node, const UpdateCheck& che
   }
   std::string reason = differing_arguments(target, golden);
   if (reason.empty() && check.state_error > check.allowed) reason = "the optimizer's state differs";
+  if (reason.empty() && check.departure != 0) {
+    reason = fmt::format("the {}'s is {} away from what its optimizer's state calls for",
+                         check.departure > 0 ? "target" : "golden run",
+                         error_text(std::abs(check.departure)));
+  }
   if (target.record->op != golden.record->op) reason = "the golden run uses " + golden.record->op;
   Finding finding = finding_at(
       pair, pair.target, node, kOptimizer,

@@ -208,6 +208,11 @@ void Judge::visit_outputs(size_t index) {
                                  kind == RecordKind::kParameterGradients;
     if (meaningless_[index]) {
       lineage(port).is_garbage = true;
+    } else if (kind == RecordKind::kUpdate && port.leaf != first_result(node)) {
+      // The update that the state implies has been judged with the true one.
+      const Outcome of_update = pair_.cell({index, first_result(node)}).outcome;
+      Outcome& outcome = pair_.cell(port).outcome;
+      if (outcome != Outcome::kUnmatched) outcome = std::min(of_update, Outcome::kConsequence);
     } else if (kind == RecordKind::kUpdate) {
       lineage(port) = judge_update(port);
     } else {
@@ -481,7 +486,8 @@ Lineage Judge::judge_update(Port port) {
   auto check = check_update(pair_, port.node, history_, noise, is_patchy);
   if (!check) return result;
   history_.note_update(parameter, check->gradient_error);
-  if (!check->has_other_options) check->allowed *= std::sqrt(result.roughness);
+  const bool is_by_noise = !check->has_other_options && check->departure == 0;
+  if (is_by_noise) check->allowed *= std::sqrt(result.roughness);
   if (const auto* seen = calibration_.find(pair_, port);
       seen != nullptr && !check->has_other_options) {
     check->allowed = std::max(check->allowed, margin_of_chance(100) * seen->distance);
@@ -498,8 +504,10 @@ Lineage Judge::judge_update(Port port) {
     if (result.is_tainted() && cell.measurement.differs) cell.outcome = Outcome::kConsequence;
     return result;
   }
-  if (check->has_other_options && !is_broken && escaped_cause_ == kNone) {
+  if (!is_broken &&
+      (check->departure != 0 || (check->has_other_options && escaped_cause_ == kNone))) {
     result.cause = kNone;
+    result.is_flipped = false;
   } else if (!result.is_tainted() && result.roughness == kFaultRoughness) {
     result.cause = history_.cause;
   }

@@ -55,22 +55,24 @@ void Tally::add(const StepPair& pair) {
            std::ranges::any_of(pair.golden.nodes(), fits);
   });
 
-  // Once noise has chosen another token, the steps are as little comparable as those that only one
-  // run has.
-  is_fed_apart_ = forward_results_.all > 0 && is_fed_apart(pair);
-  if (is_fed_apart_ && !std::exchange(was_fed_apart_, true)) {
+  if (!was_fed_apart_ && is_fed_apart(pair)) {
+    was_fed_apart_ = true;
     result_.notes.push_back(fmt::format(
         "From step {} on the model is fed what it chose, and that differs. Feed both runs the same "
         "tokens to compare those steps.",
         pair.step));
   }
 
+  const Results before = forward_results_;
   int64_t results = 0;
   for (size_t node = 0; node < pair.target.size(); ++node) {
     for (Port port{node, 0}; port.leaf < pair.cells[node].size(); ++port.leaf) {
       results += add_leaf(pair, port) ? 1 : 0;
     }
   }
+  const Results own{forward_results_.all - before.all,
+                    forward_results_.unchecked - before.unchecked};
+  if (own.all > 0 && 2 * own.unchecked <= own.all) last_clear_step_ = pair.step;
   const auto smaller = static_cast<double>(std::min(targets, goldens));
   if (results == 0 || static_cast<double>(compared) < kLeastInCommon * smaller) {
     result_.problems.push_back(
@@ -92,9 +94,9 @@ bool Tally::add_leaf(const StepPair& pair, Port port) {
     if (cell.outcome == Outcome::kIgnored) ++ignored_;
     const bool is_forward = pair.target[port.node].record->phase == Phase::kForward;
     Results& results = is_forward ? forward_results_ : backward_results_;
-    results.all += is_fed_apart_ ? 0 : 1;
+    ++results.all;
     if (cell.outcome == Outcome::kUnchecked && !cell.is_garbage) {
-      results.unchecked += is_fed_apart_ ? 0 : 1;
+      ++results.unchecked;
       ++result_.coverage.unchecked;
     }
   }
@@ -141,7 +143,13 @@ void Tally::conclude() {
 // runs. That alone is a caveat. With the forward pass lost too, nothing is left to pass.
 void Tally::weigh_unchecked() {
   const Results& basis = forward_results_.all > 0 ? forward_results_ : backward_results_;
-  if (2 * basis.unchecked > basis.all) {
+  if (2 * basis.unchecked > basis.all && last_clear_step_) {
+    // Sound runs drift apart. Their later steps are like those that only one run has.
+    result_.notes.push_back(
+        fmt::format("Most results are lost in noise, or have no values. The last step that could "
+                    "be judged is {}.",
+                    *last_clear_step_));
+  } else if (2 * basis.unchecked > basis.all) {
     result_.problems.push_back(fmt::format(
         "Too little could be judged: {} of {} results have no values, or are lost in noise.",
         result_.coverage.unchecked, forward_results_.all + backward_results_.all));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <set>
 #include <string>
 
@@ -36,7 +37,7 @@ class Tally {
   int64_t unproved_ = 0;      // Pairs of tensors that agree, but have no checksum to prove it.
   int64_t ignored_ = 0;
   bool is_all_identical_ = true;
-  bool is_fed_apart_ = false;  // The step at hand.
+  std::optional<int64_t> last_clear_step_;
   bool was_fed_apart_ = false;
   bool has_nan_ = false;
   bool has_underflow_ = false;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <numeric>
 
 #include "tensorprobe/kernels/sketch.h"
 #include "tensorprobe/noise/conditioning.h"
@@ -15,6 +14,10 @@ namespace {
 // noise. Noise of relative size e turns about a share e of the elements around.
 constexpr double kTurnGain = 1.15;
 constexpr double kMargin = 3;
+constexpr double kLinearSlack = 1.5;
+constexpr double kScaledSlack = 2;
+constexpr double kDepartureMargin = 4;
+constexpr double kLeastDeparture = 2e-5;
 // Near its epsilon, such an optimizer magnifies even the noise of float32 this far.
 constexpr double kLeastScaledError = 2e-3;
 // Of an optimizer that may do anything, and of a parameter whose gradient may be noise in parts,
@@ -86,14 +89,7 @@ class ScaledStep {
     return gradients_ < 2 || faintest_ == 0 ? 2 : std::min(2.0, noise_ / faintest_);
   }
 
-  // How many elements may turn around because their gradients have been near zero by chance.
-  double most_turns() const {
-    if (gradients_ >= 2) return 2;
-    const double likely = count() * noise_ * std::pow(slack(), 2) / 2;
-    return std::ceil(likely + 4 * std::sqrt(likely) + 1);
-  }
-
-  // The share of the step that those few may make up.
+  // What a few elements may do whose gradients have all been near zero by chance.
   double by_chance(double size) const {
     const std::optional<double> rate = number_at(update_, "kwargs.lr");
     const double moved = rate ? std::pow(size / *rate, 2) : count();
@@ -105,17 +101,8 @@ class ScaledStep {
            std::sqrt(std::clamp(moved, 1.0, count()));
   }
 
-  // What is left without them. Nothing if they may be too many to single out.
-  std::optional<double> without_turns() const {
-    if (gradients_ >= 2) return typical();
-    const bool are_few = most_turns() <= kMostTurns && update_.leaves[0].tensor->shape.size() <= 1;
-    return are_few && !has_newcomers_ ? std::optional(std::min(typical(), 3 * noise_))
-                                      : std::nullopt;
-  }
-
  private:
   static constexpr double kRememberedGradients = 10;
-  static constexpr double kMostTurns = 10;
   static constexpr double kRarity = 1e-6;
 
   double count() const { return count_of(*update_.leaves[0].tensor); }
@@ -128,13 +115,25 @@ class ScaledStep {
   bool has_newcomers_ = false;
 };
 
-// An element lies in one bucket of a sketch. This is the distance without those that differ most.
-double trimmed_distance(std::span<const double> a, std::span<const double> b, double elements) {
-  std::vector<double> squares;
-  std::ranges::transform(a, b, std::back_inserter(squares),
-                         [](double x, double y) { return (x - y) * (x - y); });
-  std::ranges::sort(squares);
-  return std::sqrt(std::reduce(squares.begin(), squares.end() - static_cast<int>(elements)));
+// How far one run's update is from the one that its optimizer's new state implies.
+std::optional<double> departure(const Node& update) {
+  const TensorInfo* implied = tensor_at(update, "output.1");
+  if (implied == nullptr || implied->sketch.empty() || !implied->positions.empty())
+    return std::nullopt;
+  return sketch_distance(update.record->update, implied->sketch);
+}
+
+// One run departs from its state, where the other shows that there is no need to.
+void check_departure(const StepPair& pair, size_t node, double rounding, UpdateCheck& check) {
+  const std::optional<double> target = departure(pair.target[node]);
+  const std::optional<double> golden = departure(*pair.golden_node(node));
+  if (!target || !golden) return;
+  const double size = std::max(check.target_size, check.golden_size);
+  const auto [less, more] = std::minmax(*target, *golden);
+  const double most = kDepartureMargin * std::max({less / size, rounding, kLeastDeparture});
+  if (more / size <= most || check.error < most / 2) return;
+  check.departure = (*target > *golden ? more : -more) / size;
+  check.allowed = std::min(check.allowed, most / 2);
 }
 
 // Whether an option differs that changes the update, by more than one derived from tensors might.
@@ -213,12 +212,13 @@ std::optional<UpdateCheck> check_update(const StepPair& pair, size_t node, const
   bool inputs_differ = false;
   for (Port port{node, 0}; port.leaf < pair.cells[node].size(); ++port.leaf) {
     const Measurement& measured = pair.cell(port).measurement;
-    if (!measured.is_known()) continue;
     const Leaf& leaf = pair.leaf(port);
+    if (!measured.is_known() || leaf.slot == "output.1") continue;
     const double unit =
         std::max(typical_rounding(*leaf.tensor), typical_rounding(*pair.golden_leaf(port)->tensor));
     if (leaf.is_output) {
-      rounding = unit * (unit < kWideRounding ? 0.25 : 1.5) * measured.size / size;
+      rounding =
+          std::hypot(unit * (unit < kWideRounding ? 0.25 : 1.5) * measured.size / size, 2 * unit);
       continue;
     }
     inputs_differ = inputs_differ || measured.differs;
@@ -233,31 +233,23 @@ std::optional<UpdateCheck> check_update(const StepPair& pair, size_t node, const
   const ScaledStep scaled(pair.target[node], noise);
   const bool is_linear = optimizer == Optimizer::kLinear;
   check.expected = is_linear ? 2 * noise : scaled.typical();
-  check.allowed = kMargin * std::hypot(check.expected * (is_linear ? 1 : scaled.slack()), rounding);
+  check.allowed = kMargin * std::hypot(check.expected * (is_linear ? kLinearSlack
+                                                                   : kScaledSlack * scaled.slack()),
+                                       rounding);
   if (optimizer == Optimizer::kOpaque) {
     check.allowed = std::max(check.allowed, kOpaqueGain * std::sqrt(noise));
   } else if (!is_linear && inputs_differ) {
     check.allowed =
         std::hypot(check.allowed, is_patchy ? scaled.in_faint_parts() : 0, scaled.by_chance(size));
-    const std::optional<double> rest = is_patchy ? std::nullopt : scaled.without_turns();
-    const double trimmed =
-        rest ? trimmed_distance(target.update, golden.update, scaled.most_turns()) / size : 0;
-    if (trimmed > 0) {
-      const double most = kMargin * std::hypot(*rest * scaled.slack(), rounding);
-      check.allowed = std::min(check.allowed, most * check.error / trimmed);
-    }
     check.allowed = std::max(check.allowed, kLeastScaledError);
   }
   const bool keeps_length = optimizer == Optimizer::kElementwise && !is_patchy;
-  // A fault that lengthens the step must not widen its own limit.
-  if (keeps_length && noise < kMostNoiseForLength && rounding < check.expected) {
-    check.allowed *= std::max(0.5, std::min(check.target_size, check.golden_size) / size);
-  }
-  const double most_ratio = keeps_length ? 1.3 + 1.5 * check.expected : kMostLengthRatio;
+  const double most_ratio = keeps_length ? 1.5 + 2 * check.expected : kMostLengthRatio;
   const bool has_wrong_length = std::min(check.target_size, check.golden_size) * most_ratio < size;
   if (has_wrong_length && noise < kMostNoiseForLength) {
     check.allowed = std::min(check.allowed, std::max(1 - 1 / most_ratio, kMargin * rounding));
   }
+  check_departure(pair, node, rounding, check);
   check.has_other_options =
       target.op == golden.op && has_other_options(pair, node, history.ambient(Phase::kOptimizer));
   if (check.has_other_options) check.allowed = 0;

@@ -18,6 +18,9 @@ struct UpdateCheck {
   double allowed = 0;
   double gradient_error = 0;
   double state_error = 0;
+  // If just one run's update does not follow from its own state: by how much, as a share of the
+  // size. It is negative for the golden run.
+  double departure = 0;
   bool has_other_options = false;
 };
 
