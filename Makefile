@@ -13,7 +13,7 @@ build = @echo "Building in $(BUILD)" && \
 	-Cbuild-dir=$(BUILD) -Ccmake.define.TENSORPROBE_TESTS=$(1) \
 	-Ccmake.define.TENSORPROBE_WERROR=$(WERROR)
 
-.PHONY: help demo test lint format bench clean system develop
+.PHONY: help demo test sweep lint format bench clean system develop
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -26,6 +26,10 @@ demo: .venv/run.done ## Record a small model twice, and find the bug planted in 
 test: develop .venv-peer/peer.done ## Run all C++ and Python tests
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --progress
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+
+sweep: develop ## Measure how often compare is right on real architectures
+	-$(BIN)/python tests/sweep/run.py held_out --seeds 1 2
+	-$(BIN)/python tests/sweep/run.py pretrained --seeds 2 --faults 24
 
 lint: develop ## Run clang-format, clang-tidy, ruff and mypy
 	@scripts/system-packages.sh lint

@@ -125,6 +125,35 @@ def test_an_overflow_matters_only_if_it_lasts(then, status, tmp_path):
     )
 
 
+@pytest.mark.parametrize("options", [{}, {"amsgrad": True}, {"fused": True}, {"maximize": True}])
+@pytest.mark.parametrize("optimizer", [torch.optim.Adam, torch.optim.AdamW])
+def test_adams_update_is_held_against_its_state(optimizer, options, tmp_path):
+    def with_adam(job):
+        job.optimizer = optimizer(job.model.parameters(), weight_decay=0.1, **options)
+
+    def nudge(job):
+        def after_step(*_):
+            job.linear.bias.data[3] += 1e-4 * (len(steps) == 2)
+
+        steps = []
+        job.before_step = steps.append
+        job.optimizer.register_step_post_hook(after_step)
+
+    golden = recorded(tmp_path / "golden", with_adam, task="tensor")
+    files = golden / "step2/rank0/dump_tensor_data"
+    before, after, implied = (
+        torch.load(files / f"Optimizer.1.1.weight.0.forward.{slot}.pt")
+        for slot in ("input.0", "output.0", "output.1")
+    )
+    torch.testing.assert_close(implied, after - before, atol=2e-7, rtol=0)
+    rounded = recorded(tmp_path / "rounded", together(with_adam, in_bfloat16))
+    assert compare(rounded, golden, tmp_path / "out").verdict == "within_noise"
+    target = recorded(tmp_path / "target", together(with_adam, in_bfloat16, nudge))
+    answer = compare(target, golden, tmp_path / "out")
+    assert (places(answer), answer.cause["step"]) == ([("optimizer", "1.1")], 1)
+    assert "away from what its optimizer's state calls for" in answer.cause["message"]
+
+
 class Holder(nn.Module):
     def __init__(self, model):
         super().__init__()
