@@ -71,7 +71,7 @@ void Causes::note_consequence(size_t cause, const StepPair& pair, size_t node) {
 
 void Causes::note_use(size_t cause) {
   Standing& standing = entries_[cause].standing;
-  if (standing == Standing::kUnused || standing == Standing::kSideline) standing = Standing::kFirm;
+  if (!matters(cause)) standing = Standing::kFirm;
   for (const size_t other : std::exchange(entries_[cause].merged, {})) note_use(other);
 }
 

@@ -29,6 +29,8 @@ class Causes {
   void note_consequence(size_t cause, const StepPair& pair, size_t node);
   void note_use(size_t cause);
 
+  void withdraw(size_t cause) { entries_[cause].standing = Standing::kUnused; }
+
   // A record has both among its inputs, and goes on as a consequence of `kept` alone.
   void note_merge(size_t kept, size_t lost);
 

@@ -148,7 +148,8 @@ class Comparer {
       has_any = true;
       result_.level = pair->target.trace().level;
       Rank& rank = ranks_[process_of(places.target)];
-      rank.history.cause = std::min(rank.history.cause, parting);
+      size_t& cause = rank.history.cause;
+      cause = cause != kNone && causes_.matters(cause) ? std::min(cause, parting) : parting;
       calibrate(places.golden, rank);
       auto judge = std::make_unique<Judge>(*pair, rank.history,
                                            Court{criteria_, causes_, deliveries}, rank.calibration);
@@ -193,6 +194,11 @@ class Comparer {
     if (good == good_run_.end()) return;
     const std::unique_ptr<StepPair> pair = load({good->second, golden}, [](double /*done*/) {});
     if (!pair) return;
+    if (2 * std::ranges::count(pair->alignment.target_of, kNone) > std::ssize(pair->golden)) {
+      note_once(
+          has_odd_good_run_,
+          "The run for --noise has few records in common with the golden run, and says little.");
+    }
     const Criteria plain;
     Causes causes;
     Deliveries deliveries;
@@ -242,6 +248,7 @@ class Comparer {
   bool has_all_steps_ = false;
   bool has_flipped_ = false;
   bool has_drifted_ = false;
+  bool has_odd_good_run_ = false;
 };
 
 }  // namespace

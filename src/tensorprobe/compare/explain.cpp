@@ -184,6 +184,21 @@ std::optional<Finding> explain_different_calls(const StepPair& pair, const Preci
   const FindingKind kind = communicates(pair.target, targets) || communicates(pair.golden, goldens)
                                ? kCollective
                                : kDifferentCalls;
+  // Both runs make the call, but only one takes its gradient.
+  for (const bool is_target : {true, false}) {
+    const Graph& graph = is_target ? pair.target : pair.golden;
+    const std::vector<size_t>& calls = is_target ? targets : goldens;
+    const std::vector<size_t>& others =
+        is_target ? pair.alignment.golden_of : pair.alignment.target_of;
+    if (calls.empty() || !(is_target ? goldens : targets).empty() || kind == kCollective) continue;
+    const Node& call = graph[calls.back()];
+    if (call.forward == kNone || others[call.forward] == kNone) continue;
+    return finding_at(
+        pair, graph, calls.back(), kMissingGradient,
+        fmt::format("A gradient flows back through {} only in the {}, and the sum {}. Look "
+                    "for a detach or no_grad.",
+                    short_name(call), is_target ? "target" : "golden run", how));
+  }
   if (!targets.empty()) {
     const std::string contrast = goldens.empty() ? ", which the golden run does not"
                                                  : " where the golden run calls " + golden_calls;
@@ -308,9 +323,10 @@ Finding explain_setting(const StepPair& pair, Port result) {
       differing_arguments(pair.target[result.node], *pair.golden_node(result.node));
   const Finding finding = finding_at(
       pair, pair.target, result.node, kArgument,
-      fmt::format("It is called differently: {}. The effect is too small to tell from the other "
-                  "differences between these runs.",
-                  arguments));
+      fmt::format(
+          "It is called differently: {}. Any effect on this result is too small to tell from "
+          "the other differences between the runs.",
+          arguments));
   return with_errors(finding, pair, result, largest_input_error(pair, result.node));
 }
 
@@ -331,8 +347,10 @@ Finding explain_arrival(const StepPair& pair, const Precision& precision, Port t
   Finding finding = finding_at(pair, pair.target, tensor.node, kUnrecorded, "");
   if (is_parameter_gradient(node, leaf)) {
     finding.phase = Phase::kBackward;
-    finding.message =
-        fmt::format("The gradient of {} {}, and no recorded call explains it.", parameter, how);
+    finding.message = fmt::format(
+        "The gradient of {} {}, and no recorded call explains it. Look for a hook, a "
+        "reduction, or a gradient left over from the step before.",
+        parameter, how);
   } else if (!parameter.empty()) {
     finding.kind = kWeights;
     finding.module = parameter.substr(0, std::min(parameter.rfind('.'), parameter.size()));

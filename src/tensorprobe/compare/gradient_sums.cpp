@@ -10,11 +10,6 @@
 namespace tensorprobe {
 namespace {
 
-bool is_inside(const std::string& path, const std::string& module) {
-  return module.empty() || path == module ||
-         (path.starts_with(module) && path[module.size()] == '.');
-}
-
 // The gradients that calls have passed back so far.
 class Shares {
  public:

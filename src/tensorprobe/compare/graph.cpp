@@ -75,6 +75,11 @@ Port differentiated(const Graph& graph, Port gradient) {
   return {};
 }
 
+bool is_inside(const std::string& path, const std::string& module) {
+  return module.empty() || path == module ||
+         (path.starts_with(module) && path[module.size()] == '.');
+}
+
 bool is_parameter_gradient(const Node& node, const Leaf& leaf) {
   return node.record->kind == RecordKind::kParameterGradients ||
          (node.record->kind == RecordKind::kUpdate && leaf.slot == "input.1");

@@ -64,6 +64,9 @@ size_t first_result(const Node& node);
 // Nothing where that is not known.
 Port differentiated(const Graph& graph, Port gradient);
 
+// Whether a path is that of the module, or of one within it.
+bool is_inside(const std::string& path, const std::string& module);
+
 bool is_parameter_gradient(const Node& node, const Leaf& leaf);
 
 // The model's name for the parameter that a leaf is, or is the gradient of. Empty for other leaves.

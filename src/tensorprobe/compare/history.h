@@ -63,6 +63,8 @@ class History {
   // The first finding that the rank's values depend on, and the last that nothing has used yet.
   size_t cause = kNone;
   size_t dormant_cause = kNone;
+  // For each buffer or parameter of a call that is given another setting: that finding.
+  std::unordered_map<std::string, size_t> settings;
 
  private:
   struct Typical {

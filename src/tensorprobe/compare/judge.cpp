@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tensorprobe/compare/circumstances.h"
 #include "tensorprobe/compare/explain.h"
 #include "tensorprobe/compare/garbage.h"
 #include "tensorprobe/compare/omissions.h"
@@ -28,67 +29,6 @@ constexpr double kCalibratedSlack = 1.2;
 // Whether two tensors are far apart, yet no further than noise alone could take them.
 bool is_blind(double error, double allowed) { return allowed >= 1 && error > 0.1; }
 
-bool is_model_output(const Record& record) {
-  return record.kind == RecordKind::kOutputs ||
-         (record.kind == RecordKind::kModule && record.parent.empty() && record.module.empty());
-}
-
-// An overflow may vanish in a saturating function, and a mask in a softmax.
-bool may_heal(const StepPair& pair, Port port) {
-  const Node& node = pair.target[port.node];
-  const Mismatch mismatch = pair.cell(port).measurement.mismatch;
-  return (mismatch == Mismatch::kMask || mismatch == Mismatch::kNonFinite) &&
-         pair.cell(port).measurement.method >= Method::kSketch &&
-         pair.leaf(port).tensor->nan_count + pair.golden_leaf(port)->tensor->nan_count == 0 &&
-         node.record->phase == Phase::kForward && node.family != Family::kCollective &&
-         !is_model_output(*node.record) && !node.is_outside_modules() &&
-         (pair.leaf(port).is_output || node.producers[port.leaf]);
-}
-
-// Whether a tensor that no record takes in was indeed not used.
-bool shows_all_uses(const Graph& graph) {
-  const Trace& trace = graph.trace();
-  const auto is_linked = [](const Node& node) {
-    for (size_t leaf = 0; leaf < node.leaves.size(); ++leaf) {
-      const TensorInfo* tensor = node.leaves[leaf].tensor;
-      if (tensor != nullptr && !tensor->producer.empty() && !node.producers[leaf]) return false;
-    }
-    return node.record->has_inputs && node.record->has_outputs;
-  };
-  return trace.is_ours && trace.level != "L0" && trace.problems.empty() &&
-         std::ranges::any_of(trace.records, is_model_output) &&
-         std::ranges::all_of(graph.nodes(), is_linked);
-}
-
-// A choice may come back as a number that the program read out of a tensor.
-bool takes_other_integers(const StepPair& pair, size_t node) {
-  for (Port port{node, 0}; port.leaf < pair.cells[node].size(); ++port.leaf) {
-    const Json* argument = pair.leaf(port).argument;
-    if (argument == nullptr || !pair.cell(port).measurement.differs) continue;
-    const Json& value = (*argument)["value"];
-    if (value.integer() != nullptr || value.array() != nullptr) return true;
-  }
-  return false;
-}
-
-// Whether distances say all that there is to say about how a record's tensors differ.
-bool differs_only_by_distance(const StepPair& pair, size_t node, bool with_outputs) {
-  for (Port port{node, 0}; port.leaf < pair.cells[node].size(); ++port.leaf) {
-    const Leaf& leaf = pair.leaf(port);
-    const Cell& cell = pair.cell(port);
-    if (leaf.is_output && !with_outputs) continue;
-    if (leaf.tensor == nullptr) {
-      const Leaf* golden = pair.golden_leaf(port);
-      if (golden != nullptr && golden->tensor != nullptr) return false;
-    } else if (cell.measurement.method < Method::kSketch || cell.outcome == Outcome::kCause ||
-               cell.measurement.mismatch != Mismatch::kNo ||
-               (cell.measurement.differs && rounding_of(*leaf.tensor) == 0)) {
-      return false;
-    }
-  }
-  return true;
-}
-
 }  // namespace
 
 Judge::Judge(StepPair& pair, History& history, const Court& court, Calibration& calibration,
@@ -103,6 +43,7 @@ Judge::Judge(StepPair& pair, History& history, const Court& court, Calibration& 
       meaningless_(find_meaningless(pair.target)),
       patchy_parameters_(find_patchy_parameters(pair.target)),
       shows_all_uses_(shows_all_uses(pair.target)),
+      both_overflow_(overflows_by_scaling(pair.target) && overflows_by_scaling(pair.golden)),
       earlier_cause_(history.cause) {
   history.begin_step(pair);
   for (Exchange& exchange : find_exchanges(pair.target, pair.rank)) {
@@ -139,10 +80,12 @@ bool Judge::advance(bool is_impatient) {
 void Judge::finish() {
   for (Suspect& suspect : suspects_) {
     // Nothing that was compared used its result, as with a loss. But its inputs did agree.
-    if (history_.cause == kNone && suspect.state == State::kOpen && suspect.is_result) {
+    if (history_.cause == kNone && suspect.state == State::kOpen &&
+        (suspect.is_result || suspect.is_real)) {
       confirm(suspect);
     }
   }
+  withdraw_harmless_causes();
   if (history_.cause == kNone && !history_.has_flipped()) {
     std::optional<Finding> missing = find_omission(pair_);
     if (missing && !court_.criteria.ignores({missing->name, missing->op, missing->module})) {
@@ -151,6 +94,28 @@ void Judge::finish() {
   }
   history_.end_step(pair_);
   is_done_ = true;
+}
+
+// Other code may leave other values where nothing reads them, as in the rows of padding.
+void Judge::withdraw_harmless_causes() {
+  if (earlier_cause_ != kNone || history_.cause == kNone || court_.criteria.is_exact) return;
+  const auto is_of_other_code = [](const Suspect& suspect) {
+    return suspect.state != State::kConfirmed ||
+           (suspect.finding.kind == FindingKind::kDifferentCalls &&
+            suspect.finding.phase == Phase::kForward);
+  };
+  const auto is_first = [&](const Suspect& suspect) { return suspect.cause == history_.cause; };
+  if (std::ranges::none_of(suspects_, is_first) ||
+      !std::ranges::all_of(suspects_, is_of_other_code) ||
+      !gradients_agree(pair_, tolerance_.precision().coarsest())) {
+    return;
+  }
+  for (const Suspect& suspect : suspects_) {
+    if (suspect.state != State::kConfirmed) continue;
+    court_.causes.withdraw(suspect.cause);
+    pair_.cell(suspect.port).outcome = Outcome::kConsequence;
+  }
+  history_.cause = kNone;
 }
 
 const Exchange* Judge::exchange_at(size_t node) const {
@@ -255,7 +220,8 @@ void Judge::note_passage(size_t index) {
       pair_.cell(result).outcome != Outcome::kCause &&
       pair_.cell(result).allowed > kMostNoiseForSettings && has_other_setting(pair_, index) &&
       !court_.criteria.ignores(Names::of(node)) && !court_.criteria.tolerance(node)) {
-    court_.causes.add(explain_setting(pair_, result), Standing::kPresumed);
+    const size_t setting = court_.causes.add(explain_setting(pair_, result), Standing::kPresumed);
+    for (const Leaf& leaf : node.leaves) history_.settings[parameter_name(node, leaf)] = setting;
     pair_.cell(result).outcome = Outcome::kCause;
   }
 }
@@ -344,6 +310,8 @@ void Judge::trace_unseen_origin(Port port, Lineage& lineage) {
   // The weights are as they were when the step began, but a buffer need not be.
   if (!parameter_name(node, leaf).empty() && !is_gradient &&
       node.record->phase == Phase::kForward) {
+    const auto setting = history_.settings.find(parameter_name(node, leaf));
+    if (setting != history_.settings.end()) note_use(lineage.cause = setting->second);
     return;
   }
   lineage.cause = history_.cause;
@@ -508,7 +476,8 @@ Lineage Judge::judge_update(Port port) {
       (check->departure != 0 || (check->has_other_options && escaped_cause_ == kNone))) {
     result.cause = kNone;
     result.is_flipped = false;
-  } else if (!result.is_tainted() && result.roughness == kFaultRoughness) {
+  } else if (!result.is_tainted() && (result.roughness == kFaultRoughness ||
+                                      !differs_only_by_distance(pair_, port.node, false))) {
     result.cause = history_.cause;
   }
   if (is_excused(port, result)) return result;
@@ -561,11 +530,7 @@ bool Judge::passes(Port port, const Expectation& expected, Lineage& lineage) {
   if (is_learning_) calibration_.note(pair_, port, measured.distance, expected.typical);
   if (measured.mismatch != Mismatch::kNo ||
       (is_exact ? measured.differs : !(measured.distance <= most || is_learning_))) {
-    // Until it is confirmed, the measurement may be of two unrelated tensors.
-    const bool is_in_doubt = !pair_.alignment.is_certain[port.node] || may_heal(pair_, port);
-    if (is_in_doubt && !lineage.is_tainted() && !lineage.is_flipped) {
-      lineage.noise = tolerance_.unmeasured(port, expected);
-    }
+    expected_noise_ = tolerance_.unmeasured(port, expected);
     return false;
   }
   const bool is_unchecked = is_blind(measured.error(), cell.allowed);
@@ -573,7 +538,19 @@ bool Judge::passes(Port port, const Expectation& expected, Lineage& lineage) {
   if (lineage.is_tainted() && measured.differs) cell.outcome = Outcome::kConsequence;
   lineage.is_garbage = false;
   if (is_unchecked) return true;
-  if (lineage.suspect != kNone) suspects_[lineage.suspect].state = State::kCleared;
+  if (lineage.suspect != kNone) {
+    Suspect& suspect = suspects_[lineage.suspect];
+    const bool is_computed = pair_.leaf(port).is_output && tolerance_.origins(port).empty() &&
+                             pair_.target[port.node].record->kind == RecordKind::kCall;
+    const bool is_diluted = suspect.is_real && suspect.state == State::kOpen && is_computed &&
+                            !is_exact && !tolerance_.has_healed(port);
+    if (is_diluted) {
+      confirm(suspect);
+      lineage = current(lineage);
+      return true;
+    }
+    suspect.state = State::kCleared;
+  }
   lineage.suspect = kNone;
   lineage.is_flipped = false;
   if (!measured.differs) {
@@ -591,6 +568,8 @@ bool Judge::is_excused(Port port, Lineage& lineage) {
     lineage.roughness = kFaultRoughness;
     return true;
   }
+  // Neither run uses the gradients of a step in which its loss scaler has gone too far.
+  if (both_overflow_ && is_past_gradients_) return true;
   // No choice between finite values makes a NaN or an Inf.
   const auto has_non_finite = [](const Cell& other) {
     return other.measurement.mismatch == Mismatch::kNonFinite &&
@@ -616,13 +595,42 @@ void Judge::blame(Port port, Lineage& lineage, bool is_result, Finding finding) 
     return;
   }
   if (lineage.suspect == kNone) {
+    // One call in place of one other, on inputs that agree, is a true pair as well.
+    const bool is_substitute = is_result && finding.kind == FindingKind::kDifferentCalls;
+    const bool is_real =
+        (pair_.alignment.is_certain[port.node] || is_substitute) && !may_heal(pair_, port);
     lineage.suspect = suspects_.size();
-    suspects_.push_back({std::move(finding), port, is_result});
+    suspects_.push_back({std::move(finding), port, is_result, is_real});
   }
-  if (!pair_.alignment.is_certain[port.node] || may_heal(pair_, port)) return;
+  if (!is_settled_at(port, suspects_[lineage.suspect])) {
+    // Until it is confirmed, the measurement may be of two unrelated tensors.
+    lineage.noise = expected_noise_;
+    return;
+  }
   pair_.cell(port).outcome = Outcome::kConsequence;
   confirm(suspects_[lineage.suspect]);
   lineage = current(lineage);
+}
+
+// Code that differs has until the end of its module to come to the same result.
+bool Judge::is_settled_at(Port port, const Suspect& suspect) const {
+  if (!pair_.alignment.is_certain[port.node] || may_heal(pair_, port)) return false;
+  const Node& node = pair_.target[port.node];
+  const Record& record = *node.record;
+  const FindingKind kind = suspect.finding.kind;
+  const bool is_of_code = kind == FindingKind::kDifferentCalls || kind == FindingKind::kShape ||
+                          kind == FindingKind::kArgument;
+  const bool is_in_model =
+      (record.kind == RecordKind::kCall || record.kind == RecordKind::kModule) &&
+      !node.is_outside_modules() && node.family != Family::kCollective;
+  const bool is_same_call =
+      kind == FindingKind::kArgument && suspect.port == port && node.family != Family::kMove;
+  if (!is_of_code || !is_in_model || is_same_call || court_.criteria.is_exact) return true;
+  const std::string module = pair_.alignment.target_paths(suspect.finding.module);
+  const std::string here = pair_.alignment.target_paths(record.module);
+  const bool is_its_end =
+      record.kind == RecordKind::kModule && here == module && pair_.leaf(port).is_output;
+  return is_its_end || !is_inside(here, module);
 }
 
 Standing Judge::standing_of(const Suspect& suspect) const {

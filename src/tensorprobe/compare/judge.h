@@ -40,6 +40,7 @@ class Judge {
     Finding finding;
     Port port;
     bool is_result;
+    bool is_real;  // The pair is beyond doubt, so the tensors do differ, if perhaps on purpose.
     State state = State::kOpen;
     size_t cause = kNone;
   };
@@ -60,6 +61,8 @@ class Judge {
   bool may_be_new_cause(Port result) const;
   bool has_other_group(size_t node) const;
   void blame(Port port, Lineage& lineage, bool is_result, Finding finding);
+  bool is_settled_at(Port port, const Suspect& suspect) const;
+  void withdraw_harmless_causes();
   void confirm(Suspect& suspect);
   Standing standing_of(const Suspect& suspect) const;
   void note_use(size_t cause);
@@ -85,13 +88,15 @@ class Judge {
   std::set<std::string> patchy_parameters_;
   std::map<size_t, Exchange> exchanges_;
   bool shows_all_uses_;
+  bool both_overflow_;    // In gradients, under a loss scaler.
   size_t earlier_cause_;  // From the steps before.
 
   size_t next_ = 0;
   bool is_waiting_ = false;
   bool is_done_ = false;
   bool is_past_gradients_ = false;
-  Lineage inputs_;  // Of the record at hand.
+  Lineage inputs_;        // Of the record at hand.
+  Noise expected_noise_;  // Of the tensor that has just failed.
   std::optional<Deliveries::Delivery> delivery_;
   size_t escaped_cause_ = kNone;  // It has reached a number that the program read out.
   std::vector<Suspect> suspects_;

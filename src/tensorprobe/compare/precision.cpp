@@ -110,7 +110,8 @@ bool Precision::may_lose_small_values(const TensorInfo& gradient) const {
   constexpr double kLeastSafeValue = 1e-6;
   constexpr double kMostPeakedness = 4;
   const double peakedness = Operand{&gradient, 0, {}}.peakedness();
-  return has_float16_ && (peakedness > kMostPeakedness || rms_of(gradient) < kLeastSafeValue * std::pow(peakedness, 3));
+  return has_float16_ && (peakedness > kMostPeakedness ||
+                          rms_of(gradient) < kLeastSafeValue * std::pow(peakedness, 3));
 }
 
 bool underflows(const StepPair& pair, Port tensor) {

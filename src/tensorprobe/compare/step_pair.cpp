@@ -94,13 +94,43 @@ std::string_view label(const Graph& graph, Port port, bool by_forward) {
   return graph[forward ? forward : port].slot;
 }
 
+// Whether one run has a + b, or a * b, where the other has b + a.
+bool has_swapped_operands(const Node& target, const Node& golden) {
+  const auto has_two = [](const Node& node) {
+    return node.leaves.size() == 3 && node.leaves[0].tensor != nullptr &&
+           node.leaves[1].tensor != nullptr && node.leaves[1].slot == "input.1" &&
+           !node.record->is_gradient;
+  };
+  const bool commutes =
+      target.family == Family::kProduct ||
+      (target.family == Family::kSum && plain_name(target.subject).ends_with("add"));
+  if (!commutes || !has_two(target) || !has_two(golden)) return false;
+  const auto error = [&](size_t t, size_t g) {
+    return std::min(2.0,
+                    measure(*target.leaves[t].tensor, *golden.leaves[g].tensor, nullptr).error());
+  };
+  const double straight = error(0, 0) + error(1, 1);
+  return straight > 0.5 && 4 * (error(0, 1) + error(1, 0)) < straight;
+}
+
+// The slot that a leaf has in the golden run.
+std::string_view wanted_label(const StepPair& pair, Port port, bool by_forward) {
+  const Node& other = *pair.golden_node(port.node);
+  if (port.leaf < 2 && has_swapped_operands(pair.target[port.node], other)) {
+    return other.leaves[1 - port.leaf].slot;
+  }
+  const Port forward = by_forward ? differentiated(pair.target, port) : Port{};
+  const Leaf* paired = forward ? pair.golden_leaf(forward) : nullptr;
+  return paired != nullptr ? paired->slot : label(pair.target, port, by_forward);
+}
+
 size_t counterpart(const StepPair& pair, Port port) {
   const size_t other = pair.alignment.golden_of[port.node];
   const size_t count = pair.golden[other].leaves.size();
   const bool by_forward = pair.target[port.node].forward != kNone &&
                           pair.golden[other].forward != kNone && pair.target.trace().is_ours &&
                           pair.golden.trace().is_ours;
-  const std::string_view wanted = label(pair.target, port, by_forward);
+  const std::string_view wanted = wanted_label(pair, port, by_forward);
   if (pair.target[port.node].record->kind == RecordKind::kBuffers) {
     // Their slots are paths, which a wrapper changes.
     const auto path = [](const Renaming& renaming, std::string_view slot) {

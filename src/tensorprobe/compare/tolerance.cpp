@@ -21,7 +21,7 @@ constexpr double kForeignRoundings = 10;
 // Other data is nearly orthogonal, and must never pass for noise.
 constexpr double kMostInputError = 0.5;
 
-constexpr double kLeastRivals = 200;
+constexpr double kLeastRivals = 20;
 // This many choices may be close calls however little noise there is.
 constexpr double kFewFlips = 4;
 
@@ -147,16 +147,27 @@ bool Tolerance::explains_flip(Port result) const {
   // A float that is viewed as an integer changes in its last bits everywhere.
   if (node.family == Family::kMove) return true;
   if (pair_.arguments_differ(result.node) && argument_noise(result.node) == 0) return false;
-  // An element flips if a rival lies within the noise of it, and in a sort all of its row are
-  // rivals.
+  // An element flips if a rival lies within the noise of it. The more of a row is ranked, the
+  // closer the rivals are.
+  const Operand choices = bare(result);
   double share = 0;
   for (const Operand& input : operands_of(pair_.target, result.node, source_)) {
     const Shape& shape = input.tensor->shape;
-    const double rivals = shape.empty() ? 1 : static_cast<double>(std::ranges::max(shape));
-    share = std::max(share, input.error() * std::max(kLeastRivals, 4 * rivals));
+    const double row = shape.empty() ? 1 : static_cast<double>(std::ranges::max(shape));
+    const bool is_mask = parse_dtype(choices.tensor->dtype) == DType::kBool;
+    const double ranked = is_mask ? 0 : row * std::min(1.0, choices.count() / input.count());
+    const double deviation = deviation_of(*input.tensor);
+    const double error = deviation > 0 ? input.spread() / deviation : 1;
+    share = std::max(share, error * input.noise.slack * std::max(kLeastRivals, 4 * ranked));
   }
-  const double expected = share * count_of(*pair_.leaf(result).tensor);
-  return static_cast<double>(pair_.cell(result).measurement.changed) <= kFewFlips + expected;
+  // A sketch cannot count beyond its buckets, but each changed element adds about this much.
+  const Measurement& measured = pair_.cell(result).measurement;
+  auto changed = static_cast<double>(measured.changed);
+  if (measured.method == Method::kSketch && changed > kFewFlips) {
+    const double each = std::max(1.0, 2 * std::pow(deviation_of(*choices.tensor), 2));
+    changed = std::max(changed, std::pow(measured.distance, 2) / each);
+  }
+  return changed <= kFewFlips + share * choices.count();
 }
 
 Expectation Tolerance::of_result(Port result) const {
@@ -182,6 +193,24 @@ Expectation Tolerance::of_result(Port result) const {
     expected.generous *= kUnrecordedSlack;
   }
   return expected;
+}
+
+bool Tolerance::has_healed(Port result) const {
+  constexpr double kLeastDrop = 5;
+  const size_t forward = pair_.target[result.node].forward;
+  bool is_comparable = true;
+  const OperandSource as_measured = [&](Port port) {
+    std::optional<Operand> found = operand(port);
+    if (!found || lineages_[port.node][port.leaf].suspect == kNone) return found;
+    const Measurement& measurement = pair_.cell(port).measurement;
+    is_comparable =
+        is_comparable && measurement.is_known() && measurement.mismatch == Mismatch::kNo;
+    if (port.node != forward || !pair_.leaf(port).is_output)
+      found->noise.distance = measurement.distance;
+    return found;
+  };
+  const Expectation expected = expect_output(pair_.target, result, bare(result), as_measured, 0);
+  return !is_comparable || kLeastDrop * pair_.cell(result).measurement.distance <= expected.typical;
 }
 
 std::span<const Port> Tolerance::origins(Port tensor) const {
@@ -218,7 +247,11 @@ Expectation Tolerance::of_arrival(Port tensor) {
   if (is_paired) expected.generous *= kDetourSlack;
 
   const Node& node = pair_.target[tensor.node];
-  if (!has_known_origin(tensor) || (is_paired && !golden)) {
+  // If one run's update takes just the gradients of this step, the other's should too.
+  const bool should_add_up = node.record->kind == RecordKind::kUpdate && !from.empty() && golden &&
+                             pair_.target.trace().world_size <= 1 && pair_.rank == 0 &&
+                             !pair_.golden[counterpart.node].producers[counterpart.leaf];
+  if (!should_add_up && (!has_known_origin(tensor) || (is_paired && !golden))) {
     widen(expected, of_unrecorded(tensor));
     expected.is_guess = true;
   }

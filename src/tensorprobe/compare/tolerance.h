@@ -39,6 +39,11 @@ class Tolerance {
   // For an output of a call, from the noise in its inputs.
   Expectation of_result(Port result) const;
 
+  // Whether a result agrees far better than the measured differences in its inputs would let it.
+  // Then they have cancelled, as when the runs do the same in another order, and are not just
+  // diluted.
+  bool has_healed(Port result) const;
+
   // For a tensor that no pair of calls made.
   Expectation of_arrival(Port tensor);
 

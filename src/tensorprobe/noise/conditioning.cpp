@@ -118,9 +118,8 @@ Expectation expect_normalization(const Invocation& call, const Operand& result) 
     }
     return expected;
   }
-  const double mean = input.tensor->mean ? to_double(*input.tensor->mean) : 0;
-  const double variance = std::pow(rms_of(*input.tensor), 2) - mean * mean;
-  const double gain = variance > 0 ? rms_of(*input.tensor) / std::sqrt(variance) : 1;
+  const double deviation = deviation_of(*input.tensor);
+  const double gain = deviation > 0 ? rms_of(*input.tensor) / deviation : 1;
   // Rows that are small, or nearly constant, weigh as much as the others once they are normalised.
   const bool is_by_channel = plain_name(call.subject) != "layernorm";
   expected.inherit(input, result.norm * gain, is_by_channel ? 1.5 : 1.2);

@@ -155,6 +155,11 @@ double rms_of(const TensorInfo& tensor) {
   return norm_of(tensor) / std::sqrt(std::max(count_of(tensor), 1.0));
 }
 
+double deviation_of(const TensorInfo& tensor) {
+  const double mean = tensor.positions.empty() ? value_or_zero(tensor.mean) : 0;
+  return std::sqrt(std::max(0.0, std::pow(rms_of(tensor), 2) - mean * mean));
+}
+
 double peak_of(const TensorInfo& tensor) {
   const double peak =
       std::max(std::abs(value_or_zero(tensor.max)), std::abs(value_or_zero(tensor.min)));

@@ -38,6 +38,7 @@ Measurement measure(const TensorInfo& target, const TensorInfo& golden,
 // Figures of one tensor, without the values that its sketch leaves out. 0 where unknown.
 double norm_of(const TensorInfo& tensor);
 double rms_of(const TensorInfo& tensor);
+double deviation_of(const TensorInfo& tensor);  // From the mean.
 double peak_of(const TensorInfo& tensor);
 double count_of(const TensorInfo& tensor);
 

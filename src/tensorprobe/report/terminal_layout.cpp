@@ -80,7 +80,12 @@ std::string shell_word(const std::string& text) {
 }
 
 std::string describe_next_step(const std::string& purpose, const std::string& command) {
-  return fmt::format("\n{}  {}\n", paragraph("Next, " + purpose + ":"), harmless(command));
+  const bool records =
+      command.starts_with("tensorprobe run") && command.find("--seed") == std::string::npos;
+  return fmt::format(
+      "\n{}  {}\n",
+      paragraph("Next, " + purpose + (records ? " (add any --seed that you used before):" : ":")),
+      harmless(command));
 }
 
 std::string describe_problems(const std::vector<std::string>& problems) {

@@ -1,0 +1,96 @@
+#include "tensorprobe/compare/circumstances.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace tensorprobe {
+
+bool is_model_output(const Record& record) {
+  return record.kind == RecordKind::kOutputs ||
+         (record.kind == RecordKind::kModule && record.parent.empty() && record.module.empty());
+}
+
+bool may_heal(const StepPair& pair, Port port) {
+  const Node& node = pair.target[port.node];
+  const Mismatch mismatch = pair.cell(port).measurement.mismatch;
+  return (mismatch == Mismatch::kMask || mismatch == Mismatch::kNonFinite) &&
+         pair.cell(port).measurement.method >= Method::kSketch &&
+         pair.leaf(port).tensor->nan_count + pair.golden_leaf(port)->tensor->nan_count == 0 &&
+         node.record->phase == Phase::kForward && node.family != Family::kCollective &&
+         !is_model_output(*node.record) && !node.is_outside_modules() &&
+         (pair.leaf(port).is_output || node.producers[port.leaf]);
+}
+
+bool gradients_agree(const StepPair& pair, double rounding) {
+  constexpr double kMostRoundings = 20;
+  constexpr double kCancelled = 1e-3;  // Beside the largest gradient.
+  std::vector<Port> gradients;
+  double largest = 0;
+  for (size_t node = 0; node < pair.target.size(); ++node) {
+    for (Port port{node, 0}; port.leaf < pair.cells[node].size(); ++port.leaf) {
+      const Leaf& leaf = pair.leaf(port);
+      if (leaf.tensor == nullptr || !is_parameter_gradient(pair.target[node], leaf)) continue;
+      gradients.push_back(port);
+      largest = std::max(largest, rms_of(*leaf.tensor));
+    }
+  }
+  return largest > 0 && std::ranges::all_of(gradients, [&](Port port) {
+           const Measurement& measured = pair.cell(port).measurement;
+           const double least = kCancelled * largest * std::sqrt(count_of(*pair.leaf(port).tensor));
+           return measured.method >= Method::kSketch && measured.mismatch == Mismatch::kNo &&
+                  measured.distance <= kMostRoundings * rounding * std::max(measured.size, least);
+         });
+}
+
+bool shows_all_uses(const Graph& graph) {
+  const Trace& trace = graph.trace();
+  const auto is_linked = [](const Node& node) {
+    for (size_t leaf = 0; leaf < node.leaves.size(); ++leaf) {
+      const TensorInfo* tensor = node.leaves[leaf].tensor;
+      if (tensor != nullptr && !tensor->producer.empty() && !node.producers[leaf]) return false;
+    }
+    return node.record->has_inputs && node.record->has_outputs;
+  };
+  return trace.is_ours && trace.level != "L0" && trace.problems.empty() &&
+         std::ranges::any_of(trace.records, is_model_output) &&
+         std::ranges::all_of(graph.nodes(), is_linked);
+}
+
+bool takes_other_integers(const StepPair& pair, size_t node) {
+  for (Port port{node, 0}; port.leaf < pair.cells[node].size(); ++port.leaf) {
+    const Json* argument = pair.leaf(port).argument;
+    if (argument == nullptr || !pair.cell(port).measurement.differs) continue;
+    const Json& value = (*argument)["value"];
+    if (value.integer() != nullptr || value.array() != nullptr) return true;
+  }
+  return false;
+}
+
+bool differs_only_by_distance(const StepPair& pair, size_t node, bool with_outputs) {
+  for (Port port{node, 0}; port.leaf < pair.cells[node].size(); ++port.leaf) {
+    const Leaf& leaf = pair.leaf(port);
+    const Cell& cell = pair.cell(port);
+    if (leaf.is_output && !with_outputs) continue;
+    if (leaf.tensor == nullptr) {
+      const Leaf* golden = pair.golden_leaf(port);
+      if (golden != nullptr && golden->tensor != nullptr) return false;
+    } else if (cell.measurement.method < Method::kSketch || cell.outcome == Outcome::kCause ||
+               cell.measurement.mismatch != Mismatch::kNo ||
+               (cell.measurement.differs && rounding_of(*leaf.tensor) == 0)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool overflows_by_scaling(const Graph& graph) {
+  const auto has_overflowed = [](const Leaf& leaf) {
+    return leaf.tensor != nullptr && leaf.tensor->nan_count + leaf.tensor->inf_count > 0;
+  };
+  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+    return node.subject.ends_with("_non_finite_check_and_unscale_") &&
+           std::ranges::any_of(node.leaves, has_overflowed);
+  });
+}
+
+}  // namespace tensorprobe

@@ -1,0 +1,29 @@
+#pragma once
+
+// What the judge asks about a record or a step, whatever it has found so far.
+
+#include "tensorprobe/compare/step_pair.h"
+
+namespace tensorprobe {
+
+bool is_model_output(const Record& record);
+
+// An overflow may vanish in a saturating function, and a mask in a softmax.
+bool may_heal(const StepPair& pair, Port port);
+
+// Whether the step has parameters' gradients, and each is as close as rounding alone leaves it.
+bool gradients_agree(const StepPair& pair, double rounding);
+
+// Whether a tensor that no record takes in was indeed not used.
+bool shows_all_uses(const Graph& graph);
+
+// A choice may come back as a number that the program read out of a tensor.
+bool takes_other_integers(const StepPair& pair, size_t node);
+
+// Whether distances say all that there is to say about how a record's tensors differ.
+bool differs_only_by_distance(const StepPair& pair, size_t node, bool with_outputs);
+
+// Whether a GradScaler has been given gradients that overflowed.
+bool overflows_by_scaling(const Graph& graph);
+
+}  // namespace tensorprobe
