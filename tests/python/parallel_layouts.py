@@ -149,7 +149,8 @@ def job(layout, variant, rank):
         Kernel.fault = variant if (rank, step) == (FAULTY_RANK, FAULTY_STEP) else None
         Summed.reduction = dist.ReduceOp.MAX if variant == "reduction" else dist.ReduceOp.SUM
         optimizer.zero_grad()
-        dist.broadcast_object_list([{"run": variant}], src=0)
+        if layout is data_parallel:
+            dist.broadcast_object_list([{"run": variant}], src=0)
         run(call)
         optimizer.step()
 

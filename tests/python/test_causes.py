@@ -154,6 +154,76 @@ def test_adams_update_is_held_against_its_state(optimizer, options, tmp_path):
     assert "away from what its optimizer's state calls for" in answer.cause["message"]
 
 
+class Computes(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        torch.manual_seed(0)
+        self.first, self.second, self.function = nn.Linear(32, 32), nn.Linear(32, 32), function
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+def compare_functions(target, golden, folder, autocast=False):
+    x = torch.randn(8, 32)
+    for name, function in {"target": target, "golden": golden}.items():
+        model = Computes(function)
+
+        def run_step(_, model=model, name=name):
+            with torch.autocast("cpu", enabled=autocast and name == "target"):
+                loss = model(x).float().square().mean()
+            loss.backward()
+
+        record(folder / name, model, run_step)
+    return compare(folder / "target", folder / "golden", folder / "out")
+
+
+REWRITES = {
+    "swapped": (lambda m, x: x + m.first(x), lambda m, x: m.first(x) + x),
+    "silu": (
+        lambda m, x: F.silu(m.first(x)) * m.second(x),
+        lambda m, x: (y := m.first(x)) * y.sigmoid() * m.second(x),
+    ),
+    "scale": (
+        lambda m, x: (m.first(x) * 0.2) @ m.second(x).mT,
+        lambda m, x: (m.first(x) @ m.second(x).mT) * 0.2,
+    ),
+    "chunks": (
+        lambda m, x: torch.cat([m.first(part) for part in x.chunk(2)]),
+        lambda m, x: m.first(x),
+    ),
+}
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+@pytest.mark.parametrize("name", REWRITES)
+def test_the_same_result_by_other_code(name, autocast, tmp_path):
+    answer = compare_functions(*REWRITES[name], tmp_path, autocast)
+    assert (answer.status, answer.verdict) == (0, "within_noise"), answer.out
+
+
+@pytest.mark.parametrize(
+    ("target", "golden", "kind"),
+    [
+        (lambda m, x: (y := m.first(x)) * (y < 0), lambda m, x: (y := m.first(x)) * (y > 0), None),
+        (
+            lambda m, x: x.gather(1, m.first(x).argsort(descending=True)) * m.second(x),
+            lambda m, x: x.gather(1, m.first(x).argsort()) * m.second(x),
+            "argument",
+        ),
+        (
+            lambda m, x: (y := m.first(x)) + m.second(y.detach()),
+            lambda m, x: (y := m.first(x)) + m.second(y),
+            "missing_gradient",
+        ),
+    ],
+)
+def test_a_wrong_choice_or_a_cut_gradient_is_no_noise(target, golden, kind, tmp_path):
+    answer = compare_functions(target, golden, tmp_path, autocast=True)
+    assert kind is None or answer.cause["kind"] == kind, answer.out
+    assert len(places(answer)) == 1, answer.out
+
+
 class Holder(nn.Module):
     def __init__(self, model):
         super().__init__()

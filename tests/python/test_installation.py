@@ -1,5 +1,6 @@
 """The command as a user gets it."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -33,7 +34,12 @@ def test_wheel_from_a_git_url_works_without_the_checkout_or_a_framework(demo, ro
     if not (root / ".git").exists():
         pytest.skip("not a git checkout")
     wheels = ["--no-deps", "--wheel-dir", tmp_path, f"git+{root.as_uri()}"]
-    subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", *wheels], check=True)
+    # With the same paths and flags in every run, the compiler's cache can do the work.
+    wheels += ["--no-build-isolation", "--check-build-dependencies", "-Cbuild-dir=build/release"]
+    wheels += ["-Ccmake.define.TENSORPROBE_WERROR=ON"]
+    environment = os.environ | {"TMPDIR": str(tmp_path), "CCACHE_BASEDIR": str(tmp_path)}
+    command = [sys.executable, "-m", "pip", "wheel", "--quiet", *wheels]
+    subprocess.run(command, check=True, env=environment)
     (wheel,) = tmp_path.glob("tensorprobe-*.whl")
     venv.create(tmp_path / "env", with_pip=True)
     subprocess.run([tmp_path / "env/bin/pip", "install", "--quiet", wheel], check=True)

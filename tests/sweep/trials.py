@@ -94,17 +94,12 @@ def fault_trials(folder, architecture, seed, count):
 
         noises = _noises(_tensors(make_target(), step), golden_tensors(step))
         for index in range(first, min(first + group, count)):
-            phases = {site.phase for site in noises}
+            # Upstream of all rounding there is no noise to be a multiple of.
+            sites = [s for s, (far, norm) in noises.items() if far > 1e-5 * norm or not is_subtle]
+            phases = {site.phase for site in sites}
             order = ["forward", "forward", "backward", "backward", "optimizer"]
             phase = choose.choice([phase for phase in order if phase in phases])
-            # Upstream of all rounding there is no noise to be a multiple of.
-            site = choose.choice(
-                [
-                    site
-                    for site, (noise, norm) in noises.items()
-                    if site.phase == phase and (noise > 1e-5 * norm or not is_subtle)
-                ]
-            )
+            site = choose.choice([site for site in sites if site.phase == phase])
             noise, norm = noises[site]
             distance = choose.uniform(5, 10) * noise
             if not is_subtle:

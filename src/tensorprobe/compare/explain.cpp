@@ -382,7 +382,8 @@ Finding explain_update(const StepPair& pair, size_t node, const UpdateCheck& che
     return missing;
   }
   std::string reason = differing_arguments(target, golden);
-  if (reason.empty() && check.state_error > check.allowed) reason = "the optimizer's state differs";
+  if (reason.empty() && check.departure == 0 && check.state_error > check.allowed)
+    reason = "the optimizer's state differs";
   if (reason.empty() && check.departure != 0) {
     reason = fmt::format("the {}'s is {} away from what its optimizer's state calls for",
                          check.departure > 0 ? "target" : "golden run",

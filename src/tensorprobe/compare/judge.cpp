@@ -29,6 +29,10 @@ constexpr double kCalibratedSlack = 1.2;
 // Whether two tensors are far apart, yet no further than noise alone could take them.
 bool is_blind(double error, double allowed) { return allowed >= 1 && error > 0.1; }
 
+bool may_hide_an_effect(const Cell& cell) {
+  return cell.allowed > kMostNoiseForSettings || cell.measurement.error() > 2 * cell.expected;
+}
+
 }  // namespace
 
 Judge::Judge(StepPair& pair, History& history, const Court& court, Calibration& calibration,
@@ -216,10 +220,16 @@ void Judge::note_passage(size_t index) {
     }
   }
   const Port result{index, first_result(node)};
+  // A setting may also act on the running statistics that a call keeps.
+  const auto is_buffer = [&](const Leaf& leaf) {
+    return node.family == Family::kNormalization && leaf.tensor != nullptr &&
+           !leaf.tensor->parameter.empty() && leaf.tensor->requires_grad == false;
+  };
   if (result.leaf != kNone && pair_.alignment.is_certain[index] &&
       pair_.cell(result).outcome != Outcome::kCause &&
-      pair_.cell(result).allowed > kMostNoiseForSettings && has_other_setting(pair_, index) &&
-      !court_.criteria.ignores(Names::of(node)) && !court_.criteria.tolerance(node)) {
+      (may_hide_an_effect(pair_.cell(result)) || std::ranges::any_of(node.leaves, is_buffer)) &&
+      has_other_setting(pair_, index) && !court_.criteria.ignores(Names::of(node)) &&
+      !court_.criteria.tolerance(node)) {
     const size_t setting = court_.causes.add(explain_setting(pair_, result), Standing::kPresumed);
     for (const Leaf& leaf : node.leaves) history_.settings[parameter_name(node, leaf)] = setting;
     pair_.cell(result).outcome = Outcome::kCause;
@@ -344,7 +354,15 @@ Lineage Judge::arrive(Port port, bool is_used) {
   if (is_common) expected.allow(pair_.cell(from).allowed * cell.measurement.size);
   const std::string parameter = parameter_name(node, leaf);
   const bool is_weight = !from && !parameter.empty() && !is_parameter_gradient(node, leaf);
-  if (passes(port, expected, result)) {
+  // A true difference does not become noise by being handed on.
+  const bool has_failed = is_common && result.suspect != kNone &&
+                          suspects_[result.suspect].is_real &&
+                          pair_.cell(from).outcome == Outcome::kUnchecked &&
+                          pair_.cell(from).allowed < cell.measurement.error();
+  if (has_failed) {
+    cell.allowed = pair_.cell(from).allowed;
+    expected_noise_ = result.noise;
+  } else if (passes(port, expected, result)) {
     if (is_weight) {
       history_.note_use(parameter, cell.measurement.error());
       const bool has_drifted = cell.measurement.error() > 2 * typical_rounding(*leaf.tensor);
@@ -617,12 +635,13 @@ bool Judge::is_settled_at(Port port, const Suspect& suspect) const {
   if (!pair_.alignment.is_certain[port.node] || may_heal(pair_, port)) return false;
   const Node& node = pair_.target[port.node];
   const Record& record = *node.record;
+  const Node& call = node.forward == kNone ? node : pair_.target[node.forward];
   const FindingKind kind = suspect.finding.kind;
   const bool is_of_code = kind == FindingKind::kDifferentCalls || kind == FindingKind::kShape ||
                           kind == FindingKind::kArgument;
   const bool is_in_model =
       (record.kind == RecordKind::kCall || record.kind == RecordKind::kModule) &&
-      !node.is_outside_modules() && node.family != Family::kCollective;
+      !call.is_outside_modules() && node.family != Family::kCollective;
   const bool is_same_call =
       kind == FindingKind::kArgument && suspect.port == port && node.family != Family::kMove;
   if (!is_of_code || !is_in_model || is_same_call || court_.criteria.is_exact) return true;

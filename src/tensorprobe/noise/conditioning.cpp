@@ -327,7 +327,12 @@ Expectation expect_moved(Operands inputs, const Operand& result) {
   Expectation expected{.natural = norm * std::sqrt(result.count() / count), .level = all.level};
   expected.add(all.typical * std::max(expected.natural, result.norm) / norm);
   // A small part of a tensor may hold all of its error.
-  expected.allow(2.5 * all.typical * std::max(1.0, result.norm / norm));
+  // A table's few rows that training has changed may also be looked up many times.
+  const Shape& shape = result.tensor->shape;
+  const bool is_lookup = !inputs[0].tensor->parameter.empty() && shape.size() > 1;
+  const double rows = is_lookup ? result.count() / static_cast<double>(shape.back()) : 0;
+  expected.allow(std::max(2.5, std::min(std::sqrt(rows), 16.0)) * all.typical *
+                 std::max(1.0, result.norm / norm));
   for (const Operand& input : inputs) expected.allow(input.noise.slack * expected.typical);
   return expected;
 }
