@@ -188,6 +188,10 @@ REWRITES = {
         lambda m, x: (m.first(x) * 0.2) @ m.second(x).mT,
         lambda m, x: (m.first(x) @ m.second(x).mT) * 0.2,
     ),
+    "scaled_scores": (
+        lambda m, x: (((y := m.first(x)) @ y.mT) * 0.2).softmax(-1) @ y,
+        lambda m, x: (((y := m.first(x)) * 0.2) @ y.mT).softmax(-1) @ y,
+    ),
     "chunks": (
         lambda m, x: torch.cat([m.first(part) for part in x.chunk(2)]),
         lambda m, x: m.first(x),

@@ -59,7 +59,7 @@ def test_a_good_run_tightens_a_wary_rule(tmp_path, monkeypatch):
 
     x = torch.randn(64, 64)
     paths = (
-        run("target", 1.015, torch.bfloat16),
+        run("target", 1.006, torch.bfloat16),
         run("golden", 1, torch.float32),
         tmp_path / "out",
     )

@@ -26,15 +26,21 @@ bool gradients_agree(const StepPair& pair, double rounding) {
   constexpr double kCancelled = 1e-3;  // Beside the largest gradient.
   std::vector<Port> gradients;
   double largest = 0;
+  bool has_modules = false;
   for (size_t node = 0; node < pair.target.size(); ++node) {
     for (Port port{node, 0}; port.leaf < pair.cells[node].size(); ++port.leaf) {
       const Leaf& leaf = pair.leaf(port);
-      if (leaf.tensor == nullptr || !is_parameter_gradient(pair.target[node], leaf)) continue;
+      if (leaf.tensor == nullptr) continue;
+      const Record& record = *pair.target[node].record;
+      const bool enters_module = record.kind == RecordKind::kModule && record.is_gradient &&
+                                 !leaf.is_output && pair.golden_node(node) != nullptr;
+      if (!enters_module && !is_parameter_gradient(pair.target[node], leaf)) continue;
       gradients.push_back(port);
+      has_modules = has_modules || enters_module;
       largest = std::max(largest, rms_of(*leaf.tensor));
     }
   }
-  return largest > 0 && std::ranges::all_of(gradients, [&](Port port) {
+  return has_modules && largest > 0 && std::ranges::all_of(gradients, [&](Port port) {
            const Measurement& measured = pair.cell(port).measurement;
            const double least = kCancelled * largest * std::sqrt(count_of(*pair.leaf(port).tensor));
            return measured.method >= Method::kSketch && measured.mismatch == Mismatch::kNo &&

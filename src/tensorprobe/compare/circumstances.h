@@ -11,7 +11,8 @@ bool is_model_output(const Record& record);
 // An overflow may vanish in a saturating function, and a mask in a softmax.
 bool may_heal(const StepPair& pair, Port port);
 
-// Whether the step has parameters' gradients, and each is as close as rounding alone leaves it.
+// Whether the step has gradients of modules and parameters, and each is as close as rounding alone
+// leaves it.
 bool gradients_agree(const StepPair& pair, double rounding);
 
 // Whether a tensor that no record takes in was indeed not used.

@@ -154,6 +154,15 @@ std::optional<Finding> explain_stray_dtype(const StepPair& pair, const Precision
   return std::nullopt;
 }
 
+std::optional<Finding> explain_stray_result(const StepPair& pair, const Precision& precision,
+                                            Port result) {
+  if (is_nan_or_inf(pair, result)) return std::nullopt;
+  const std::string how = how_it_differs(pair, result);
+  if (auto found = explain_stray_dtype(pair, precision, pair.target, {result.node}, how))
+    return found;
+  return explain_stray_dtype(pair, precision, pair.golden, {pair.golden_port(result).node}, how);
+}
+
 // "the reduction is 'sum' in the target and 'avg' in the golden run".
 std::string differing_parties(const Record& target, const Record& golden) {
   std::vector<std::string> clauses;
@@ -171,6 +180,26 @@ bool communicates(const Graph& graph, const std::vector<size_t>& calls) {
       calls, [&](size_t call) { return graph[call].family == Family::kCollective; });
 }
 
+// Both runs make a call, but only one takes this gradient of it.
+std::optional<Finding> explain_cut_gradient(const StepPair& pair, Origins origins,
+                                            bool is_only_difference, bool is_target,
+                                            const std::string& how) {
+  const Graph& graph = is_target ? pair.target : pair.golden;
+  const Port from = is_target ? origins.target : origins.golden;
+  if (!from || !is_only_difference ||
+      !(is_target ? pair.is_target_only(from) : pair.is_golden_only(from))) {
+    return std::nullopt;
+  }
+  const Node& call = graph[from.node];
+  const auto& counterparts = is_target ? pair.alignment.golden_of : pair.alignment.target_of;
+  if (call.forward == kNone || counterparts[call.forward] == kNone) return std::nullopt;
+  return finding_at(
+      pair, graph, from.node, kMissingGradient,
+      fmt::format("A gradient flows back through {} only in the {}, and the sum {}. Look "
+                  "for a detach or no_grad.",
+                  short_name(call), is_target ? "target" : "golden run", how));
+}
+
 std::optional<Finding> explain_different_calls(const StepPair& pair, const Precision& precision,
                                                Port port, Origins origins) {
   const auto [target_from, golden_from] = origins;
@@ -184,20 +213,9 @@ std::optional<Finding> explain_different_calls(const StepPair& pair, const Preci
   const FindingKind kind = communicates(pair.target, targets) || communicates(pair.golden, goldens)
                                ? kCollective
                                : kDifferentCalls;
-  // Both runs make the call, but only one takes its gradient.
-  for (const bool is_target : {true, false}) {
-    const Graph& graph = is_target ? pair.target : pair.golden;
-    const std::vector<size_t>& calls = is_target ? targets : goldens;
-    const std::vector<size_t>& others =
-        is_target ? pair.alignment.golden_of : pair.alignment.target_of;
-    if (calls.empty() || !(is_target ? goldens : targets).empty() || kind == kCollective) continue;
-    const Node& call = graph[calls.back()];
-    if (call.forward == kNone || others[call.forward] == kNone) continue;
-    return finding_at(
-        pair, graph, calls.back(), kMissingGradient,
-        fmt::format("A gradient flows back through {} only in the {}, and the sum {}. Look "
-                    "for a detach or no_grad.",
-                    short_name(call), is_target ? "target" : "golden run", how));
+  if (kind != kCollective) {
+    if (auto found = explain_cut_gradient(pair, origins, goldens.empty(), true, how)) return found;
+    if (auto found = explain_cut_gradient(pair, origins, targets.empty(), false, how)) return found;
   }
   if (!targets.empty()) {
     const std::string contrast = goldens.empty() ? ", which the golden run does not"
@@ -253,13 +271,8 @@ Finding explain_result(const StepPair& pair, const Precision& precision, Port re
           : differing_arguments(node, other);
   const double error_in = largest_input_error(pair, result.node);
   const std::string how = how_it_differs(pair, result);
-  if (!is_nan_or_inf(pair, result)) {
-    auto stray = explain_stray_dtype(pair, precision, pair.target, {result.node}, how);
-    if (!stray) {
-      stray =
-          explain_stray_dtype(pair, precision, pair.golden, {pair.golden_port(result).node}, how);
-    }
-    if (stray) return with_errors(std::move(*stray), pair, result, error_in);
+  if (auto stray = explain_stray_result(pair, precision, result)) {
+    return with_errors(std::move(*stray), pair, result, error_in);
   }
   std::string message =
       fmt::format("Its inputs agree, but {} {}",

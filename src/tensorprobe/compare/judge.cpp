@@ -155,9 +155,25 @@ void Judge::visit_inputs(size_t index) {
   }
 }
 
+// The first of the suspects that meet in a record goes on for all.
+void Judge::join_suspects(size_t index) {
+  for (const Lineage& part : lineages_[index]) {
+    if (part.suspect == kNone || part.suspect == inputs_.suspect) continue;
+    Suspect& later = suspects_[part.suspect];
+    Suspect& first = suspects_[inputs_.suspect];
+    if (later.state != State::kOpen) continue;
+    if (first.state == State::kOpen) {
+      later.state = State::kCleared;
+    } else {
+      inputs_.suspect = part.suspect;
+    }
+  }
+}
+
 void Judge::visit_outputs(size_t index) {
   const Node& node = pair_.target[index];
   const RecordKind kind = node.record->kind;
+  join_suspects(index);
   delivery_.reset();
   if (const Exchange* exchange = exchange_at(index); exchange && !exchange->received.empty()) {
     delivery_ = court_.deliveries.collect(pair_, *exchange);
@@ -250,7 +266,11 @@ void Judge::note_noise(const Node& node, double noise) {
 
 Lineage Judge::forward_lineage(size_t forward) const {
   Lineage merged;
-  for (const Lineage& part : lineages_[forward]) merged.merge(current(part));
+  for (Lineage part : lineages_[forward]) {
+    if (part.suspect != kNone && suspects_[part.suspect].state == State::kCleared)
+      part.suspect = kNone;
+    merged.merge(current(part));
+  }
   merged.is_garbage = false;
   // A call without a counterpart, such as a recomputed one, cannot show that its choices agree.
   const auto is_choice = [](const Leaf& leaf) {
@@ -347,6 +367,9 @@ Lineage Judge::arrive(Port port, bool is_used) {
     cell.allowed = made.allowed;
     cell.outcome = std::min(made.outcome, Outcome::kConsequence);
     cell.is_judged = true;
+    // While it was only a suspect, its measurement was not believed.
+    if (result.is_tainted())
+      result.noise = tolerance_.measured(port, {.level = result.noise.level});
     return result;
   }
 
@@ -436,7 +459,9 @@ bool Judge::may_be_new_cause(Port result) const {
   const size_t call = node.forward == kNone ? result.node : node.forward;
   const bool is_predictable = node.family != Family::kCollective && node.family != Family::kStep &&
                               node.family != Family::kPeriodic && node.family != Family::kRandom;
-  return is_predictable && !court_.criteria.is_exact && pair_.alignment.is_certain[call] &&
+  const auto was_in_doubt = [](const Lineage& part) { return part.suspect != kNone; };
+  return is_predictable && std::ranges::none_of(lineages_[call], was_in_doubt) &&
+         !court_.criteria.is_exact && pair_.alignment.is_certain[call] &&
          pair_.alignment.is_certain[result.node] && !tolerance_.is_discrete(result) &&
          pair_.cell(result).measurement.mismatch == Mismatch::kNo &&
          (!pair_.arguments_differ(call) || has_other_setting(pair_, call)) &&

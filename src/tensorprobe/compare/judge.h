@@ -46,6 +46,7 @@ class Judge {
   };
 
   void visit_inputs(size_t index);
+  void join_suspects(size_t index);
   void visit_outputs(size_t index);
   void finish();
 

@@ -245,6 +245,16 @@ Port StepPair::target_port(Port golden_port) const {
                                     : Port{node, static_cast<size_t>(found - cells[node].begin())};
 }
 
+bool StepPair::is_target_only(Port target_tensor) const {
+  const Leaf* other = golden_leaf(target_tensor);
+  return other == nullptr || other->tensor == nullptr;
+}
+
+bool StepPair::is_golden_only(Port golden_tensor) const {
+  const Port other = target_port(golden_tensor);
+  return !other || leaf(other).tensor == nullptr;
+}
+
 const Leaf* StepPair::golden_leaf(Port port) const {
   const size_t index = cell(port).golden_leaf;
   return index == kNone ? nullptr : &golden_node(port.node)->leaves[index];

@@ -35,6 +35,8 @@ struct StepPair {
   const Leaf* golden_leaf(Port port) const;
   Port golden_port(Port target_port) const;
   Port target_port(Port golden_port) const;
+  bool is_target_only(Port target_tensor) const;
+  bool is_golden_only(Port golden_tensor) const;
   bool arguments_differ(size_t node) const;  // Of those that are not tensors, in either run.
   bool uses_float16(size_t node) const;      // In either run.
   Cell& cell(Port port) { return cells[port.node][port.leaf]; }

@@ -28,8 +28,9 @@ constexpr double kFewFlips = 4;
 // Without calls, or without producers, the way from one record to the next is not known.
 bool shows_dataflow(const Trace& trace) { return trace.is_ours && trace.level != "L0"; }
 
-Port likely_origin(const Graph& graph, const std::vector<size_t>& counterparts, Port tensor,
-                   std::span<const Port> addends) {
+template <typename IsAlone>
+Port likely_origin(const Graph& graph, Port tensor, std::span<const Port> addends,
+                   IsAlone is_alone) {
   Port found = graph[tensor.node].producers[tensor.leaf];
   if (found) return found;
   const auto weight = [&](Port port) {
@@ -37,8 +38,7 @@ Port likely_origin(const Graph& graph, const std::vector<size_t>& counterparts, 
     return std::pair(addend.nan_count + addend.inf_count, norm_of(addend));
   };
   for (const Port addend : addends) {
-    if (counterparts[addend.node] == kNone && (!found || weight(addend) > weight(found)))
-      found = addend;
+    if (is_alone(addend) && (!found || weight(addend) > weight(found))) found = addend;
   }
   return found;
 }
@@ -220,9 +220,10 @@ std::span<const Port> Tolerance::origins(Port tensor) const {
 
 Origins Tolerance::likely_origins(Port tensor) const {
   const Port counterpart = pair_.golden_port(tensor);
-  return {likely_origin(pair_.target, pair_.alignment.golden_of, tensor, origins(tensor)),
-          likely_origin(pair_.golden, pair_.alignment.target_of, counterpart,
-                        golden_.origins(counterpart))};
+  return {likely_origin(pair_.target, tensor, origins(tensor),
+                        [&](Port port) { return pair_.is_target_only(port); }),
+          likely_origin(pair_.golden, counterpart, golden_.origins(counterpart),
+                        [&](Port port) { return pair_.is_golden_only(port); })};
 }
 
 bool Tolerance::has_known_origin(Port tensor) const {
