@@ -43,6 +43,15 @@ uint64_t key_of(const Node& node, Round round) {
   return key;
 }
 
+std::vector<Shape> shapes_of(const Node& node) {
+  std::vector<Shape> shapes;
+  for (const Leaf& leaf : node.leaves) {
+    if (leaf.tensor != nullptr && leaf.is_output != node.record->is_gradient)
+      shapes.push_back(leaf.tensor->shape);
+  }
+  return shapes;
+}
+
 class Aligner {
  public:
   Aligner(const Graph& target, const Graph& golden)
@@ -65,8 +74,17 @@ class Aligner {
     };
     const bool is_whole =
         targets.size() == goldens.size() && std::ranges::all_of(targets, is_matched);
+    const auto calls_of_module = [](const Graph& graph, Indices indices) {
+      return std::ranges::count_if(
+          indices, [&](size_t index) { return graph[index].record->kind == RecordKind::kModule; });
+    };
+    // One run may call a module piece by piece. A wrapper only adds a record around the same call.
+    const bool is_in_pieces =
+        calls_of_module(target_, targets) != calls_of_module(golden_, goldens);
     for (const size_t index : targets) {
       if (!is_matched(index)) continue;
+      if (is_in_pieces && shapes_of(target_[index]) != shapes_of(golden_[result_.golden_of[index]]))
+        continue;
       const std::string& code = target_[index].source->code;
       result_.is_certain[index] =
           is_whole || target_[index].record->kind != RecordKind::kCall ||

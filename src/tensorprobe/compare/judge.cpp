@@ -170,9 +170,30 @@ void Judge::join_suspects(size_t index) {
   }
 }
 
-void Judge::visit_outputs(size_t index) {
+void Judge::judge_output(Port port) {
+  const size_t index = port.node;
   const Node& node = pair_.target[index];
   const RecordKind kind = node.record->kind;
+  const bool was_made_inside = node.producers[port.leaf] ||
+                               (kind == RecordKind::kModule && node.has_children) ||
+                               kind == RecordKind::kParameterGradients;
+  if (meaningless_[index]) {
+    lineage(port).is_garbage = true;
+  } else if (kind == RecordKind::kUpdate && port.leaf != first_result(node)) {
+    // The update that the state implies has been judged with the true one.
+    const Outcome of_update = pair_.cell({index, first_result(node)}).outcome;
+    Outcome& outcome = pair_.cell(port).outcome;
+    if (outcome != Outcome::kUnmatched) outcome = std::min(of_update, Outcome::kConsequence);
+  } else if (kind == RecordKind::kUpdate) {
+    lineage(port) = judge_update(port);
+  } else {
+    lineage(port) = was_made_inside ? arrive(port, true) : judge_result(port);
+    note_gradient(port);
+  }
+}
+
+void Judge::visit_outputs(size_t index) {
+  const Node& node = pair_.target[index];
   join_suspects(index);
   delivery_.reset();
   if (const Exchange* exchange = exchange_at(index); exchange && !exchange->received.empty()) {
@@ -188,22 +209,7 @@ void Judge::visit_outputs(size_t index) {
         escaped_cause_ = inputs_.cause;
       continue;
     }
-    const bool was_made_inside = node.producers[port.leaf] ||
-                                 (kind == RecordKind::kModule && node.has_children) ||
-                                 kind == RecordKind::kParameterGradients;
-    if (meaningless_[index]) {
-      lineage(port).is_garbage = true;
-    } else if (kind == RecordKind::kUpdate && port.leaf != first_result(node)) {
-      // The update that the state implies has been judged with the true one.
-      const Outcome of_update = pair_.cell({index, first_result(node)}).outcome;
-      Outcome& outcome = pair_.cell(port).outcome;
-      if (outcome != Outcome::kUnmatched) outcome = std::min(of_update, Outcome::kConsequence);
-    } else if (kind == RecordKind::kUpdate) {
-      lineage(port) = judge_update(port);
-    } else {
-      lineage(port) = was_made_inside ? arrive(port, true) : judge_result(port);
-      note_gradient(port);
-    }
+    judge_output(port);
     pair_.cell(port).is_garbage = lineage(port).is_garbage;
     if (node.family == Family::kCollective && pair_.cell(port).outcome >= Outcome::kPass &&
         !inputs_.is_flipped) {
@@ -651,6 +657,7 @@ void Judge::blame(Port port, Lineage& lineage, bool is_result, Finding finding) 
     return;
   }
   pair_.cell(port).outcome = Outcome::kConsequence;
+  lineage.noise = tolerance_.measured(port, {.level = lineage.noise.level});
   confirm(suspects_[lineage.suspect]);
   lineage = current(lineage);
 }

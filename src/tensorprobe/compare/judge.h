@@ -47,6 +47,7 @@ class Judge {
 
   void visit_inputs(size_t index);
   void join_suspects(size_t index);
+  void judge_output(Port port);
   void visit_outputs(size_t index);
   void finish();
 

@@ -159,6 +159,41 @@ bool has_other_options(const StepPair& pair, size_t node, double noise) {
   return false;
 }
 
+struct Conditions {
+  double noise;
+  double rounding;
+  bool inputs_differ;
+  bool is_patchy;
+};
+
+void set_limit(const StepPair& pair, size_t node, const Conditions& conditions,
+               UpdateCheck& check) {
+  const auto [noise, rounding, inputs_differ, is_patchy] = conditions;
+  const Record& target = *pair.target[node].record;
+  const Record& golden = *pair.golden_node(node)->record;
+  const double size = std::max(check.target_size, check.golden_size);
+  const Optimizer optimizer = std::max(sort_of(target), sort_of(golden));
+  const ScaledStep scaled(pair.target[node], noise);
+  const bool is_linear = optimizer == Optimizer::kLinear;
+  check.expected = is_linear ? 2 * noise : scaled.typical();
+  check.allowed = kMargin * std::hypot(check.expected * (is_linear ? kLinearSlack
+                                                                   : kScaledSlack * scaled.slack()),
+                                       rounding);
+  if (optimizer == Optimizer::kOpaque) {
+    check.allowed = std::max(check.allowed, kOpaqueGain * std::sqrt(noise));
+  } else if (!is_linear && inputs_differ) {
+    check.allowed =
+        std::hypot(check.allowed, is_patchy ? scaled.in_faint_parts() : 0, scaled.by_chance(size));
+    check.allowed = std::max(check.allowed, kLeastScaledError);
+  }
+  const bool keeps_length = optimizer == Optimizer::kElementwise && !is_patchy;
+  const double most_ratio = keeps_length ? 1.5 + 2 * check.expected : kMostLengthRatio;
+  const bool has_wrong_length = std::min(check.target_size, check.golden_size) * most_ratio < size;
+  if (has_wrong_length && noise < kMostNoiseForLength) {
+    check.allowed = std::min(check.allowed, std::max(1 - 1 / most_ratio, kMargin * rounding));
+  }
+}
+
 }  // namespace
 
 std::set<std::string> find_patchy_parameters(const Graph& graph) {
@@ -229,26 +264,7 @@ std::optional<UpdateCheck> check_update(const StepPair& pair, size_t node, const
     const bool is_explained = is_gradient || (is_state && history.has_unseen_past());
     noise = std::max({noise, unit, is_explained ? measured.error() : 0});
   }
-  const Optimizer optimizer = std::max(sort_of(target), sort_of(golden));
-  const ScaledStep scaled(pair.target[node], noise);
-  const bool is_linear = optimizer == Optimizer::kLinear;
-  check.expected = is_linear ? 2 * noise : scaled.typical();
-  check.allowed = kMargin * std::hypot(check.expected * (is_linear ? kLinearSlack
-                                                                   : kScaledSlack * scaled.slack()),
-                                       rounding);
-  if (optimizer == Optimizer::kOpaque) {
-    check.allowed = std::max(check.allowed, kOpaqueGain * std::sqrt(noise));
-  } else if (!is_linear && inputs_differ) {
-    check.allowed =
-        std::hypot(check.allowed, is_patchy ? scaled.in_faint_parts() : 0, scaled.by_chance(size));
-    check.allowed = std::max(check.allowed, kLeastScaledError);
-  }
-  const bool keeps_length = optimizer == Optimizer::kElementwise && !is_patchy;
-  const double most_ratio = keeps_length ? 1.5 + 2 * check.expected : kMostLengthRatio;
-  const bool has_wrong_length = std::min(check.target_size, check.golden_size) * most_ratio < size;
-  if (has_wrong_length && noise < kMostNoiseForLength) {
-    check.allowed = std::min(check.allowed, std::max(1 - 1 / most_ratio, kMargin * rounding));
-  }
+  set_limit(pair, node, {noise, rounding, inputs_differ, is_patchy}, check);
   check_departure(pair, node, rounding, check);
   check.has_other_options =
       target.op == golden.op && has_other_options(pair, node, history.ambient(Phase::kOptimizer));
