@@ -373,6 +373,10 @@ Lineage Judge::arrive(Port port, bool is_used) {
     cell.allowed = made.allowed;
     cell.outcome = std::min(made.outcome, Outcome::kConsequence);
     cell.is_judged = true;
+    if (is_learning_) {
+      calibration_.note(pair_, port, cell.measurement.distance,
+                        cell.expected * cell.measurement.size);
+    }
     // While it was only a suspect, its measurement was not believed.
     if (result.is_tainted())
       result.noise = tolerance_.measured(port, {.level = result.noise.level});
