@@ -396,6 +396,9 @@ Lineage Judge::arrive(Port port, bool is_used) {
     cell.allowed = pair_.cell(from).allowed;
     expected_noise_ = result.noise;
   } else if (passes(port, expected, result)) {
+    // The model's calls will meet this tensor again, with no record that it came from here.
+    if (node.record->kind == RecordKind::kInputs && result.roughness == 1)
+      note_noise(node, result.noise.level);
     if (is_weight) {
       history_.note_use(parameter, cell.measurement.error());
       const bool has_drifted = cell.measurement.error() > 2 * typical_rounding(*leaf.tensor);
