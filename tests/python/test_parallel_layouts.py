@@ -42,7 +42,7 @@ def test_the_rank_of_birth_is_blamed(dumps, layout, phase):
     assert (cause["rank"], cause["step"], cause["phase"]) == (FAULTY_RANK, FAULTY_STEP, phase)
     assert cause["module"].removeprefix("module.") == "1.act"
     assert len(answer.summary["findings"]) == 1, answer.out
-    assert len(cause["consequences"]["ranks"]) > 1
+    assert len(cause["consequences"]["ranks"]) > 1 or layout == "early_pipeline"  # Its run ends.
 
 
 def test_a_wrong_reduction_is_one_cause_on_all_ranks(dumps):

@@ -355,6 +355,23 @@ void Judge::trace_unseen_origin(Port port, Lineage& lineage) {
   if (lineage.is_tainted()) note_use(lineage.cause);
 }
 
+// A tensor that has been judged where it was made.
+void Judge::take_over(Port port, Lineage& result) {
+  Cell& cell = pair_.cell(port);
+  const Port from = pair_.target[port.node].producers[port.leaf];
+  const Cell& made = pair_.cell(from);
+  cell.expected = made.expected;
+  cell.allowed = made.allowed;
+  cell.outcome = std::min(made.outcome, Outcome::kConsequence);
+  cell.is_judged = true;
+  if (is_learning_) {
+    calibration_.note(pair_, port, cell.measurement.distance,
+                      cell.expected * cell.measurement.size);
+  }
+  // While it was only a suspect, its measurement was not believed.
+  if (result.is_tainted()) result.noise = tolerance_.measured(port, {.level = result.noise.level});
+}
+
 // A tensor that this record did not make itself.
 Lineage Judge::arrive(Port port, bool is_used) {
   Lineage result = inherited(port);
@@ -368,18 +385,7 @@ Lineage Judge::arrive(Port port, bool is_used) {
   }
   const bool is_common = tolerance_.has_common_producer(port);
   if (is_common && result.suspect == kNone && !result.is_garbage) {
-    const Cell& made = pair_.cell(from);
-    cell.expected = made.expected;
-    cell.allowed = made.allowed;
-    cell.outcome = std::min(made.outcome, Outcome::kConsequence);
-    cell.is_judged = true;
-    if (is_learning_) {
-      calibration_.note(pair_, port, cell.measurement.distance,
-                        cell.expected * cell.measurement.size);
-    }
-    // While it was only a suspect, its measurement was not believed.
-    if (result.is_tainted())
-      result.noise = tolerance_.measured(port, {.level = result.noise.level});
+    take_over(port, result);
     return result;
   }
 
@@ -416,7 +422,8 @@ Lineage Judge::arrive(Port port, bool is_used) {
   result.is_garbage = false;
   blame(port, result, false,
         explain_arrival(pair_, tolerance_.precision(), port, tolerance_.likely_origins(port)));
-  if (from) lineages_[from.node][from.leaf] = result;
+  // Its other users need not find it again, unless it is sound and only not the one expected here.
+  if (from && pair_.cell(from).outcome != Outcome::kPass) lineages_[from.node][from.leaf] = result;
   if (is_weight && result.is_tainted()) wrong_weights_[parameter] = result.cause;
   return result;
 }

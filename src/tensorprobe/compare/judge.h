@@ -52,6 +52,7 @@ class Judge {
   void finish();
 
   Lineage inherited(Port port) const;
+  void take_over(Port port, Lineage& result);
   Lineage arrive(Port port, bool is_used);
   Lineage judge_result(Port port);
   Lineage judge_update(Port port);
