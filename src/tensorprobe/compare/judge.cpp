@@ -15,8 +15,6 @@ namespace {
 // The roughness of the error that follows from a flipped choice, and from a fault.
 constexpr double kFlipRoughness = 1.5;
 constexpr double kFaultRoughness = 8;
-// What training has changed in a weight is made of the very activations that the weight meets.
-constexpr double kDriftSlack = 1.5;
 // Under more noise than this, a difference in a setting may have an effect that does not show.
 constexpr double kMostNoiseForSettings = 1e-4;
 // A tensor that has reached more than this share of its limit gets twice as much from then on.
@@ -28,6 +26,10 @@ constexpr double kCalibratedSlack = 1.2;
 
 // Whether two tensors are far apart, yet no further than noise alone could take them.
 bool is_blind(double error, double allowed) { return allowed >= 1 && error > 0.1; }
+
+// What training has changed in a weight is made of the very activations that the weight meets. More
+// than a few turned elements means that whole gradients differed.
+double drift_slack(double error) { return error > 0.015 ? 3 : 1.5; }
 
 bool may_hide_an_effect(const Cell& cell) {
   return cell.allowed > kMostNoiseForSettings || cell.measurement.error() > 2 * cell.expected;
@@ -408,7 +410,8 @@ Lineage Judge::arrive(Port port, bool is_used) {
     if (is_weight) {
       history_.note_use(parameter, cell.measurement.error());
       const bool has_drifted = cell.measurement.error() > 2 * typical_rounding(*leaf.tensor);
-      result.noise = {cell.measurement.distance, 0, has_drifted ? kDriftSlack : 1};
+      result.noise = {cell.measurement.distance, 0,
+                      has_drifted ? drift_slack(cell.measurement.error()) : 1};
     }
     return result;
   }

@@ -16,6 +16,7 @@ constexpr double kTurnGain = 1.15;
 constexpr double kMargin = 3;
 constexpr double kLinearSlack = 1.5;
 constexpr double kScaledSlack = 2;
+constexpr double kMostInParts = 0.6;
 constexpr double kDepartureMargin = 4;
 constexpr double kLeastDeparture = 2e-5;
 // Near its epsilon, such an optimizer magnifies even the noise of float32 this far.
@@ -182,8 +183,11 @@ void set_limit(const StepPair& pair, size_t node, const Conditions& conditions,
   if (optimizer == Optimizer::kOpaque) {
     check.allowed = std::max(check.allowed, kOpaqueGain * std::sqrt(noise));
   } else if (!is_linear && inputs_differ) {
-    check.allowed =
-        std::hypot(check.allowed, is_patchy ? scaled.in_faint_parts() : 0, scaled.by_chance(size));
+    // A matrix too may have columns that cancel. Where the state is there to check against, wide
+    // room for that costs little.
+    const double most_in_parts = is_patchy ? 2 : departure(pair.target[node]) ? kMostInParts : 0;
+    check.allowed = std::hypot(check.allowed, std::min(scaled.in_faint_parts(), most_in_parts),
+                               scaled.by_chance(size));
     check.allowed = std::max(check.allowed, kLeastScaledError);
   }
   const bool keeps_length = optimizer == Optimizer::kElementwise && !is_patchy;
