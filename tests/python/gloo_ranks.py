@@ -1,6 +1,7 @@
 """Forks gloo ranks, which record two steps of each case into a dump of its name."""
 
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -38,3 +39,11 @@ def record_cases(cases, ranks):
     torch.optim.SGD([torch.zeros(1)]).zero_grad()  # Its imports are slow, so do them only once.
     arguments = (ranks, Path(sys.argv[1]).resolve(), cases)
     torch.multiprocessing.start_processes(_run_rank, arguments, ranks, start_method="fork")
+
+
+def launch_ranks(name, folder):
+    """Runs a program beside this file that calls `record_cases`. Returns the folder of dumps."""
+    command = [sys.executable, Path(__file__).with_name(name), folder]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return folder

@@ -17,6 +17,7 @@ import transformers
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from gloo_ranks import launch_ranks
 from programs import run as run_program
 from recordings import Answer, record, run
 
@@ -579,11 +580,7 @@ def test_the_next_steps_can_be_pasted(tmp_path):
 
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("nan_ranks")
-    command = [sys.executable, Path(__file__).with_name("nan_ranks.py"), folder]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
-    return folder
+    return launch_ranks("nan_ranks.py", tmp_path_factory.mktemp("nan_ranks"))
 
 
 @pytest.mark.parametrize(

@@ -1,24 +1,18 @@
 """A fault on one of four gloo ranks is blamed on that rank, and on no other."""
 
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
 
+from gloo_ranks import launch_ranks
 from parallel_layouts import FAULTY_RANK, FAULTY_STEP, LAYOUTS, blocks
 from recordings import compare, record
 
 
 @pytest.fixture(scope="module")
 def dumps(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("layouts")
-    command = [sys.executable, Path(__file__).with_name("parallel_layouts.py"), folder]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
-    return folder
+    return launch_ranks("parallel_layouts.py", tmp_path_factory.mktemp("layouts"))
 
 
 def against_golden(dumps, layout, variant):
