@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from recordings import compare, record
 from small_job import (
@@ -237,16 +238,31 @@ def test_recording_that_begins_after_the_runs_have_drifted(tmp_path):
     assert "when step 2 begins" in answer.summary["notes"][0]
 
 
-def test_uninitialised_memory_is_no_difference(tmp_path):
+class StaleMemory(TorchDispatchMode):
+    def __init__(self, filler):
+        super().__init__()
+        self.filler = filler
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        with torch._C.DisableTorchFunction():
+            result = function(*args, **(kwargs or {}))
+            is_empty = function is torch.ops.aten.empty_like.default
+            return result.fill_(self.filler) if is_empty else result
+
+
+@pytest.mark.parametrize(
+    "fillers", [(torch.nan, 1e30), (1.0, 1 + 2**-22), (0.0, 1e-44), (2.0, 2.0)]
+)
+def test_uninitialised_memory_is_no_difference(fillers, tmp_path):
     def change(filler):
         def quiet(x):
-            with torch._C.DisableTorchFunction():
-                torch.full_like(x, filler)  # Freed at once, for the next call to be given.
-            return torch.empty_like(x).copy_(x)
+            with StaleMemory(filler):
+                stale = torch.empty_like(x)
+            return stale.view(x.shape).copy_(x)
 
         return with_activation(quiet)
 
-    paths = [recorded(tmp_path / str(f), change(f), task="tensor") for f in (torch.nan, 1e30)]
+    paths = [recorded(tmp_path / str(i), change(f), task="tensor") for i, f in enumerate(fillers)]
     assert compare(*paths, tmp_path / "out").verdict == "identical"
 
 

@@ -602,7 +602,7 @@ bool Judge::passes(Port port, const Expectation& expected, Lineage& lineage) {
   const bool is_unchecked = is_blind(measured.error(), cell.allowed);
   cell.outcome = is_unchecked ? Outcome::kUnchecked : Outcome::kPass;
   if (lineage.is_tainted() && measured.differs) cell.outcome = Outcome::kConsequence;
-  lineage.is_garbage = false;
+  lineage.is_garbage = lineage.is_garbage && measured.differs && agrees_by_chance(port);
   if (is_unchecked) return true;
   if (lineage.suspect != kNone) {
     Suspect& suspect = suspects_[lineage.suspect];
@@ -624,6 +624,15 @@ bool Judge::passes(Port port, const Expectation& expected, Lineage& lineage) {
     lineage.roughness = 1;
   }
   return true;
+}
+
+// Two blocks of stale memory may be nearly alike. That shows nothing until a call reads or fills
+// them.
+bool Judge::agrees_by_chance(Port garbage) const {
+  const Node& node = pair_.target[garbage.node];
+  if (!pair_.leaf(garbage).is_output) return !reads_values(node, pair_.leaf(garbage));
+  const auto is_garbage = [&](size_t leaf) { return lineages_[garbage.node][leaf].is_garbage; };
+  return node.family == Family::kMove && std::ranges::all_of(float_inputs(node), is_garbage);
 }
 
 // Whether a difference follows from a finding or from a flip.

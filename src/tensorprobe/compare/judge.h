@@ -59,6 +59,7 @@ class Judge {
 
   double limit(Port port, const Expectation& expected, Lineage& lineage);
   bool passes(Port port, const Expectation& expected, Lineage& lineage);
+  bool agrees_by_chance(Port garbage) const;
   bool is_excused(Port port, Lineage& lineage);
   void trace_unseen_origin(Port port, Lineage& lineage);
   bool may_be_new_cause(Port result) const;
