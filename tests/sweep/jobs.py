@@ -1,6 +1,7 @@
 """One seeded run of one architecture: training with AdamW, or cached decoding."""
 
 import contextlib
+import gc
 from dataclasses import dataclass
 
 import torch
@@ -67,6 +68,8 @@ class Job:
     reverses_sums: bool = False
 
     def __post_init__(self):
+        if self.architecture in PRETRAINED:
+            gc.collect()  # Earlier jobs hold gigabytes, in cycles through their hooks.
         torch.manual_seed(self.seed)
         self.model = build(self.architecture)
         self.data = [batch(self.architecture, self.model) for _ in range(10)]
