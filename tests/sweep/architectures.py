@@ -101,9 +101,6 @@ TUNING = {
     ),
     "plain_convolutions": PlainConvolutions,
     "gru": lambda: Recurrent(nn.GRU),
-}
-
-HELD_OUT = {
     "gptj": lambda: hf.GPTJForCausalLM(hf.GPTJConfig(**TEXT, rotary_dim=8)),
     "phi": lambda: hf.PhiForCausalLM(hf.PhiConfig(**DECODER)),
     "qwen3": lambda: hf.Qwen3ForCausalLM(hf.Qwen3Config(**DECODER, head_dim=16)),
@@ -128,6 +125,43 @@ HELD_OUT = {
         hf.MobileNetV1Config(**IMAGES, depth_multiplier=0.25)
     ),
     "elman": lambda: Recurrent(nn.RNN),
+}
+
+HELD_OUT = {
+    "falcon": lambda: hf.FalconForCausalLM(hf.FalconConfig(**TEXT)),
+    "olmo2": lambda: hf.Olmo2ForCausalLM(hf.Olmo2Config(**DECODER)),
+    "starcoder2": lambda: hf.Starcoder2ForCausalLM(hf.Starcoder2Config(**DECODER)),
+    "cohere": lambda: hf.CohereForCausalLM(hf.CohereConfig(**DECODER)),
+    "granite_moe": lambda: hf.GraniteMoeForCausalLM(
+        hf.GraniteMoeConfig(**DECODER, num_local_experts=4)
+    ),
+    "bamba": lambda: hf.BambaForCausalLM(
+        hf.BambaConfig(
+            **DECODER, attn_layer_indices=[1], mamba_n_heads=8, mamba_d_state=8, mamba_chunk_size=8
+        )
+    ),
+    "rwkv": lambda: hf.RwkvForCausalLM(
+        hf.RwkvConfig(vocab_size=VOCABULARY, hidden_size=32, num_hidden_layers=2)
+    ),
+    "electra": lambda: hf.ElectraForMaskedLM(hf.ElectraConfig(**ENCODER, embedding_size=32)),
+    "mpnet": lambda: hf.MPNetForMaskedLM(hf.MPNetConfig(**ENCODER)),
+    "roformer": lambda: hf.RoFormerForMaskedLM(hf.RoFormerConfig(**ENCODER)),
+    "m2m100": lambda: hf.M2M100ForConditionalGeneration(hf.M2M100Config(**SEQ2SEQ, **BART)),
+    "umt5": lambda: hf.UMT5ForConditionalGeneration(
+        hf.UMT5Config(**SEQ2SEQ, d_kv=16, d_ff=128, num_layers=2, num_heads=4)
+    ),
+    "beit": lambda: hf.BeitForImageClassification(hf.BeitConfig(**ENCODER, **IMAGES, patch_size=8)),
+    "bit": lambda: hf.BitForImageClassification(
+        hf.BitConfig(**IMAGES, embedding_size=16, hidden_sizes=[32, 64], depths=[1, 2], num_groups=4)
+    ),
+    "basic_resnet": lambda: hf.ResNetForImageClassification(
+        hf.ResNetConfig(
+            **IMAGES, embedding_size=16, hidden_sizes=[16, 32], depths=[2, 1], layer_type="basic"
+        )
+    ),
+    "cvt": lambda: hf.CvtForImageClassification(
+        hf.CvtConfig(**IMAGES, embed_dim=[16, 32, 48], num_heads=[1, 2, 3], depth=[1, 1, 1])
+    ),
 }
 
 PRETRAINED = {
