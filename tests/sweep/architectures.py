@@ -152,7 +152,9 @@ HELD_OUT = {
     ),
     "beit": lambda: hf.BeitForImageClassification(hf.BeitConfig(**ENCODER, **IMAGES, patch_size=8)),
     "bit": lambda: hf.BitForImageClassification(
-        hf.BitConfig(**IMAGES, embedding_size=16, hidden_sizes=[32, 64], depths=[1, 2], num_groups=4)
+        hf.BitConfig(
+            **IMAGES, embedding_size=16, hidden_sizes=[32, 64], depths=[1, 2], num_groups=4
+        )
     ),
     "basic_resnet": lambda: hf.ResNetForImageClassification(
         hf.ResNetConfig(

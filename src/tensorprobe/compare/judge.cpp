@@ -12,9 +12,6 @@
 namespace tensorprobe {
 namespace {
 
-// The roughness of the error that follows from a flipped choice, and from a fault.
-constexpr double kFlipRoughness = 1.5;
-constexpr double kFaultRoughness = 8;
 // Under more noise than this, a difference in a setting may have an effect that does not show.
 constexpr double kMostNoiseForSettings = 1e-4;
 // A tensor that has reached more than this share of its limit gets twice as much from then on.
@@ -46,9 +43,9 @@ Judge::Judge(StepPair& pair, History& history, const Court& court, Calibration& 
       is_learning_(is_learning),
       lineages_(pair.target.size()),
       tolerance_(pair, history, lineages_, court.criteria),
+      suspects_(pair, history, court.causes, court.criteria.is_exact),
       meaningless_(find_meaningless(pair.target)),
       patchy_parameters_(find_patchy_parameters(pair.target)),
-      shows_all_uses_(shows_all_uses(pair.target)),
       both_overflow_(overflows_by_scaling(pair.target) && overflows_by_scaling(pair.golden)),
       earlier_cause_(history.cause) {
   history.begin_step(pair);
@@ -84,14 +81,7 @@ bool Judge::advance(bool is_impatient) {
 }
 
 void Judge::finish() {
-  for (Suspect& suspect : suspects_) {
-    // Nothing that was compared used its result, as with a loss. But its inputs did agree.
-    if (history_.cause == kNone && suspect.state == State::kOpen &&
-        (suspect.is_result || suspect.is_real)) {
-      confirm(suspect);
-    }
-  }
-  withdraw_harmless_causes();
+  suspects_.close(tolerance_.precision().coarsest());
   if (history_.cause == kNone && !history_.has_flipped()) {
     std::optional<Finding> missing = find_omission(pair_);
     if (missing && !court_.criteria.ignores({missing->name, missing->op, missing->module})) {
@@ -100,28 +90,6 @@ void Judge::finish() {
   }
   history_.end_step(pair_);
   is_done_ = true;
-}
-
-// Other code may leave other values where nothing reads them, as in the rows of padding.
-void Judge::withdraw_harmless_causes() {
-  if (earlier_cause_ != kNone || history_.cause == kNone || court_.criteria.is_exact) return;
-  const auto is_of_other_code = [](const Suspect& suspect) {
-    return suspect.state != State::kConfirmed ||
-           (suspect.finding.kind == FindingKind::kDifferentCalls &&
-            suspect.finding.phase == Phase::kForward);
-  };
-  const auto is_first = [&](const Suspect& suspect) { return suspect.cause == history_.cause; };
-  if (std::ranges::none_of(suspects_, is_first) ||
-      !std::ranges::all_of(suspects_, is_of_other_code) ||
-      !gradients_agree(pair_, tolerance_.precision().coarsest())) {
-    return;
-  }
-  for (const Suspect& suspect : suspects_) {
-    if (suspect.state != State::kConfirmed) continue;
-    court_.causes.withdraw(suspect.cause);
-    pair_.cell(suspect.port).outcome = Outcome::kConsequence;
-  }
-  history_.cause = kNone;
 }
 
 const Exchange* Judge::exchange_at(size_t node) const {
@@ -157,21 +125,6 @@ void Judge::visit_inputs(size_t index) {
   }
 }
 
-// The first of the suspects that meet in a record goes on for all.
-void Judge::join_suspects(size_t index) {
-  for (const Lineage& part : lineages_[index]) {
-    if (part.suspect == kNone || part.suspect == inputs_.suspect) continue;
-    Suspect& later = suspects_[part.suspect];
-    Suspect& first = suspects_[inputs_.suspect];
-    if (later.state != State::kOpen) continue;
-    if (first.state == State::kOpen) {
-      later.state = State::kCleared;
-    } else {
-      inputs_.suspect = part.suspect;
-    }
-  }
-}
-
 void Judge::judge_output(Port port) {
   const size_t index = port.node;
   const Node& node = pair_.target[index];
@@ -196,7 +149,7 @@ void Judge::judge_output(Port port) {
 
 void Judge::visit_outputs(size_t index) {
   const Node& node = pair_.target[index];
-  join_suspects(index);
+  suspects_.join(lineages_[index], inputs_);
   delivery_.reset();
   if (const Exchange* exchange = exchange_at(index); exchange && !exchange->received.empty()) {
     delivery_ = court_.deliveries.collect(pair_, *exchange);
@@ -275,9 +228,9 @@ void Judge::note_noise(const Node& node, double noise) {
 Lineage Judge::forward_lineage(size_t forward) const {
   Lineage merged;
   for (Lineage part : lineages_[forward]) {
-    if (part.suspect != kNone && suspects_[part.suspect].state == State::kCleared)
+    if (part.suspect != kNone && suspects_[part.suspect].state == Suspect::State::kCleared)
       part.suspect = kNone;
-    merged.merge(current(part));
+    merged.merge(suspects_.current(part));
   }
   merged.is_garbage = false;
   // A call without a counterpart, such as a recomputed one, cannot show that its choices agree.
@@ -295,16 +248,6 @@ Lineage Judge::forward_lineage(size_t forward) const {
   return merged;
 }
 
-// The lineage, given what has become of its suspect since.
-Lineage Judge::current(Lineage lineage) const {
-  if (lineage.suspect != kNone && suspects_[lineage.suspect].state == State::kConfirmed) {
-    lineage.cause = std::min(lineage.cause, suspects_[lineage.suspect].cause);
-    lineage.roughness = kFaultRoughness;
-    lineage.suspect = kNone;
-  }
-  return lineage;
-}
-
 bool Judge::is_training_data(const Node& node) const {
   return history_.is_training() && (node.record->kind == RecordKind::kInputs ||
                                     (node.is_outside_modules() && !is_past_gradients_));
@@ -312,10 +255,12 @@ bool Judge::is_training_data(const Node& node) const {
 
 Lineage Judge::inherited(Port port) const {
   const Node& node = pair_.target[port.node];
-  if (const Port from = node.producers[port.leaf]) return current(lineages_[from.node][from.leaf]);
+  if (const Port from = node.producers[port.leaf])
+    return suspects_.current(lineages_[from.node][from.leaf]);
   Lineage result;
   const std::span<const Port> addends = tolerance_.origins(port);
-  for (const Port addend : addends) result.merge(current(lineages_[addend.node][addend.leaf]));
+  for (const Port addend : addends)
+    result.merge(suspects_.current(lineages_[addend.node][addend.leaf]));
   const Leaf& leaf = pair_.leaf(port);
   if (tolerance_.has_known_origin(port)) return result;
 
@@ -332,9 +277,9 @@ Lineage Judge::inherited(Port port) const {
     result.roughness = std::max(result.roughness, kFlipRoughness);
     result.is_flipped = true;
   }
-  if (node.record->is_gradient && !suspects_.empty() && suspects_.back().state == State::kOpen &&
-      suspects_.back().finding.phase == Phase::kBackward) {
-    result.suspect = suspects_.size() - 1;
+  if (const size_t pending = suspects_.pending_in_backward();
+      node.record->is_gradient && pending != kNone) {
+    result.suspect = pending;
   }
   return result;
 }
@@ -605,17 +550,17 @@ bool Judge::passes(Port port, const Expectation& expected, Lineage& lineage) {
   lineage.is_garbage = lineage.is_garbage && measured.differs && agrees_by_chance(port);
   if (is_unchecked) return true;
   if (lineage.suspect != kNone) {
-    Suspect& suspect = suspects_[lineage.suspect];
+    const Suspect& suspect = suspects_[lineage.suspect];
     const bool is_computed = pair_.leaf(port).is_output && tolerance_.origins(port).empty() &&
                              pair_.target[port.node].record->kind == RecordKind::kCall;
-    const bool is_diluted = suspect.is_real && suspect.state == State::kOpen && is_computed &&
-                            !is_exact && !tolerance_.has_healed(port);
+    const bool is_diluted = suspect.is_real && suspect.is_open() && is_computed && !is_exact &&
+                            !tolerance_.has_healed(port);
     if (is_diluted) {
-      confirm(suspect);
-      lineage = current(lineage);
+      suspects_.confirm(lineage.suspect);
+      lineage = suspects_.current(lineage);
       return true;
     }
-    suspect.state = State::kCleared;
+    suspects_.clear(lineage.suspect);
   }
   lineage.suspect = kNone;
   lineage.is_flipped = false;
@@ -670,72 +615,18 @@ void Judge::blame(Port port, Lineage& lineage, bool is_result, Finding finding) 
     return;
   }
   if (lineage.suspect == kNone) {
-    // One call in place of one other, on inputs that agree, is a true pair as well.
-    const bool is_substitute = is_result && finding.kind == FindingKind::kDifferentCalls;
-    const bool is_real =
-        (pair_.alignment.is_certain[port.node] || is_substitute) && !may_heal(pair_, port);
-    lineage.suspect = suspects_.size();
-    suspects_.push_back({std::move(finding), port, is_result, is_real});
+    lineage.suspect =
+        suspects_.open(std::move(finding), port, is_result, delivery_ && delivery_->is_whole);
   }
-  if (!is_settled_at(port, suspects_[lineage.suspect])) {
+  if (!suspects_.is_settled_at(port, lineage.suspect)) {
     // Until it is confirmed, the measurement may be of two unrelated tensors.
     lineage.noise = expected_noise_;
     return;
   }
   pair_.cell(port).outcome = Outcome::kConsequence;
   lineage.noise = tolerance_.measured(port, {.level = lineage.noise.level});
-  confirm(suspects_[lineage.suspect]);
-  lineage = current(lineage);
-}
-
-// Code that differs has until the end of its module to come to the same result.
-bool Judge::is_settled_at(Port port, const Suspect& suspect) const {
-  if (!pair_.alignment.is_certain[port.node] || may_heal(pair_, port)) return false;
-  const Node& node = pair_.target[port.node];
-  const Record& record = *node.record;
-  const Node& call = node.forward == kNone ? node : pair_.target[node.forward];
-  const FindingKind kind = suspect.finding.kind;
-  const bool is_of_code = kind == FindingKind::kDifferentCalls || kind == FindingKind::kShape ||
-                          kind == FindingKind::kArgument;
-  const bool is_in_model =
-      (record.kind == RecordKind::kCall || record.kind == RecordKind::kModule) &&
-      !call.is_outside_modules() && node.family != Family::kCollective;
-  const bool is_same_call =
-      kind == FindingKind::kArgument && suspect.port == port && node.family != Family::kMove;
-  if (!is_of_code || !is_in_model || is_same_call || court_.criteria.is_exact) return true;
-  const std::string module = pair_.alignment.target_paths(suspect.finding.module);
-  const std::string here = pair_.alignment.target_paths(record.module);
-  const bool is_its_end =
-      record.kind == RecordKind::kModule && here == module && pair_.leaf(port).is_output;
-  return is_its_end || !is_inside(here, module);
-}
-
-Standing Judge::standing_of(const Suspect& suspect) const {
-  const Finding& finding = suspect.finding;
-  const Node& node = pair_.target[suspect.port.node];
-  const bool is_delivered = node.family == Family::kCollective && suspect.is_result;
-  const bool is_handed_on = finding.kind == FindingKind::kInput && pair_.rank > 0 &&
-                            !tolerance_.is_discrete(suspect.port);
-  if (finding.kind == FindingKind::kUnrecorded ||
-      (is_delivered && !(delivery_ && delivery_->is_whole)) || is_handed_on) {
-    return Standing::kHearsay;
-  }
-  if (!shows_all_uses_ || finding.phase != Phase::kForward ||
-      finding.kind == FindingKind::kWeights || is_delivered || court_.criteria.is_exact) {
-    return Standing::kFirm;
-  }
-  return node.is_outside_modules() ? Standing::kSideline : Standing::kUnused;
-}
-
-void Judge::confirm(Suspect& suspect) {
-  suspect.state = State::kConfirmed;
-  suspect.cause = court_.causes.add(suspect.finding, standing_of(suspect));
-  pair_.cell(suspect.port).outcome = Outcome::kCause;
-  if (court_.causes.matters(suspect.cause)) {
-    history_.cause = std::min(history_.cause, suspect.cause);
-  } else {
-    history_.dormant_cause = suspect.cause;
-  }
+  suspects_.confirm(lineage.suspect);
+  lineage = suspects_.current(lineage);
 }
 
 void Judge::note_gradient(Port port) {

@@ -7,6 +7,7 @@
 #include "tensorprobe/compare/calibration.h"
 #include "tensorprobe/compare/causes.h"
 #include "tensorprobe/compare/deliveries.h"
+#include "tensorprobe/compare/suspects.h"
 #include "tensorprobe/compare/tolerance.h"
 
 namespace tensorprobe {
@@ -32,21 +33,7 @@ class Judge {
   bool is_done() const { return is_done_; }
 
  private:
-  enum class State : uint8_t { kOpen, kCleared, kConfirmed };
-
-  // A difference between records that may not be true counterparts. It becomes a finding if it is
-  // still there at a pair that is beyond doubt, such as the boundary of the module.
-  struct Suspect {
-    Finding finding;
-    Port port;
-    bool is_result;
-    bool is_real;  // The pair is beyond doubt, so the tensors do differ, if perhaps on purpose.
-    State state = State::kOpen;
-    size_t cause = kNone;
-  };
-
   void visit_inputs(size_t index);
-  void join_suspects(size_t index);
   void judge_output(Port port);
   void visit_outputs(size_t index);
   void finish();
@@ -65,16 +52,11 @@ class Judge {
   bool may_be_new_cause(Port result) const;
   bool has_other_group(size_t node) const;
   void blame(Port port, Lineage& lineage, bool is_result, Finding finding);
-  bool is_settled_at(Port port, const Suspect& suspect) const;
-  void withdraw_harmless_causes();
-  void confirm(Suspect& suspect);
-  Standing standing_of(const Suspect& suspect) const;
   void note_use(size_t cause);
   void note_passage(size_t index);
   void note_noise(const Node& node, double noise);
   void note_gradient(Port port);
 
-  Lineage current(Lineage lineage) const;
   Lineage forward_lineage(size_t forward) const;
   bool is_training_data(const Node& node) const;
   const Exchange* exchange_at(size_t node) const;
@@ -88,10 +70,10 @@ class Judge {
 
   Lineages lineages_;
   Tolerance tolerance_;
+  Suspects suspects_;
   std::vector<bool> meaningless_;
   std::set<std::string> patchy_parameters_;
   std::map<size_t, Exchange> exchanges_;
-  bool shows_all_uses_;
   bool both_overflow_;    // In gradients, under a loss scaler.
   size_t earlier_cause_;  // From the steps before.
 
@@ -103,7 +85,6 @@ class Judge {
   Noise expected_noise_;  // Of the tensor that has just failed.
   std::optional<Deliveries::Delivery> delivery_;
   size_t escaped_cause_ = kNone;  // It has reached a number that the program read out.
-  std::vector<Suspect> suspects_;
   std::map<std::string, size_t> wrong_weights_;
 };
 

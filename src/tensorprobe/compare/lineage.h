@@ -8,6 +8,10 @@
 
 namespace tensorprobe {
 
+// The roughness of the error that follows from a flipped choice, and from a fault.
+inline constexpr double kFlipRoughness = 1.5;
+inline constexpr double kFaultRoughness = 8;
+
 // What the judge knows about a tensor from the calls that led to it.
 struct Lineage {
   Noise noise;

@@ -21,9 +21,7 @@ NextStep save_tensors(const Finding& finding, const std::string& level) {
   const Json::Array ranks = is_shared ? Json::Array{} : Json::Array{finding.rank};
   return record_again(
       "save the tensors of that record in each run, and compare again",
-      fmt::format("--level {} --step {}{} --tensor_list {}", level, finding.step,
-                  is_shared ? "" : fmt::format(" --rank {}", finding.rank),
-                  shell_word(fmt::format("{}", fmt::join(names, ",")))),
+      fmt::format("--level {} {}", level, options_to_save(finding, names)),
       Json::Object{
           {"task", "statistics"},
           {"dump_path", "DIR"},

@@ -13,12 +13,10 @@ std::string record_command(const Path& output, const std::string& options) {
 }
 
 NextStep save_tensors(const Finding& finding, const std::string& forward, const Path& output) {
-  const std::string names = forward.empty() ? finding.name : forward + "," + finding.name;
-  const std::string rank =
-      finding.kind == FindingKind::kCollective ? "" : fmt::format(" --rank {}", finding.rank);
+  std::vector<std::string> names{finding.name};
+  if (!forward.empty()) names.insert(names.begin(), forward);
   return {"save the tensors of that record",
-          record_command(output, fmt::format("--step {}{} --tensor_list {}", finding.step, rank,
-                                             shell_word(names)))};
+          record_command(output, options_to_save(finding, names))};
 }
 
 NextStep after_birth(const NanSearch& search, const Path& output) {
