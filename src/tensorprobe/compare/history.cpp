@@ -144,7 +144,12 @@ double History::worst_gradient_error(const std::string& name) const {
   return value_or_zero(worst_gradient_errors_, name);
 }
 
-void History::note_update(const std::string& name, double gradient_error) {
+double History::hidden_distance(const std::string& name) const {
+  return value_or_zero(hidden_distances_, name);
+}
+
+void History::note_update(const std::string& name, double gradient_error, double hidden) {
+  hidden_distances_[name] = std::max(hidden_distance(name), hidden);
   worst_gradient_errors_[name] = std::max(worst_gradient_error(name), gradient_error);
 }
 

@@ -50,7 +50,9 @@ class History {
 
   // The largest relative error that a parameter's gradient has had at an optimizer's step.
   double worst_gradient_error(const std::string& name) const;
-  void note_update(const std::string& name, double gradient_error);
+  // How far apart its updates may have taken a parameter, unseen by sketches.
+  double hidden_distance(const std::string& name) const;
+  void note_update(const std::string& name, double gradient_error, double hidden);
 
   // The largest distance in what the rank has received since this step's backward pass began.
   double reduction_error() const { return reduction_error_; }
@@ -89,6 +91,7 @@ class History {
   std::unordered_map<std::string, double> close_calls_;
   std::unordered_map<std::string, double> gradient_errors_;
   std::unordered_map<std::string, double> worst_gradient_errors_;
+  std::unordered_map<std::string, double> hidden_distances_;
 };
 
 }  // namespace tensorprobe

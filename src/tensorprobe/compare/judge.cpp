@@ -20,13 +20,19 @@ constexpr double kMostLeeway = 3;
 // A good run can make the tolerance this many times tighter.
 constexpr double kMostTightening = 3;
 constexpr double kCalibratedSlack = 1.2;
+// What a sketch may hide is rare, so the margin of chance can cover most of it.
+constexpr double kHiddenShare = 3;
 
 // Whether two tensors are far apart, yet no further than noise alone could take them.
 bool is_blind(double error, double allowed) { return allowed >= 1 && error > 0.1; }
 
-// What training has changed in a weight is made of the very activations that the weight meets. More
-// than a few turned elements means that whole gradients differed.
-double drift_slack(double error) { return error > 0.015 ? 3 : 1.5; }
+Noise weight_noise(const Measurement& measured, const TensorInfo& weight, double hidden_distance) {
+  const double least = measured.method == Method::kTensors ? 0 : hidden_distance / kHiddenShare;
+  const double distance = std::max(measured.distance, least);
+  if (distance <= 2 * typical_rounding(weight) * measured.size) return {distance};
+  // Drift is not independent of the activations, least of all where whole gradients have differed.
+  return {distance, 0, measured.error() > 0.015 ? 3 : 1.5};
+}
 
 bool may_hide_an_effect(const Cell& cell) {
   return cell.allowed > kMostNoiseForSettings || cell.measurement.error() > 2 * cell.expected;
@@ -354,9 +360,8 @@ Lineage Judge::arrive(Port port, bool is_used) {
       note_noise(node, result.noise.level);
     if (is_weight) {
       history_.note_use(parameter, cell.measurement.error());
-      const bool has_drifted = cell.measurement.error() > 2 * typical_rounding(*leaf.tensor);
-      result.noise = {cell.measurement.distance, 0,
-                      has_drifted ? drift_slack(cell.measurement.error()) : 1};
+      result.noise =
+          weight_noise(cell.measurement, *leaf.tensor, history_.hidden_distance(parameter));
     }
     return result;
   }
@@ -464,7 +469,7 @@ Lineage Judge::judge_update(Port port) {
       (values != nullptr && tolerance_.precision().may_lose_small_values(*values));
   auto check = check_update(pair_, port.node, history_, noise, is_patchy);
   if (!check) return result;
-  history_.note_update(parameter, check->gradient_error);
+  history_.note_update(parameter, check->gradient_error, check->hidden_distance);
   const bool is_by_noise = !check->has_other_options && check->departure == 0;
   if (is_by_noise) check->allowed *= std::sqrt(result.roughness);
   if (const auto* seen = calibration_.find(pair_, port);

@@ -15,6 +15,9 @@ constexpr double kUnrecordedSlack = 2.5;
 constexpr double kUnrecordedCallsSlack = 8;
 // In runs that are all float32, a few elements make all of the difference, and nothing averages.
 constexpr double kSparseNoiseSlack = 3;
+// A limit above this share of a tensor is not for rounding, but for whole elements that may jump.
+constexpr double kMostSparseNoise = 0.1;
+constexpr double kLeastSparseSlack = 1.3;
 // The root mean square of rounding to float16's smallest step.
 constexpr double kFloat16Underflow = 1.7e-8;
 constexpr double kForeignRoundings = 10;
@@ -269,8 +272,9 @@ void Tolerance::add_underflow(Port gradient, Expectation& expected) const {
   const Node& node = pair_.target[gradient.node];
   if (node.record->is_gradient && !precision_.is_underflowing() &&
       pair_.uses_float16(gradient.node)) {
-    // A fused kernel may also round what it keeps in between.
-    const bool is_fused = node.family == Family::kAttention || node.family == Family::kUnknown;
+    // A fused kernel may also round what it keeps in between, and a pool each window's share.
+    const bool is_fused = node.family == Family::kAttention || node.family == Family::kUnknown ||
+                          node.family == Family::kMean;
     expected.add(kFloat16Underflow * std::sqrt(bare(gradient).count()), is_fused ? 3 : 1);
   }
 }
@@ -328,8 +332,11 @@ double Tolerance::limit(Port tensor, const Expectation& expected) const {
   breadth = std::max(breadth, Operand{&golden, 0, {}}.breadth());
   const bool is_sparse =
       precision_.coarsest() < kWideRounding && node.record->kind != RecordKind::kInputs;
-  const double noise =
-      expected.generous * margin_of_chance(breadth) * (is_sparse ? kSparseNoiseSlack : 1);
+  double noise = expected.generous * margin_of_chance(breadth);
+  if (is_sparse) {
+    const double wide = std::min(kSparseNoiseSlack * noise, kMostSparseNoise * bare(tensor).norm);
+    noise = std::max(wide, kLeastSparseSlack * noise);
+  }
   return noise + criteria_.tolerance(node).value_or(0) * bare(tensor).norm;
 }
 

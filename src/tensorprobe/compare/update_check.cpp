@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numbers>
 
 #include "tensorprobe/kernels/sketch.h"
 #include "tensorprobe/noise/conditioning.h"
@@ -102,7 +103,15 @@ class ScaledStep {
            std::sqrt(std::clamp(moved, 1.0, count()));
   }
 
+  // Two turned elements are equally far off, and may cancel in one bucket of a sketch.
+  double hidden_distance(double size) const {
+    if (gradients_ >= 2 || noise_ * count() < kLikelyTurns) return 0;
+    return 2 * std::numbers::sqrt2 *
+           number_at(update_, "kwargs.lr").value_or(size / std::sqrt(count()));
+  }
+
  private:
+  static constexpr double kLikelyTurns = 0.3;
   static constexpr double kRememberedGradients = 10;
   static constexpr double kRarity = 1e-6;
 
@@ -189,6 +198,7 @@ void set_limit(const StepPair& pair, size_t node, const Conditions& conditions,
     check.allowed = std::hypot(check.allowed, std::min(scaled.in_faint_parts(), most_in_parts),
                                scaled.by_chance(size));
     check.allowed = std::max(check.allowed, kLeastScaledError);
+    check.hidden_distance = scaled.hidden_distance(size);
   }
   const bool keeps_length = optimizer == Optimizer::kElementwise && !is_patchy;
   const double most_ratio = keeps_length ? 1.5 + 2 * check.expected : kMostLengthRatio;

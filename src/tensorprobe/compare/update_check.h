@@ -22,6 +22,7 @@ struct UpdateCheck {
   // size. It is negative for the golden run.
   double departure = 0;
   bool has_other_options = false;
+  double hidden_distance = 0;  // How much further apart the parameters may be than sketches show.
 };
 
 // The parameters whose gradients may cancel to nothing in just some elements, as that of a fused

@@ -15,6 +15,7 @@ using enum Family;
 
 // A phase that noise has moved further than this is lost, and that is a fault of precision.
 constexpr double kMostPhaseError = 0.025;
+constexpr double kMostDriftGain = 9;
 
 // The norm of a result whose elements all have this size.
 double filled(const Operand& result, double rms) { return rms * std::sqrt(result.count()); }
@@ -50,15 +51,24 @@ Expectation expect_reduction(const Invocation& call, const Operand& result) {
   expected.inherit(input, expected.natural);
   // The errors of the terms may all have the sign of their values.
   expected.inherit(input, result.norm / 2);
-  if (terms == 1) expected.allow(input.noise.distance * std::sqrt(input.count()) / 4);
+  const bool is_running_sum = terms == 1 && call.family == kReduction;
+  if (is_running_sum) expected.allow(input.noise.distance * std::sqrt(input.count()) / 4);
   return expected;
+}
+
+// What training has changed in a weight is made of the very activations that the weight meets, so
+// the errors of a sum's terms may all have one sign.
+void allow_drift(Expectation& expected, const Operand& factor, double terms) {
+  if (factor.tensor->parameter.empty() || factor.noise.slack == 1) return;
+  expected.allow(std::min(0.85 * std::sqrt(terms), kMostDriftGain) * factor.error() *
+                 expected.natural);
 }
 
 Expectation expect_product(const Invocation& call, const Operand& result, double rounding) {
   Expectation expected;
   const Operands factors = call.factors();
+  const double terms = factors.size() == 2 ? call.terms_per_element(result.count()) : 1;
   if (factors.size() == 2) {
-    const double terms = call.terms_per_element(result.count());
     const double alpha = std::abs(call.number({"kwargs.alpha"}).value_or(1));
     expected.natural =
         filled(result, alpha * factors[0].rms() * factors[1].rms() * std::sqrt(terms));
@@ -72,8 +82,14 @@ Expectation expect_product(const Invocation& call, const Operand& result, double
           input, size,
           factors.size() == 2 ? overlap_slack(factors[&input == factors.data() ? 1 : 0]) : 1);
     } else {
-      expected.inherit_through_sums(as_cast(input, rounding), result.norm);
+      const Operand& other = factors[&input == factors.data() ? 1 : 0];
+      const bool is_weight = !other.tensor->parameter.empty();
+      expected.inherit_through_sums(as_cast(input, rounding), result.norm,
+                                    is_weight ? std::pow(other.peakedness(), 0.15) : 1);
     }
+  }
+  if (call.family != kProduct) {
+    for (const Operand& factor : factors) allow_drift(expected, factor, terms);
   }
   return expected;
 }

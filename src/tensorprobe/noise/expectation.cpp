@@ -40,6 +40,12 @@ double Operand::breadth() const {
   return peak > 0 ? std::max(1.0, std::pow(norm_of(*tensor) / peak, 2)) : std::max(1.0, count());
 }
 
+Operand Operand::as_measured() const {
+  Operand measured = *this;
+  if (norm > 0) measured.noise.level = std::min(noise.level, 1.3 * noise.distance / norm);
+  return measured;
+}
+
 void Expectation::add(double distance, double slack) {
   typical = std::hypot(typical, distance);
   generous = std::hypot(generous, distance * slack);

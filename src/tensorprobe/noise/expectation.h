@@ -37,6 +37,9 @@ struct Operand {
 
   // How many times further out its largest value is than that of a Gaussian. At least 1.
   double peakedness() const;
+
+  // With little more error than was measured. A linear operator passes on no more than that.
+  Operand as_measured() const;
 };
 using Operands = std::span<const Operand>;
 

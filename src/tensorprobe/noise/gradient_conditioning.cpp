@@ -28,7 +28,8 @@ class Rules {
     if (family == kMove && forward_.inputs.size() > 1)
       return expect_moved(call_.incoming, gradient_);
     if (family == kMove || family == kSum) return summed();
-    if (family == kReduction || family == kMean || family == kRandom) return scaled(0);
+    if (family == kReduction || family == kMean) return spread_out();
+    if (family == kRandom) return scaled(0);
     if (call_.input == nullptr || !call_.result) return unknown();
     switch (family) {
       case kProduct:
@@ -65,6 +66,12 @@ class Rules {
   Expectation& scaled(double natural, double slack = 1) {
     expected_.natural = natural;
     for (const Operand& part : call_.incoming) expected_.inherit(part, size(), slack);
+    return expected_;
+  }
+
+  Expectation spread_out() {
+    expected_.inherit(incoming_.as_measured(), gradient_.norm);
+    expected_.level = incoming_.noise.level;
     return expected_;
   }
 
@@ -120,8 +127,12 @@ class Rules {
           .inherit(other, size(), slack * overlap_slack(incoming_));
     } else {
       expected_.natural = natural;
-      expected_.inherit_through_sums(incoming_, gradient_.norm, batch_slack(other));
-      expected_.inherit_through_sums(as_cast(other, rounding_), gradient_.norm, batch_slack(other));
+      expected_.inherit_through_sums(is_of_first_input() ? incoming_.as_measured() : incoming_,
+                                     gradient_.norm, batch_slack(other));
+      // A gradient may lie in a few rows, and those may be the noisiest of the other factor.
+      const double overlap = is_of_first_input() ? 1 : std::sqrt(overlap_slack(incoming_));
+      expected_.inherit_through_sums(as_cast(other, rounding_), gradient_.norm,
+                                     batch_slack(other) * overlap);
     }
     return expected_;
   }
@@ -185,6 +196,8 @@ class Rules {
         if (std::isfinite(gain)) expected_.inherit(input, size() * gain);
       }
     } else if (is_parameter) {
+      // The gradient may lie in just the rows that are small, and so noisy.
+      expected_.allow(3 * forward_.inputs[0].noise.worst * size());
       // PyTorch's kernels for the CPU add up the rows in the input's own dtype.
       if (incoming_.tensor->device == "cpu" &&
           typical_rounding(*forward_.inputs[0].tensor) > kWideRounding) {
