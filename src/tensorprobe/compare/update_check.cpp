@@ -140,7 +140,7 @@ void check_departure(const StepPair& pair, size_t node, double rounding, UpdateC
   if (!target || !golden) return;
   const double size = std::max(check.target_size, check.golden_size);
   const auto [less, more] = std::minmax(*target, *golden);
-  const double most = kDepartureMargin * std::max({less / size, rounding, kLeastDeparture});
+  const double most = kDepartureMargin * std::max({less / size, rounding / 2, kLeastDeparture});
   if (more / size <= most || check.error < most / 2) return;
   check.departure = (*target > *golden ? more : -more) / size;
   check.allowed = std::min(check.allowed, most / 2);

@@ -15,7 +15,6 @@ using enum Family;
 
 // A phase that noise has moved further than this is lost, and that is a fault of precision.
 constexpr double kMostPhaseError = 0.025;
-constexpr double kMostDriftGain = 9;
 
 // The norm of a result whose elements all have this size.
 double filled(const Operand& result, double rms) { return rms * std::sqrt(result.count()); }
@@ -56,14 +55,6 @@ Expectation expect_reduction(const Invocation& call, const Operand& result) {
   return expected;
 }
 
-// What training has changed in a weight is made of the very activations that the weight meets, so
-// the errors of a sum's terms may all have one sign.
-void allow_drift(Expectation& expected, const Operand& factor, double terms) {
-  if (factor.tensor->parameter.empty() || factor.noise.slack == 1) return;
-  expected.allow(std::min(0.85 * std::sqrt(terms), kMostDriftGain) * factor.error() *
-                 expected.natural);
-}
-
 Expectation expect_product(const Invocation& call, const Operand& result, double rounding) {
   Expectation expected;
   const Operands factors = call.factors();
@@ -89,7 +80,7 @@ Expectation expect_product(const Invocation& call, const Operand& result, double
     }
   }
   if (call.family != kProduct) {
-    for (const Operand& factor : factors) allow_drift(expected, factor, terms);
+    for (const Operand& factor : factors) expected.allow_drift(factor, terms);
   }
   return expected;
 }

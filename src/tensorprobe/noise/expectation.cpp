@@ -12,6 +12,7 @@ constexpr double kLeastMargin = 2.9;
 constexpr double kMostSlack = 4;
 constexpr double kLeastMemory = 0.33;
 constexpr double kMostCancellation = 12;
+constexpr double kMostAlignedTerms = 128;
 // An addend that is noisier than this has cancelled, and says nothing about the run.
 constexpr double kMostWorst = 0.03;
 
@@ -68,6 +69,13 @@ double Operand::peakedness() const {
 }
 
 void Expectation::allow(double distance) { generous = std::max(generous, distance / kLeastMargin); }
+
+void Expectation::allow_drift(const Operand& factor, double terms) {
+  if (factor.tensor->parameter.empty() || factor.noise.slack == 1) return;
+  const double gain =
+      std::sqrt(std::min(terms, kMostAlignedTerms)) * std::min(factor.noise.slack, 2.5) / 2.2;
+  generous = std::hypot(generous, gain * factor.error() * natural / kLeastMargin);
+}
 
 double margin_of_chance(double breadth) {
   return kLeastMargin * (1 + 1.2 * std::pow(breadth, -0.75));

@@ -64,6 +64,11 @@ struct Expectation {
 
   // For a distance that is not likely, but that noise could cause.
   void allow(double distance);
+
+  // What training has changed in a weight is made of the very activations and gradients that the
+  // weight meets, so the errors of a sum's terms may all have one sign. For other factors it does
+  // nothing.
+  void allow_drift(const Operand& factor, double terms);
 };
 
 // How many times its expected value a distance may be by chance. A sketch's estimate is itself

@@ -130,9 +130,12 @@ class Rules {
       expected_.inherit_through_sums(is_of_first_input() ? incoming_.as_measured() : incoming_,
                                      gradient_.norm, batch_slack(other));
       // A gradient may lie in a few rows, and those may be the noisiest of the other factor.
-      const double overlap = is_of_first_input() ? 1 : std::sqrt(overlap_slack(incoming_));
+      const double overlap =
+          is_of_first_input() ? 1 : std::sqrt(overlap_slack(incoming_) * overlap_slack(other));
       expected_.inherit_through_sums(as_cast(other, rounding_), gradient_.norm,
                                      batch_slack(other) * overlap);
+      // Gradients have less in common from step to step than activations do.
+      if (is_of_first_input()) expected_.allow_drift(other, terms / 3);
     }
     return expected_;
   }
