@@ -162,7 +162,7 @@ HELD_OUT = {
         )
     ),
     "cvt": lambda: hf.CvtForImageClassification(
-        hf.CvtConfig(**IMAGES, embed_dim=[16, 32, 48], num_heads=[1, 2, 3], depth=[1, 1, 1])
+        hf.CvtConfig(**IMAGES, embed_dim=[16, 32, 48], num_heads=[1, 2, 3], depth=[1, 2, 3])
     ),
 }
 

@@ -103,7 +103,7 @@ class Job:
         self.optimizer.step()
 
     def _decode(self):
-        key = "cache_params" if "mamba" in self.architecture else "past_key_values"
+        key = "state" if self.architecture == "rwkv" else "cache"
         inputs = {"input_ids": self.tokens}
         if self.model.config.is_encoder_decoder:
             inputs = {"input_ids": self.data[1]["input_ids"], "decoder_input_ids": self.tokens}

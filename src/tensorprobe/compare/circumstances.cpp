@@ -4,6 +4,22 @@
 #include <cmath>
 
 namespace tensorprobe {
+namespace {
+
+constexpr double kMostRoundings = 20;
+
+bool is_close(const Measurement& measured, double rounding, double least_size) {
+  return measured.method >= Method::kSketch && measured.mismatch == Mismatch::kNo &&
+         measured.distance <= kMostRoundings * rounding * std::max(measured.size, least_size);
+}
+
+bool is_padding_mask(const Leaf& leaf) {
+  const TensorInfo* mask = leaf.tensor;
+  return mask != nullptr && !leaf.is_output && rounding_of(*mask) == 0 && mask->shape.size() > 1 &&
+         mask->min && mask->max && to_double(*mask->min) == 0 && to_double(*mask->max) == 1;
+}
+
+}  // namespace
 
 bool is_model_output(const Record& record) {
   return record.kind == RecordKind::kOutputs ||
@@ -22,7 +38,6 @@ bool may_heal(const StepPair& pair, Port port) {
 }
 
 bool gradients_agree(const StepPair& pair, double rounding) {
-  constexpr double kMostRoundings = 20;
   constexpr double kCancelled = 1e-3;  // Beside the largest gradient.
   std::vector<Port> gradients;
   double largest = 0;
@@ -32,8 +47,10 @@ bool gradients_agree(const StepPair& pair, double rounding) {
       const Leaf& leaf = pair.leaf(port);
       if (leaf.tensor == nullptr) continue;
       const Record& record = *pair.target[node].record;
+      // One run's module may return more, such as the weights of its attention.
+      const Leaf* golden = pair.golden_leaf(port);
       const bool enters_module = record.kind == RecordKind::kModule && record.is_gradient &&
-                                 !leaf.is_output && pair.golden_node(node) != nullptr;
+                                 !leaf.is_output && golden != nullptr && golden->tensor != nullptr;
       if (!enters_module && !is_parameter_gradient(pair.target[node], leaf)) continue;
       gradients.push_back(port);
       has_modules = has_modules || enters_module;
@@ -41,11 +58,27 @@ bool gradients_agree(const StepPair& pair, double rounding) {
     }
   }
   return has_modules && largest > 0 && std::ranges::all_of(gradients, [&](Port port) {
-           const Measurement& measured = pair.cell(port).measurement;
            const double least = kCancelled * largest * std::sqrt(count_of(*pair.leaf(port).tensor));
-           return measured.method >= Method::kSketch && measured.mismatch == Mismatch::kNo &&
-                  measured.distance <= kMostRoundings * rounding * std::max(measured.size, least);
+           return is_close(pair.cell(port).measurement, rounding, least);
          });
+}
+
+bool padded_outputs_agree(const StepPair& pair, double rounding) {
+  bool has_padding = false;
+  bool has_outputs = false;
+  for (size_t index = 0; index < pair.target.size(); ++index) {
+    const Node& node = pair.target[index];
+    if (node.record->is_gradient) return false;
+    const bool is_output = is_model_output(*node.record);
+    if (!is_output && node.record->kind != RecordKind::kInputs) continue;
+    has_padding = has_padding || std::ranges::any_of(node.leaves, is_padding_mask);
+    for (Port port{index, 0}; is_output && port.leaf < node.leaves.size(); ++port.leaf) {
+      if (!pair.leaf(port).is_output || pair.leaf(port).tensor == nullptr) continue;
+      if (!is_close(pair.cell(port).measurement, rounding, 0)) return false;
+      has_outputs = true;
+    }
+  }
+  return has_padding && has_outputs;
 }
 
 bool shows_all_uses(const Graph& graph) {

@@ -15,6 +15,9 @@ bool may_heal(const StepPair& pair, Port port);
 // leaves it.
 bool gradients_agree(const StepPair& pair, double rounding);
 
+// The same for the model's outputs, in a step without gradients whose inputs mask some padding.
+bool padded_outputs_agree(const StepPair& pair, double rounding);
+
 // Whether a tensor that no record takes in was indeed not used.
 bool shows_all_uses(const Graph& graph);
 

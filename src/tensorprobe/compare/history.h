@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <unordered_map>
 
@@ -65,6 +66,7 @@ class History {
   // The first finding that the rank's values depend on, and the last that nothing has used yet.
   size_t cause = kNone;
   size_t dormant_cause = kNone;
+  std::set<size_t> harmless_causes;  // They have so far changed no gradient, and no output.
   // For each buffer or parameter of a call that is given another setting: that finding.
   std::unordered_map<std::string, size_t> settings;
 

@@ -124,15 +124,20 @@ void Suspects::withdraw_harmless_causes(double rounding) {
                                            suspect.finding.phase == Phase::kForward);
   };
   const auto is_first = [&](const Suspect& suspect) { return suspect.cause == history_.cause; };
-  if (std::ranges::none_of(all_, is_first) || !std::ranges::all_of(all_, is_of_other_code) ||
-      !gradients_agree(pair_, rounding)) {
+  // A cache hands the rows of padding on to the next step.
+  const bool is_known = history_.harmless_causes.contains(history_.cause);
+  if ((!is_known && std::ranges::none_of(all_, is_first)) ||
+      !std::ranges::all_of(all_, is_of_other_code))
     return;
-  }
+  const bool is_in_padding = padded_outputs_agree(pair_, rounding);
+  if (!is_in_padding && !gradients_agree(pair_, rounding)) return;
+  if (is_in_padding) history_.dormant_cause = history_.cause;
   for (const Suspect& suspect : all_) {
     if (suspect.state != kConfirmed) continue;
-    causes_.withdraw(suspect.cause);
+    history_.harmless_causes.insert(suspect.cause);
     pair_.cell(suspect.port).outcome = Outcome::kConsequence;
   }
+  for (const size_t cause : history_.harmless_causes) causes_.withdraw(cause);
   history_.cause = kNone;
 }
 
