@@ -44,8 +44,8 @@ set_source_files_properties(src/tensorprobe/kernels/tile.cpp PROPERTIES
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>)
 target_link_libraries(tensorprobe
   PUBLIC fmt::fmt
-  PRIVATE CLI11::CLI11 hwy::hwy libdeflate simdjson::simdjson Threads::Threads ZLIB::ZLIB
-          tensorprobe_warnings)
+  PRIVATE CLI11::CLI11 EXPAT::EXPAT hwy::hwy libdeflate libxlsxwriter simdjson::simdjson
+          Threads::Threads libyaml-cpp ZLIB::ZLIB tensorprobe_warnings)
 
 if(TENSORPROBE_PYTHON)
   execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir

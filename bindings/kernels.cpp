@@ -17,6 +17,7 @@
 #include "tensorprobe/kernels/summary.h"
 #include "tensorprobe/tensor/element_reader.h"
 #include "tensorprobe/tensor/pt_file.h"
+#include "tensorprobe/tensor/tensor_file.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -25,8 +26,9 @@ namespace tensorprobe::bindings {
 namespace {
 
 nb::tuple read_pt(const Path& path) {
-  const PtFile file(path);
-  const View& view = file.view();
+  const TensorFile file(path);
+  TensorReader stored(file, file.only());
+  const View& view = stored.view();
   const int64_t count = element_count(view.shape);
   ElementReader reader(view);
   const nb::bytes bytes(reader.read(0, count),

@@ -31,4 +31,24 @@ Json to_json(nb::handle object) {
   return to_text(object);
 }
 
+nb::object from_json(const Json& value) {
+  if (value.string() != nullptr) return to_python(value.text());
+  if (value.boolean() != nullptr) return nb::bool_(value.is_true());
+  if (value.number() != nullptr)
+    return std::visit([](auto number) { return nb::cast(number); }, *value.number());
+  if (value.array() != nullptr) {
+    nb::list items;
+    for (const Json& item : value.items()) items.append(from_json(item));
+    return items;
+  }
+  if (value.object() == nullptr) return nb::none();
+  nb::dict members;
+  for (const auto& [key, member] : value.members()) {
+    PyObject* name = to_python(key).release().ptr();
+    PyUnicode_InternInPlace(&name);  // A table has the same keys in each row.
+    members[nb::steal(name)] = from_json(member);
+  }
+  return members;
+}
+
 }  // namespace tensorprobe::bindings

@@ -10,4 +10,6 @@ namespace tensorprobe::bindings {
 // integer beyond 64 bits, becomes its str().
 Json to_json(nanobind::handle object);
 
+nanobind::object from_json(const Json& value);
+
 }  // namespace tensorprobe::bindings

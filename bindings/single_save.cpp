@@ -7,6 +7,7 @@
 #include "areas.h"
 #include "python_json.h"
 #include "python_view.h"
+#include "tensorprobe/inspect/saved_comparison.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -35,6 +36,11 @@ void bind_single_save(nb::module_& module) {
             self.save(tag, rank, micro_step, container, tensors);
           },
           "tag"_a, "rank"_a, "micro_step"_a.none(), "container"_a, "tensors"_a);
+  module.def(
+      "compare_saved", [](const Path& first, const Path& second, const Path& output, int threads) {
+        const std::vector<std::string> problems = compare_saved(first, second, output, threads);
+        return from_json(Json::Array(problems.begin(), problems.end()));
+      });
 }
 
 }  // namespace tensorprobe::bindings

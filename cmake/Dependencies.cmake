@@ -9,24 +9,31 @@ macro(require_package name debian_package)
   endif()
 endmacro()
 
+# For those whose CMake package is missing from Debian 12, or differs between versions.
+macro(require_library name header debian_package)
+  find_path(${name}_INCLUDE_DIR ${header})
+  find_library(${name}_LIBRARY ${name})
+  if(${name}_INCLUDE_DIR AND ${name}_LIBRARY)
+    add_library(lib${name} UNKNOWN IMPORTED)
+    set_target_properties(lib${name} PROPERTIES
+      IMPORTED_LOCATION "${${name}_LIBRARY}"
+      INTERFACE_INCLUDE_DIRECTORIES "${${name}_INCLUDE_DIR}")
+  else()
+    list(APPEND missing_packages ${debian_package})
+  endif()
+endmacro()
+
 find_package(Threads REQUIRED)
 require_package(CLI11 libcli11-dev)
+require_package(EXPAT libexpat1-dev)
 require_package(fmt libfmt-dev)
 require_package(hwy libhwy-dev)
 require_package(simdjson libsimdjson-dev)
 require_package(ZLIB zlib1g-dev)
 
-# Debian 12's libdeflate has no CMake package.
-find_path(LIBDEFLATE_INCLUDE_DIR libdeflate.h)
-find_library(LIBDEFLATE_LIBRARY deflate)
-if(LIBDEFLATE_INCLUDE_DIR AND LIBDEFLATE_LIBRARY)
-  add_library(libdeflate UNKNOWN IMPORTED)
-  set_target_properties(libdeflate PROPERTIES
-    IMPORTED_LOCATION "${LIBDEFLATE_LIBRARY}"
-    INTERFACE_INCLUDE_DIRECTORIES "${LIBDEFLATE_INCLUDE_DIR}")
-else()
-  list(APPEND missing_packages libdeflate-dev)
-endif()
+require_library(deflate libdeflate.h libdeflate-dev)
+require_library(xlsxwriter xlsxwriter.h libxlsxwriter-dev)
+require_library(yaml-cpp yaml-cpp/yaml.h libyaml-cpp-dev)
 
 if(TENSORPROBE_TESTS)
   require_package(GTest libgmock-dev)

@@ -3,7 +3,8 @@
 set -euo pipefail
 
 packages=(g++ make cmake ninja-build ccache git python3-dev python3-venv
-  libcli11-dev libdeflate-dev libfmt-dev libgmock-dev libhwy-dev libsimdjson-dev zlib1g-dev)
+  libcli11-dev libdeflate-dev libexpat1-dev libfmt-dev libgmock-dev libhwy-dev libsimdjson-dev
+  libxlsxwriter-dev libyaml-cpp-dev zlib1g-dev)
 if [[ "${1:-}" == lint ]]; then
   packages+=(clang-format clang-tidy)
 fi

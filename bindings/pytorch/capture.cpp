@@ -107,6 +107,8 @@ void bind_steps(Class& type) {
           },
           "config_file"_a.none(), "arguments"_a, "bridge"_a)
       .def_prop_ro("level", [](Observer& self) { return level_name(self.recorder.config().level); })
+      .def_prop_ro("task", [](Observer& self) { return task_name(self.recorder.config().task); })
+      .def_prop_ro("dump_path", [](Observer& self) { return self.recorder.config().dump_path; })
       .def_prop_ro("records_modules",
                    [](Observer& self) { return self.recorder.config().records_modules(); })
       .def_prop_ro("checks_overflow",
@@ -134,6 +136,7 @@ void bind_steps(Class& type) {
           [](Observer& self, bool is_on) { self.reader.set_caching(self.is_on = is_on); })
       .def("stop", [](Observer& self) { self.recorder.stop(); })
       .def("go_to_step", [](Observer& self, int64_t step) { self.recorder.go_to_step(step); })
+      .def("move_to", [](Observer& self, const Path& path) { self.recorder.move_to(path); })
       .def("close", [](Observer& self, bool finished) { self.recorder.close(finished); })
       .def("abandon", [](Observer& self) { self.recorder.abandon(); })
       .def("flush_gradients",

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from tensorprobe import _core
+from tensorprobe._service import Config, Service
 
 StrPath = str | os.PathLike[str]
 
@@ -28,6 +29,8 @@ class Start(NamedTuple):
 class Capture(Protocol):
     """What a framework's adapter does for the debugger."""
 
+    def config(self) -> Config: ...
+    def move_to(self, dump_path: Path) -> None: ...
     def start(self, start: Start) -> None: ...
     def stop(self) -> None: ...
     def step(self, to: int | None = None) -> None: ...
@@ -44,6 +47,8 @@ class Debugger:
     """One per process: a later construction returns the first, with the first's settings."""
 
     _instance: ClassVar[Any] = None
+    config: Config
+    service: Service
     _capture: Capture
     _settings: dict[str, object]
     _warned: set[str]
@@ -85,6 +90,8 @@ class Debugger:
     def _set_up(self, config_file: Path | None, arguments: dict[str, object]) -> None:
         self._capture = self._make_capture(config_file, arguments)
         self._settings, self._warned = {"config_path": config_file, **arguments}, set()
+        self.config = self._capture.config()
+        self.service = Service(self.config, self._capture.stop)
         type(self)._instance = self
         atexit.register(self._close)
         os.register_at_fork(after_in_child=self._capture.abandon)
@@ -117,6 +124,7 @@ class Debugger:
         rank = None if rank_id is None else _count(rank_id, "rank_id")
         start = Start(model, rank, _token_range(token_range), _schedule(scheduled_tokens))
         capture.give_steps_to_program()
+        cls._current()._follow_dump_path()
         capture.start(start)
 
     @classmethod
@@ -150,6 +158,7 @@ class Debugger:
         if cls._instance is None:
             return  # So that the calls can stay in a program that is not being debugged.
         if isinstance(name, str) and name:
+            cls._current()._follow_dump_path()
             cls._current()._capture.save(variable, name, bool(save_backward))
         else:
             cls._current()._warn(f"save() skips a value: its name must be a string, not {name!r}")
@@ -173,6 +182,10 @@ class Debugger:
             raise RuntimeError(f"construct a {cls.__name__} before calling its methods")
         debugger: Debugger = cls._instance
         return debugger
+
+    def _follow_dump_path(self) -> None:
+        if (path := self.config._take_move()) is not None:
+            self._capture.move_to(Path(path))
 
     def _warn(self, message: str) -> None:
         if message not in self._warned:

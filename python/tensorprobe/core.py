@@ -1,4 +1,4 @@
-"""Save chosen tensors by hand, in the layout of msprobe's SingleSave."""
+"""Save chosen tensors by hand, and compare them, as msprobe's classes of these names do."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from tensorprobe import _core
 
-__all__ = ["SingleSave"]
+__all__ = ["SingleComparator", "SingleSave"]
 
 
 class SingleSave:
@@ -73,6 +73,25 @@ class SingleSave:
             self._saver.save(tag, rank, micro_step, container, views)
         except Exception as error:
             _core.warn(f"SingleSave: {tag!r} is not saved: {error}")
+
+
+class SingleComparator:
+    @classmethod
+    def compare(
+        cls,
+        dir1: str | os.PathLike[str],
+        dir2: str | os.PathLike[str],
+        output_path: str | os.PathLike[str] = "./msprobe_compare_output",
+        num_processes: int = 8,
+    ) -> None:
+        """Write `<tag>.xlsx` for each tag that SingleSave saved in either folder.
+
+        A tensor that is missing, broken or of another size gets a red row, and a warning.
+        """
+        for problem in _core.compare_saved(
+            Path(dir1), Path(dir2), Path(output_path), num_processes
+        ):
+            _core.warn(f"SingleComparator: {problem}")
 
 
 def _items(data: Mapping[Any, object]) -> list[tuple[str, object]]:

@@ -1,18 +1,10 @@
 #include <cstdio>
 
 #include "scratch.h"
-#include "tensorprobe/report/csv.h"
 #include "tensorprobe/report/progress.h"
 
 namespace tensorprobe {
 namespace {
-
-TEST(Csv, QuotesCellsAndDisarmsFormulas) {
-  CsvRow row;
-  row.add("-1.5");
-  for (const char* text : {"=1+1", " @a", "a;=b", "say \"hi\",\n", ""}) row.add_text(text);
-  EXPECT_EQ(row.take(), "-1.5,'=1+1,' @a,\"a;=b\",\"say \"\"hi\"\",\n\",\n");
-}
 
 using Progress = ScratchTest;
 

@@ -1,5 +1,6 @@
 """Real architectures at toy sizes with random weights, and three pretrained models."""
 
+import functools
 from types import SimpleNamespace
 
 import torch
@@ -125,9 +126,6 @@ TUNING = {
         hf.MobileNetV1Config(**IMAGES, depth_multiplier=0.25)
     ),
     "elman": lambda: Recurrent(nn.RNN),
-}
-
-HELD_OUT = {
     "falcon": lambda: hf.FalconForCausalLM(hf.FalconConfig(**TEXT)),
     "olmo2": lambda: hf.Olmo2ForCausalLM(hf.Olmo2Config(**DECODER)),
     "starcoder2": lambda: hf.Starcoder2ForCausalLM(hf.Starcoder2Config(**DECODER)),
@@ -164,6 +162,50 @@ HELD_OUT = {
     "cvt": lambda: hf.CvtForImageClassification(
         hf.CvtConfig(**IMAGES, embed_dim=[16, 32, 48], num_heads=[1, 2, 3], depth=[1, 2, 3])
     ),
+}
+
+HELD_OUT = {
+    "stablelm": lambda: hf.StableLmForCausalLM(hf.StableLmConfig(**DECODER)),
+    "phi3": lambda: hf.Phi3ForCausalLM(hf.Phi3Config(**DECODER)),
+    "codegen": lambda: hf.CodeGenForCausalLM(hf.CodeGenConfig(**TEXT, rotary_dim=8)),
+    "mpt": lambda: hf.MptForCausalLM(hf.MptConfig(**TEXT)),
+    "nemotron": lambda: hf.NemotronForCausalLM(hf.NemotronConfig(**DECODER)),
+    "qwen3_moe": lambda: hf.Qwen3MoeForCausalLM(
+        hf.Qwen3MoeConfig(**DECODER, num_experts=4, num_experts_per_tok=2, moe_intermediate_size=32)
+    ),
+    "jamba": lambda: hf.JambaForCausalLM(
+        hf.JambaConfig(
+            **DECODER,
+            num_experts=1,
+            attn_layer_period=2,
+            attn_layer_offset=1,
+            mamba_d_state=8,
+            use_mamba_kernels=False,
+        )
+    ),
+    "roberta": lambda: hf.RobertaForMaskedLM(hf.RobertaConfig(**ENCODER)),
+    "convbert": lambda: hf.ConvBertForMaskedLM(hf.ConvBertConfig(**ENCODER, embedding_size=64)),
+    "marian": lambda: hf.MarianMTModel(hf.MarianConfig(**SEQ2SEQ, **BART, pad_token_id=0)),
+    "deit": lambda: hf.DeiTForImageClassification(hf.DeiTConfig(**ENCODER, **IMAGES, patch_size=8)),
+    "focalnet": lambda: hf.FocalNetForImageClassification(
+        hf.FocalNetConfig(**IMAGES, embed_dim=16, hidden_sizes=[16, 32], depths=[1, 2])
+    ),
+    "segformer": lambda: hf.SegformerForImageClassification(
+        hf.SegformerConfig(**IMAGES, hidden_sizes=[16, 40], depths=[1, 2], num_encoder_blocks=2)
+    ),
+    "hgnet": lambda: hf.HGNetV2ForImageClassification(
+        hf.HGNetV2Config(
+            **IMAGES,
+            stem_channels=[3, 16, 16],
+            stage_in_channels=[16, 32],
+            stage_mid_channels=[16, 16],
+            stage_out_channels=[32, 64],
+            hidden_sizes=[32, 64],
+            depths=[1, 1],
+            stage_numb_of_layers=[2, 2],
+        )
+    ),
+    "stacked_lstm": lambda: Recurrent(functools.partial(nn.LSTM, num_layers=2)),
 }
 
 PRETRAINED = {

@@ -5,10 +5,18 @@ from pathlib import Path
 from torch import nn
 
 from tensorprobe._debugger import Capture, Debugger
+from tensorprobe._msprobe_compare import compare, compare_distributed
 from tensorprobe.pytorch._capture import TorchCapture
 from tensorprobe.pytorch._seeding import seed_all
 
-__all__ = ["PrecisionDebugger", "module_dump", "module_dump_end", "seed_all"]
+__all__ = [
+    "PrecisionDebugger",
+    "compare",
+    "compare_distributed",
+    "module_dump",
+    "module_dump_end",
+    "seed_all",
+]
 
 
 class PrecisionDebugger(Debugger):

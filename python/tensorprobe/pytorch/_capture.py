@@ -11,6 +11,7 @@ import torch
 from tensorprobe import _core
 from tensorprobe._debugger import Start
 from tensorprobe._patches import Patches
+from tensorprobe._service import Config
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._aliases import Aliases
 from tensorprobe.pytorch._bridge import make_bridge
@@ -59,6 +60,15 @@ class TorchCapture:
         self._stepper: ModelSteps | LoaderSteps | None = (
             LoaderSteps(self) if recorder.enable_dataloader else None
         )
+
+    def config(self) -> Config:
+        recorder = self._recorder
+        return Config(recorder.task, recorder.level, str(recorder.dump_path))
+
+    def move_to(self, dump_path: Path) -> None:
+        if dump_path.resolve() != self._recorder.dump_path.resolve():
+            self._end_step()
+            self._recorder.move_to(dump_path)
 
     def set_default_model(self, model: object) -> None:
         self._given = models_by_path(model)

@@ -10,12 +10,14 @@
 #include <cerrno>
 
 #include "tensorprobe/base/error.h"
+#include "tensorprobe/base/strict_paths.h"
 
 namespace tensorprobe {
 namespace {
 
 constexpr size_t kBufferBytes = size_t{1} << 16;
 constexpr mode_t kFileMode = 0640;
+constexpr mode_t kFolderMode = 0750;
 
 [[noreturn]] void fail_with_errno(std::string_view action, const Path& path) {
   const std::string cause = std::generic_category().message(errno);
@@ -34,22 +36,59 @@ Descriptor::~Descriptor() {
   if (number_ >= 0) close(number_);
 }
 
-MappedFile::MappedFile(const Path& path) {
+InputFile::InputFile(const Path& path, uint64_t most_bytes) : path_(path) {
+  check_path(path);
   // Without O_NONBLOCK, opening a named pipe would hang before it could be refused.
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  descriptor_ = Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat status {};
-  if (!file || fstat(file.get(), &status) != 0) fail_with_errno("read", path);
+  if (!descriptor_ || fstat(descriptor_.get(), &status) != 0) fail_with_errno("read", path);
   if (!S_ISREG(status.st_mode)) fail("{}: not a regular file", path.string());
-  if (status.st_size == 0) return;
-  const auto size = static_cast<size_t>(status.st_size);
-  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
-  if (address == MAP_FAILED) fail_with_errno("read", path);
+  size_ = static_cast<uint64_t>(status.st_size);
+  if (size_ > most_bytes) {
+    fail("{}: too large: it has {} bytes, and the limit is {}", path.string(), size_, most_bytes);
+  }
+}
+
+void InputFile::require(uint64_t position, uint64_t count) const {
+  if (position > size_ || count > size_ - position) fail("the file is cut short or damaged");
+}
+
+void InputFile::read(uint64_t position, std::span<char> out) const {
+  require(position, out.size());
+  while (!out.empty()) {
+    const ssize_t count =
+        pread(descriptor_.get(), out.data(), out.size(), static_cast<off_t>(position));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail("cannot read: {}", std::generic_category().message(errno));
+    if (count == 0) fail("the file was cut short while it was read");
+    out = out.subspan(static_cast<size_t>(count));
+    position += static_cast<uint64_t>(count);
+  }
+}
+
+std::string InputFile::read(uint64_t position, uint64_t count) const {
+  require(position, count);
+  std::string bytes(count, '\0');
+  read(position, bytes);
+  return bytes;
+}
+
+MappedFile::MappedFile(const InputFile& file) {
+  if (file.size() == 0) return;
+  const size_t padded = file.size() + kPadding;
+  void* address = mmap(nullptr, padded, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (address == MAP_FAILED) fail_with_errno("read", file.path());
+  if (mmap(address, file.size(), PROT_READ, MAP_PRIVATE | MAP_FIXED, file.descriptor(), 0) ==
+      MAP_FAILED) {
+    munmap(address, padded);
+    fail_with_errno("read", file.path());
+  }
   address_ = address;
-  size_ = size;
+  size_ = file.size();
 }
 
 MappedFile::~MappedFile() {
-  if (address_ != nullptr) munmap(address_, size_);
+  if (address_ != nullptr) munmap(address_, size_ + kPadding);
 }
 
 void MappedFile::release_memory() const {
@@ -135,10 +174,24 @@ Descriptor reserve_space(const Path& folder, uint64_t bytes) {
   return file;
 }
 
+void write_file(const Path& path, std::string_view bytes) {
+  AtomicFile file(path);
+  file.write(bytes);
+  file.commit();
+}
+
 void make_folders(const Path& path) {
+  check_path(path);
   std::error_code error;
-  std::filesystem::create_directories(path, error);
-  if (error) fail("{}: cannot create the folder: {}", path.string(), error.message());
+  if (std::filesystem::is_directory(path, error)) return;
+  Path walked;
+  for (const Path& part : path) {
+    walked /= part;
+    if (mkdir(walked.c_str(), kFolderMode) == 0) continue;
+    const int cause = errno == EEXIST ? ENOTDIR : errno;
+    if (std::filesystem::is_directory(walked, error)) continue;
+    fail("{}: cannot create the folder: {}", path.string(), std::generic_category().message(cause));
+  }
 }
 
 bool path_exists(const Path& path) {

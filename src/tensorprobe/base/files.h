@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -29,10 +30,34 @@ class Descriptor {
   int number_ = -1;
 };
 
+// A regular file, open for reading. Its methods' errors do not name it.
+class InputFile {
+ public:
+  explicit InputFile(const Path& path, uint64_t most_bytes = UINT64_MAX);
+
+  const Path& path() const { return path_; }
+  uint64_t size() const { return size_; }
+  int descriptor() const { return descriptor_.get(); }
+
+  // These throw unless the file has all of the range.
+  void require(uint64_t position, uint64_t count) const;
+  void read(uint64_t position, std::span<char> out) const;
+  std::string read(uint64_t position, uint64_t count) const;
+
+ private:
+  Path path_;
+  Descriptor descriptor_;
+  uint64_t size_ = 0;
+};
+
 // A regular file, mapped read-only.
 class MappedFile {
  public:
-  explicit MappedFile(const Path& path);
+  // So many zeros follow the bytes, for parsers that read ahead.
+  static constexpr size_t kPadding = 128;
+
+  explicit MappedFile(const InputFile& file);
+  explicit MappedFile(const Path& path) : MappedFile(InputFile(path)) {}
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;
   ~MappedFile();
@@ -90,7 +115,10 @@ std::string fitted_file_name(std::string_view name);
 // Holds disk space, under no name, until the descriptor is closed. None if there is no such space.
 Descriptor reserve_space(const Path& folder, uint64_t bytes);
 
-// Creates the folder and its parents.
+// Writes the whole of an AtomicFile.
+void write_file(const Path& path, std::string_view bytes);
+
+// Creates the folder and its parents, closed to other users.
 void make_folders(const Path& path);
 
 // False also where the path cannot be examined.

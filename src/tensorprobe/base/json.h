@@ -11,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include "tensorprobe/base/files.h"
 #include "tensorprobe/base/number.h"
 
 namespace tensorprobe {
@@ -61,13 +62,12 @@ void append_json(std::string& out, const Json& value);
 std::string compact_json(const Json& value);
 std::string indented_json(const Json& value);
 
-// Parses a document whose root is an object. `origin` names it in errors.
-Json parse_json(std::string_view text, std::string_view origin);
-
-// As parse_json, but hands the members of the root's object `streamed_key` to `visit` one at a
-// time, and leaves that object empty in the result.
+// Parses a document whose root is an object. `origin` names it in errors. The members of the root's
+// object `streamed_key` go to `visit` one at a time, and that object is left empty in the result.
 using MemberVisitor = std::function<void(std::string_view key, const Json& value)>;
-Json parse_json(std::string_view text, std::string_view origin, std::string_view streamed_key,
-                const MemberVisitor& visit);
+Json parse_json(std::string_view text, std::string_view origin, std::string_view streamed_key = {},
+                const MemberVisitor& visit = nullptr);
+Json read_json(const Path& path, std::string_view streamed_key = {},
+               const MemberVisitor& visit = nullptr);
 
 }  // namespace tensorprobe

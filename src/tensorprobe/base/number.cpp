@@ -2,6 +2,7 @@
 
 #include <fmt/compile.h>
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
@@ -31,7 +32,8 @@ void append_number(std::string& out, const Number& number) {
       [&](auto value) { return fmt::format_to(buffer.data(), FMT_COMPILE("{}"), value); }, number);
   const std::string_view text(buffer.data(), static_cast<size_t>(end - buffer.data()));
   out += text;
-  if (real != nullptr && text.find_first_of(".ei") == std::string_view::npos) out += ".0";
+  const auto is_mark = [](char letter) { return letter == '.' || letter == 'e' || letter == 'i'; };
+  if (real != nullptr && std::ranges::none_of(text, is_mark)) out += ".0";
 }
 
 std::string number_text(const Number& number) {
@@ -41,8 +43,10 @@ std::string number_text(const Number& number) {
 }
 
 std::optional<Number> parse_number(std::string_view text) {
-  if (const auto value = parse_whole<int64_t>(text)) return *value;
-  if (const auto value = parse_whole<uint64_t>(text)) return *value;
+  if (std::ranges::find(text, '.') == text.end()) {
+    if (const auto value = parse_whole<int64_t>(text)) return *value;
+    if (const auto value = parse_whole<uint64_t>(text)) return *value;
+  }
   if (const auto value = parse_whole<double>(text)) return *value;
   return std::nullopt;
 }

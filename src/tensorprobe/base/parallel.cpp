@@ -42,4 +42,34 @@ void parallel_for(size_t count, int threads, const std::function<void(size_t)>& 
   if (failure) std::rethrow_exception(failure);
 }
 
+void parallel_in_order(size_t count, size_t workers,
+                       const std::function<void(size_t, size_t)>& make,
+                       const std::function<void(size_t)>& use) {
+  constexpr size_t kFailed = SIZE_MAX;
+  std::atomic<size_t> next = 0;
+  std::atomic<size_t> turn = 0;
+  const auto work = [&](size_t worker) {
+    for (size_t index = next++; index < count; index = next++) {
+      make(index, worker);
+      for (size_t now = turn; now != index; now = turn) {
+        if (now == kFailed) return;
+        turn.wait(now);
+      }
+      use(worker);
+      size_t mine = index;
+      turn.compare_exchange_strong(mine, index + 1);
+      turn.notify_all();
+    }
+  };
+  parallel_for(std::min(workers, count), static_cast<int>(workers), [&](size_t worker) {
+    try {
+      work(worker);
+    } catch (...) {
+      turn = kFailed;
+      turn.notify_all();
+      throw;
+    }
+  });
+}
+
 }  // namespace tensorprobe

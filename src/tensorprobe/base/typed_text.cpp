@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tensorprobe/base/error.h"
+#include "tensorprobe/base/limits.h"
 
 namespace tensorprobe {
 namespace {
@@ -18,14 +19,17 @@ size_t comment_length(std::string_view rest) {
 
 }  // namespace
 
-std::string read_typed_text(const Path& path) {
-  const MappedFile file(path);
-  std::string_view text = file.bytes();
+std::string_view without_byte_order_mark(std::string_view text, const Path& path) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     fail("{}: the file is saved as UTF-16; save it as UTF-8", path.string());
   }
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
-  return std::string(text);
+  return text;
+}
+
+std::string read_typed_text(const Path& path) {
+  const MappedFile file{InputFile(path, kMostTypedBytes)};
+  return std::string(without_byte_order_mark(file.bytes(), path));
 }
 
 std::string strict_json_text(std::string text) {

@@ -34,6 +34,11 @@ ConfigSource::ConfigSource(const std::optional<Path>& file, Settings arguments)
   config_ = make_config(file_, arguments_);
 }
 
+void ConfigSource::set_dump_path(const Path& path) {
+  arguments_.values = overlaid(arguments_.values, Json::Object{{"dump_path", path.string()}});
+  config_.dump_path = std::filesystem::absolute(path).lexically_normal();
+}
+
 ConfigSource::Stamp ConfigSource::read_stamp() const {
   std::error_code missing;  // That gives a stamp of its own.
   return {std::filesystem::last_write_time(path_, missing),

@@ -12,6 +12,9 @@ class ConfigSource {
 
   const Config& config() const { return config_; }
 
+  // From now on, whatever the file says.
+  void set_dump_path(const Path& path);
+
   // Rereads a watched file if it has changed, and says whether it had. A key that was removed keeps
   // its last value. A file that cannot be used turns recording off, with a warning in the config.
   bool refresh();

@@ -92,6 +92,12 @@ void Recorder::go_to_step(int64_t step) {
   step_ = step;
 }
 
+void Recorder::move_to(const Path& dump_path) {
+  end_step(true);
+  source_.set_dump_path(dump_path);
+  config_.dump_path = source_.config().dump_path;
+}
+
 void Recorder::close(bool finished) {
   end_step(finished);
   if (finished) silence_.note_exit();

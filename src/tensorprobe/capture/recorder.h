@@ -56,6 +56,8 @@ class Recorder {
   // Writes the step's files. More records may follow.
   void stop();
   void go_to_step(int64_t step);
+  // Ends the step here, so that it can begin afresh there.
+  void move_to(const Path& dump_path);
   // Ends the step as the process exits.
   void close(bool finished);
   // In a forked child: lets go of the parent's files without touching them.

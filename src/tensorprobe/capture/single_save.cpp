@@ -3,31 +3,10 @@
 #include <fmt/core.h>
 
 #include "tensorprobe/capture/step_output.h"
-#include "tensorprobe/kernels/decode.h"
-#include "tensorprobe/tensor/element_reader.h"
-#include "tensorprobe/tensor/npy_file.h"
+#include "tensorprobe/kernels/widened_npy.h"
 
 namespace tensorprobe {
 namespace {
-
-void write_json(const Path& path, const Json& value) {
-  AtomicFile file(path);
-  file.write(indented_json(value));
-  file.commit();
-}
-
-// NumPy has no bfloat16 and no 8-bit floats. float32 holds them all exactly.
-void write_widened(const Path& path, const View& view) {
-  if (has_npy_dtype(view.dtype)) return write_npy(path, view);
-  const DTypeTraits& type = traits(view.dtype);
-  const bool is_complex = type.category == DTypeClass::kComplex;
-  const int64_t count = element_count(view.shape);
-  std::vector<float> values(static_cast<size_t>(is_complex ? 2 * count : count));
-  if (count > 0)
-    decode(type.component, ElementReader(view).read(0, count), values.size(), values.data());
-  write_npy(path, contiguous_view(values.data(), is_complex ? DType::kComplex64 : DType::kFloat32,
-                                  view.shape));
-}
 
 Json statistics_of(const View& view) {
   const Summary summary = summarize(view);
@@ -78,7 +57,7 @@ void SingleSaver::save(const std::string& tag, int64_t rank, std::optional<int64
     Json::Array in_order;
     for (const auto& [key, view] : tensors) {
       const bool is_alone = container == Container::kNone;
-      write_widened(
+      write_widened_npy(
           folder / (fitted_file_name(is_alone ? tag : fmt::format("{}.{}", tag, key)) + ".npy"),
           view);
       by_key.emplace_back(key, in_order.emplace_back(statistics_of(view)));
@@ -86,12 +65,12 @@ void SingleSaver::save(const std::string& tag, int64_t rank, std::optional<int64
     const Json data = container == Container::kDict   ? Json(by_key)
                       : container == Container::kList ? Json(in_order)
                                                       : in_order.at(0);
-    write_json(folder / (name + ".json"), Json::Object{{"data", data}});
+    write_file(folder / (name + ".json"), indented_json(Json::Object{{"data", data}}));
   });
 }
 
 void SingleSaver::save_config(const Json& config) {
-  write([&] { write_json(root_ / "configurations.json", config); });
+  write([&] { write_file(root_ / "configurations.json", indented_json(config)); });
 }
 
 }  // namespace tensorprobe

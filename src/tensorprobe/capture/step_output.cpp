@@ -3,7 +3,6 @@
 #include <fmt/chrono.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <ctime>
 #include <fstream>
 
@@ -14,6 +13,8 @@ namespace {
 
 // An error that recurs with changing details must not flood the job's output.
 constexpr size_t kMostMessages = 20;
+// A job may move to a new folder in every step, and each claim holds a descriptor.
+constexpr size_t kMostClaims = 64;
 // Enough for the journal's buffer and the error log.
 constexpr uint64_t kReserveBytes = uint64_t{1} << 17;
 // Of the budget, for a step's folders and the ends of its files' last blocks.
@@ -25,11 +26,6 @@ std::string without_path(const std::string& message) {
 }
 
 }  // namespace
-
-void warn(std::string_view message) {
-  const std::string line = fmt::format("tensorprobe: {}\n", message);
-  std::fwrite(line.data(), 1, line.size(), stderr);
-}
 
 // After a failure the journal stays on disk, and readers see an unfinished step.
 template <typename Work>
@@ -64,8 +60,14 @@ void StepOutput::open(const Path& root, int64_t step, int64_t rank, Json::Object
     auto claim = std::ranges::find_if(claims_, [&](const FolderClaim& held) {
       return held.rank() == rank && held.root() == root;
     });
+    // A step that is recorded for the second time begins another run, and the first is set aside.
+    if (claim != claims_.end() && path_exists(claim->folder(step) / kDumpFile)) {
+      claims_.erase(claim);
+      claim = claims_.end();
+    }
     if (claim == claims_.end()) {
-      claim = claims_.emplace(claim, root, rank, step);
+      if (claims_.size() == kMostClaims) claims_.pop_front();
+      claim = claims_.emplace(claims_.end(), root, rank, step);
       if (!claim->notice().empty()) warn(claim->notice());
     }
     folder_ = claim->folder(step);

@@ -3,6 +3,7 @@
 #include <optional>
 #include <set>
 
+#include "tensorprobe/base/warning.h"
 #include "tensorprobe/recording/folder_claim.h"
 #include "tensorprobe/recording/journal_writer.h"
 #include "tensorprobe/recording/source_line.h"
@@ -10,8 +11,6 @@
 #include "tensorprobe/recording/trace.h"
 
 namespace tensorprobe {
-
-void warn(std::string_view message);
 
 // Puts the current step on disk. No method throws: a failure is reported once, the recording notes
 // what it lacks, and the job goes on.

@@ -2,31 +2,55 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
+#include "tensorprobe/base/error.h"
+#include "tensorprobe/base/spelling.h"
+#include "tensorprobe/base/warning.h"
+#include "tensorprobe/capture/config.h"
 #include "tensorprobe/report/progress.h"
-#include "tensorprobe/report/result_table.h"
-#include "tensorprobe/report/summary_json.h"
 #include "tensorprobe/report/terminal.h"
+#include "tensorprobe/report/terminal_layout.h"
 
 namespace tensorprobe {
 
-Comparison run_compare(const Path& target, const Path& golden, const Path& output,
-                       const Criteria& criteria) {
-  const Path summary_path = output / "summary.json";
-  const Path table_path = output / "compare_result.csv";
-  make_folders(output);
-  ResultTable table(table_path);
+void read_compare_json(const Path& path, CompareRequest& request) {
+  constexpr std::array<std::string_view, 9> kKeys{
+      "npu_path",        "bench_path",           "stack_path", "npu_json_path", "bench_json_path",
+      "stack_json_path", "is_print_compare_log", "rank_id",    "step_id"};
+  const Json settings = read_settings(path).values;
+  for (const auto& [key, value] : settings.members()) {
+    if (std::ranges::count(kKeys, key) > 0) continue;
+    warn(harmless(
+        fmt::format("{}: unknown key \"{}\"{}", path.string(), key, did_you_mean(key, kKeys))));
+  }
+  const auto path_of = [&](const std::string& side, bool is_needed) {
+    const Json& value =
+        settings[settings[side + "_path"].is_null() ? side + "_json_path" : side + "_path"];
+    if (value.text().empty() && (is_needed || (!value.is_null() && value.string() == nullptr))) {
+      fail("{}: \"{}_path\" must be a path", path.string(), side);
+    }
+    return value.text();
+  };
+  request.target = path_of("npu", true);
+  request.golden = path_of("bench", true);
+  request.criteria.stack_file = path_of("stack", false);
+}
+
+Comparison run_compare(const CompareRequest& request) {
+  ResultFiles files(request.outputs);
   Comparison comparison;
   {
     ProgressLine progress("comparing", stderr);
-    comparison = compare_runs(target, golden, criteria,
-                              {.on_pair = [&](const StepPair& pair) { table.add(pair); },
+    comparison = compare_runs(request.target, request.golden, request.criteria,
+                              {.on_start = [&](const Pairing& pairing) { files.start(pairing); },
+                               .on_pair = [&](const StepPair& pair) { files.add(pair); },
                                .on_progress = [&](double done) { progress.update(done); }});
   }
-  table.commit();
-  write_summary(summary_path, comparison);
+  const std::vector<Path> written = files.finish(comparison);
   fmt::print(stderr, "{}", terminal_problems(comparison));
-  fmt::print("{}Details: {}, {}\n{}", terminal_answer(comparison), summary_path.string(),
-             table_path.string(), terminal_next_step(comparison));
+  fmt::print("{}{}{}", terminal_answer(comparison), describe_files(written),
+             terminal_next_step(comparison));
   return comparison;
 }
 

@@ -1,13 +1,22 @@
 #pragma once
 
 #include "tensorprobe/cli/cli.h"
-#include "tensorprobe/compare/comparison.h"
+#include "tensorprobe/report/result_files.h"
 
 namespace tensorprobe {
 
-// Compares, writes summary.json and compare_result.csv into `output`, and prints the answer.
-Comparison run_compare(const Path& target, const Path& golden, const Path& output,
-                       const Criteria& criteria = {});
+struct CompareRequest {
+  Path target;
+  Path golden;
+  Criteria criteria;
+  Outputs outputs;
+};
+
+// Takes the paths from msprobe's compare.json.
+void read_compare_json(const Path& path, CompareRequest& request);
+
+// Compares, writes the files, and prints the answer.
+Comparison run_compare(const CompareRequest& request);
 
 ExitStatus exit_status(const Comparison& comparison);
 

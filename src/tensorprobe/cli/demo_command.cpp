@@ -24,7 +24,7 @@ ExitStatus run_demo(const Path& output, const Framework& framework) {
   const std::string faulty_module = framework.record_demo(target, true);
 
   say(fmt::format("\n$ tensorprobe compare {} {}", target.string(), golden.string()));
-  const Comparison comparison = run_compare(target, golden, output);
+  const Comparison comparison = run_compare({target, golden, {}, {output}});
   if (comparison.findings.empty() || comparison.findings.front().module != faulty_module) {
     fail("the bug is in {}, and the comparison did not find it", faulty_module);
   }

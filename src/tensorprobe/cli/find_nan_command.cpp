@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "tensorprobe/report/analysis_files.h"
 #include "tensorprobe/report/nan_answer.h"
 #include "tensorprobe/report/nan_next_step.h"
 #include "tensorprobe/report/progress.h"
@@ -10,8 +11,8 @@
 
 namespace tensorprobe {
 
-ExitStatus run_find_nan(const Path& dump, const Path& output) {
-  const Path summary_path = output / "summary.json";
+ExitStatus run_find_nan(const Path& dump, const Path& output, bool writes_anomalies) {
+  std::vector<Path> written{output / "summary.json"};
   make_folders(output);
   NanSearch search;
   {
@@ -19,9 +20,12 @@ ExitStatus run_find_nan(const Path& dump, const Path& output) {
     search = search_for_nan(dump, [&](double done) { progress.update(done); });
   }
   const NextStep next = next_step(search, output);
-  write_summary(summary_path, search, next.command);
+  if (writes_anomalies && search.verdict == NanVerdict::kFound) {
+    written.push_back(write_anomalies(output, search.findings(), find_layout(dump).locations));
+  }
+  write_file(written.front(), indented_json(summary_of(search, next.command)));
   fmt::print(stderr, "{}", describe_problems(search.problems));
-  fmt::print("{}Details: {}\n{}", terminal_answer(search), summary_path.string(),
+  fmt::print("{}{}{}", terminal_answer(search), describe_files(written),
              describe_next_step(next.purpose, next.command));
   if (search.verdict == NanVerdict::kInconclusive) return kCouldNotJudge;
   return search.verdict == NanVerdict::kFound ? kSomethingFound : kNothingFound;

@@ -5,6 +5,6 @@
 namespace tensorprobe {
 
 // Searches, writes summary.json into `output`, and prints the answer.
-ExitStatus run_find_nan(const Path& dump, const Path& output);
+ExitStatus run_find_nan(const Path& dump, const Path& output, bool writes_anomalies);
 
 }  // namespace tensorprobe

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
-#include <tuple>
+#include <unordered_map>
 
+#include "tensorprobe/compare/mapped_paths.h"
 #include "tensorprobe/compare/sequence_diff.h"
 
 namespace tensorprobe {
@@ -92,6 +92,13 @@ class Aligner {
     }
   }
 
+  void force(size_t target, size_t golden) {
+    pair_up(target, golden);
+    result_.is_certain[target] = true;
+  }
+
+  bool is_taken(size_t golden) const { return result_.target_of[golden] != kNone; }
+
   Alignment take() { return std::move(result_); }
 
  private:
@@ -131,36 +138,64 @@ class Aligner {
   Alignment result_;
 };
 
-// Records that can be each other's counterparts.
-auto group_of(const Node& node, const Renaming& paths) {
-  const Record& record = *node.record;
-  const bool is_in_sequence =
-      record.kind == RecordKind::kCall || record.kind == RecordKind::kModule;
-  return std::tuple(paths(record.kind == RecordKind::kUpdate ? node.subject : record.module),
-                    record.phase, record.is_gradient, record.is_recompute,
-                    is_in_sequence ? RecordKind::kCall : record.kind);
+// At level L1, msprobe does not say which module a call is in.
+bool places_calls(const Graph& graph) {
+  return graph.trace().is_ours || std::ranges::any_of(graph.nodes(), [](const Node& node) {
+           return !node.record->parent.empty() || node.record->kind != RecordKind::kCall;
+         });
 }
+
+// Records that can be each other's counterparts.
+class Groups {
+ public:
+  using Members = std::array<std::vector<size_t>, 2>;  // The target's, and the golden run's.
+
+  explicit Groups(bool places_calls) : places_calls_(places_calls) {}
+
+  Members& of(const Node& node, const Renaming& paths) {
+    const Record& record = *node.record;
+    const bool is_call = record.kind == RecordKind::kCall;
+    const bool is_placed = !is_call || places_calls_;
+    const bool is_in_sequence = is_call || (record.kind == RecordKind::kModule && places_calls_);
+    // Saved values have only their names to go by.
+    const bool is_by_subject =
+        record.kind == RecordKind::kUpdate || record.kind == RecordKind::kSaved;
+    std::string key = is_placed ? paths(is_by_subject ? node.subject : record.module) : "";
+    for (const int part :
+         {static_cast<int>(record.phase), int{record.is_gradient}, int{record.is_recompute},
+          static_cast<int>(is_in_sequence ? RecordKind::kCall : record.kind)}) {
+      key += static_cast<char>(part);
+    }
+    return groups_[std::move(key)];
+  }
+
+  const std::unordered_map<std::string, Members>& all() const { return groups_; }
+
+ private:
+  bool places_calls_;
+  std::unordered_map<std::string, Members> groups_;
+};
 
 }  // namespace
 
-Alignment align(const Graph& target, const Graph& golden) {
-  struct Members {
-    std::vector<size_t> targets;
-    std::vector<size_t> goldens;
-  };
-  const auto [target_paths, golden_paths] = find_renamings(target, golden);
-  std::map<decltype(group_of(target[0], {})), Members> groups;
+Alignment align(const Graph& target, const Graph& golden, const Mappings& mappings) {
+  auto [target_paths, golden_paths] =
+      find_renamings(target, golden, mapped_paths(target, mappings));
+  MappedRows mapped = mapped_rows(target, golden, mappings.rows);
+  Aligner aligner(target, golden);
+  for (const auto& [from, to] : mapped.nodes) aligner.force(from, to);
+  Groups groups(places_calls(target) && places_calls(golden));
   for (size_t index = 0; index < target.size(); ++index) {
-    groups[group_of(target[index], target_paths)].targets.push_back(index);
+    if (!mapped.nodes.contains(index)) groups.of(target[index], target_paths)[0].push_back(index);
   }
   for (size_t index = 0; index < golden.size(); ++index) {
-    groups[group_of(golden[index], golden_paths)].goldens.push_back(index);
+    if (!aligner.is_taken(index)) groups.of(golden[index], golden_paths)[1].push_back(index);
   }
-  Aligner aligner(target, golden);
-  for (const auto& [group, members] : groups) aligner.align_group(members.targets, members.goldens);
+  for (const auto& [key, members] : groups.all()) aligner.align_group(members[0], members[1]);
   Alignment alignment = aligner.take();
-  alignment.target_paths = target_paths;
-  alignment.golden_paths = golden_paths;
+  alignment.target_paths = std::move(target_paths);
+  alignment.golden_paths = std::move(golden_paths);
+  alignment.mapped = std::move(mapped);
   return alignment;
 }
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "tensorprobe/compare/graph.h"
+#include "tensorprobe/compare/mapped_leaves.h"
 #include "tensorprobe/compare/renaming.h"
 
 namespace tensorprobe {
@@ -17,9 +17,10 @@ struct Alignment {
 
   Renaming target_paths;
   Renaming golden_paths;
+  MappedRows mapped;
 };
 
 // Aligns each module's own records like a text diff. Call counters play no part.
-Alignment align(const Graph& target, const Graph& golden);
+Alignment align(const Graph& target, const Graph& golden, const Mappings& mappings);
 
 }  // namespace tensorprobe

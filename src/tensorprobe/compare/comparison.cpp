@@ -7,11 +7,11 @@
 #include <memory>
 #include <mutex>
 
+#include "tensorprobe/base/counted.h"
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/parallel.h"
 #include "tensorprobe/compare/explain.h"
 #include "tensorprobe/compare/judge.h"
-#include "tensorprobe/compare/pairing.h"
 #include "tensorprobe/compare/tally.h"
 
 namespace tensorprobe {
@@ -58,7 +58,10 @@ class Comparer {
                                                        attempt(find_layout, golden)};
     if (layouts[0] && layouts[1]) {
       if (!criteria_.noise_run.empty()) find_good_run(*layouts[1]);
-      compare_all(pair_locations(*layouts[0], *layouts[1]));
+      Pairing pairing = pair_locations(*layouts[0], *layouts[1]);
+      if (pairing.pairs.size() == 1) pairing.pairs[0].target.stack_file = criteria_.stack_file;
+      hooks_.on_start(pairing);
+      compare_all(pairing);
     }
     result_.verdict = verdict();
     return std::move(result_);
@@ -111,6 +114,8 @@ class Comparer {
     note_steps("target", pairing.target_only_steps);
     note_steps("golden run", pairing.golden_only_steps);
     has_all_steps_ = result_.notes.empty();
+    if (pairing.is_by_position)
+      result_.notes.emplace_back("The runs' ranks have other numbers, and were paired in order.");
     if (pairing.pairs.empty()) {
       result_.problems.emplace_back("The runs have no step and rank in common.");
     }
@@ -140,12 +145,13 @@ class Comparer {
     size_t records = 0;
     bool has_any = false;
     for (const LocationPair& places : ranks) {
-      std::unique_ptr<StepPair> pair = load(places, [&](double share) {
+      std::unique_ptr<StepPair> pair = load(places, criteria_.mappings, [&](double share) {
         hooks_.on_progress((static_cast<double>(done_) + share) / static_cast<double>(total_));
       });
       hooks_.on_progress(static_cast<double>(++done_) / static_cast<double>(total_));
       if (!pair) continue;
       has_any = true;
+      note_pairing(*pair);
       result_.level = pair->target.trace().level;
       Rank& rank = ranks_[process_of(places.target)];
       size_t& cause = rank.history.cause;
@@ -173,18 +179,18 @@ class Comparer {
     }
   }
 
-  std::unique_ptr<StepPair> load(const LocationPair& places, const StepPair::Progress& progress) {
-    std::optional<Trace> target;
-    std::optional<Trace> golden;
+  std::unique_ptr<StepPair> load(const LocationPair& places, const Mappings& mappings,
+                                 const StepPair::Progress& progress) {
+    std::array<std::optional<Graph>, 2> graphs;
     parallel_for(2, available_cores(), [&](size_t side) {
-      (side == 0 ? target : golden) =
-          attempt(read_trace, side == 0 ? places.target : places.golden);
+      if (auto trace = attempt(read_trace, side == 0 ? places.target : places.golden)) {
+        graphs[side].emplace(std::move(*trace), side == 0 ? &mappings : nullptr);
+      }
     });
-    if (!target || !golden) return nullptr;
-    add_unreadable(target->problems);
-    add_unreadable(golden->problems);
-    auto pair =
-        std::make_unique<StepPair>(std::move(*target), std::move(*golden), places.target, progress);
+    if (!graphs[0] || !graphs[1]) return nullptr;
+    for (const std::optional<Graph>& graph : graphs) add_unreadable(graph->trace().problems);
+    auto pair = std::make_unique<StepPair>(std::move(*graphs[0]), std::move(*graphs[1]),
+                                           places.target, mappings, progress);
     add_unreadable(pair->unreadable_files);
     return pair;
   }
@@ -192,7 +198,7 @@ class Comparer {
   void calibrate(const Location& golden, Rank& rank) {
     const auto good = good_run_.find(golden.dump_file);
     if (good == good_run_.end()) return;
-    const std::unique_ptr<StepPair> pair = load({good->second, golden}, [](double /*done*/) {});
+    const std::unique_ptr<StepPair> pair = load({good->second, golden}, {}, [](double /*done*/) {});
     if (!pair) return;
     if (2 * std::ranges::count(pair->alignment.target_of, kNone) > std::ssize(pair->golden)) {
       note_once(
@@ -210,6 +216,25 @@ class Comparer {
 
   void note_once(bool& is_noted, std::string note) {
     if (!std::exchange(is_noted, true)) result_.notes.push_back(std::move(note));
+  }
+
+  void note_pairing(const StepPair& pair) {
+    if (pair.hashes_differently) {
+      note_once(has_other_hashes_,
+                "No checksums of bfloat16 or fp8 tensors agree, and versions of msprobe hash those "
+                "differently, so their statistics were compared instead.");
+    }
+    const Mappings& mappings = criteria_.mappings;
+    if (const std::vector<std::string>& idle = pair.alignment.mapped.idle; !idle.empty()) {
+      note_once(
+          has_idle_rows_,
+          fmt::format("The runs lack {} of the data mapping in step {} on rank {}, such as {}.",
+                      counted(std::ssize(idle), "row"), pair.step, pair.rank, idle[0]));
+    }
+    if (pair.alignment.target_paths.moves.empty() &&
+        !(mappings.cells.empty() && mappings.layers.empty())) {
+      note_once(has_idle_paths_, "The cell or layer mapping changes no path of the target's.");
+    }
   }
 
   void note_caveats(const History& history, int64_t step) {
@@ -246,6 +271,9 @@ class Comparer {
   size_t done_ = 0;
   size_t total_ = 0;
   bool has_all_steps_ = false;
+  bool has_other_hashes_ = false;
+  bool has_idle_rows_ = false;
+  bool has_idle_paths_ = false;
   bool has_flipped_ = false;
   bool has_drifted_ = false;
   bool has_odd_good_run_ = false;

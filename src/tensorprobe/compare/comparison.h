@@ -5,6 +5,7 @@
 
 #include "tensorprobe/compare/criteria.h"
 #include "tensorprobe/compare/finding.h"
+#include "tensorprobe/compare/pairing.h"
 #include "tensorprobe/compare/step_pair.h"
 
 namespace tensorprobe {
@@ -20,7 +21,7 @@ struct Coverage {
   // Files, ranks and steps that are missing, broken or unfinished.
   int64_t unreadable = 0;
   // Pairs of tensors, by the evidence that they were measured with.
-  std::array<int64_t, 4> by_method{};
+  std::array<int64_t, 5> by_method{};
   // Pairs of results that have no values, or so much noise that a fault would not show.
   int64_t unchecked = 0;
   int64_t steps = 0;
@@ -37,6 +38,8 @@ struct Comparison {
 };
 
 struct CompareHooks {
+  // Told once what there is to compare.
+  std::function<void(const Pairing&)> on_start = [](const Pairing& /*pairing*/) {};
   // Given each step of each rank once it is judged, in order.
   std::function<void(const StepPair&)> on_pair = [](const StepPair& /*pair*/) {};
   // Told the share of the work that is done. It may be called from any thread.

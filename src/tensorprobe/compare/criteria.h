@@ -29,7 +29,9 @@ struct Criteria {
   bool is_exact = false;
   std::vector<std::string> ignored;
   std::vector<OwnError> tolerances;  // The last that matches counts.
-  Path noise_run;                    // Empty for none.
+  Mappings mappings;
+  Path stack_file;  // The target's, if it is not beside its dump.
+  Path noise_run;   // Empty for none.
 
   bool ignores(const Names& names) const;
 

@@ -7,6 +7,8 @@
 #include <map>
 #include <set>
 
+#include "tensorprobe/recording/names.h"
+
 namespace tensorprobe {
 namespace {
 
@@ -47,6 +49,8 @@ std::string special_values(const TensorInfo& tensor) {
   return fmt::format("{} NaN and {} Inf", tensor.nan_count, tensor.inf_count);
 }
 
+std::string_view short_dtype(std::string_view dtype) { return dtype.substr(dtype.rfind('.') + 1); }
+
 // How the tensor at `port` differs, to follow "<it> ".
 std::string how_it_differs(const StepPair& pair, Port port) {
   const TensorInfo& target = *pair.leaf(port).tensor;
@@ -62,6 +66,12 @@ std::string how_it_differs(const StepPair& pair, Port port) {
     case Mismatch::kMask:
       return "has its infinite or masked values in other places";
     default:
+      if (pair.cell(port).is_by_checksum &&
+          (measured.error() == 0 || target.dtype != golden.dtype)) {
+        return fmt::format("has checksum {} as {} in the target, and {} as {} in the golden run",
+                           target.checksum, short_dtype(target.dtype), golden.checksum,
+                           short_dtype(golden.dtype));
+      }
       return rounding_of(target) == 0 ? "holds other values"
                                       : "differs by " + error_text(measured.error());
   }
@@ -133,8 +143,6 @@ std::string call_list(const Graph& graph, const std::vector<size_t>& calls) {
   if (is_cut) names.resize(kShown);
   return fmt::format("{}{}", fmt::join(names, ", "), is_cut ? ", ..." : "");
 }
-
-std::string_view short_dtype(std::string_view dtype) { return dtype.substr(dtype.rfind('.') + 1); }
 
 // The first of these calls that computes in a dtype that the other run never has.
 std::optional<Finding> explain_stray_dtype(const StepPair& pair, const Precision& precision,
@@ -318,7 +326,12 @@ Finding explain_result(const StepPair& pair, const Precision& precision, Port re
     message += fmt::format(". It is a {} in the target and a {} in the golden run", node.subject,
                            other.subject);
   }
-  if (is_substitute) {
+  if (node.record->kind == RecordKind::kSaved) {
+    kind = kind == kOperator ? kUnrecorded : kind;
+    message =
+        fmt::format("The saved value {} {}. It was made by code that this level does not record.",
+                    row_name(*node.record, pair.leaf(result)), how);
+  } else if (is_substitute) {
     message = fmt::format("The target calls {} where the golden run calls {}, and the result {}.",
                           short_name(node), short_name(other), how);
   } else {

@@ -1,6 +1,7 @@
 #include "tensorprobe/compare/garbage.h"
 
 #include <algorithm>
+#include <array>
 
 namespace tensorprobe {
 namespace {
@@ -38,6 +39,22 @@ std::vector<bool> find_meaningless(const Graph& graph) {
     if (stack >= 0 && pickles[static_cast<size_t>(stack)] != 0) is_written[index] = true;
   }
   return is_written;
+}
+
+bool is_overwritten(const Node& node, const Leaf& input) {
+  constexpr std::array<std::string_view, 8> kFills{
+      "Tensor.copy_",   "Tensor.fill_",    "Tensor.zero_",      "Tensor.__setitem__",
+      "Tensor.normal_", "Tensor.uniform_", "Tensor.bernoulli_", "Tensor.index_copy_"};
+  if (input.is_output || node.record->is_gradient) return false;
+  if (input.slot.starts_with("kwargs.out")) return true;
+  if (!is_inside(input.slot, "input.0")) return false;
+  const auto has = [&](std::string_view part) {
+    return node.subject.find(part) != std::string_view::npos;
+  };
+  const bool receives =
+      node.family == Family::kCollective &&
+      (has("recv") || has("all_gather") || has("scatter") || has("all_to_all") || has("broadcast"));
+  return receives || std::ranges::count(kFills, node.subject) > 0;
 }
 
 bool reads_values(const Node& node, const Leaf& input) {

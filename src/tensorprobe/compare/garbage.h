@@ -15,4 +15,8 @@ std::vector<bool> find_meaningless(const Graph& graph);
 // Whether the call computes with this input, and does not just overwrite it or pass it on.
 bool reads_values(const Node& node, const Leaf& input);
 
+// Whether an input may be just the memory that a call fills. msprobe does not record where that
+// came from.
+bool is_overwritten(const Node& node, const Leaf& input);
+
 }  // namespace tensorprobe

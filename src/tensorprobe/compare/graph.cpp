@@ -13,19 +13,27 @@ constexpr std::string_view kParameterSlot = "parameters.";
 
 }  // namespace
 
-Graph::Graph(Trace trace) : trace_(std::move(trace)), sources_(1) {
+Graph::Graph(Trace trace, const Mappings* mappings) : trace_(std::move(trace)), sources_(1) {
   for (const Frames& frames : trace_.stacks) sources_.push_back(source_line(frames));
 
   std::unordered_map<std::string_view, size_t> by_name;
   std::unordered_map<std::string, Port> outputs;
+  by_name.reserve(trace_.records.size());
   nodes_.reserve(trace_.records.size());
   for (const Record& record : trace_.records) {
-    const std::string_view subject = parse_name(record.name).subject;
+    const auto [entry, is_new] = subjects_.try_emplace(parse_name(record.name).subject);
+    auto& [subject, family] = entry->second;
+    if (is_new) {
+      subject = mappings != nullptr ? mappings->golden_subject(entry->first) : entry->first;
+      family = family_of(subject);
+    }
     Node node{&record, &sources_[record.stack < 0 ? 0 : static_cast<size_t>(record.stack) + 1],
-              subject, family_of(subject), leaves(record)};
+              subject, family, leaves(record)};
+    node.producers.reserve(node.leaves.size());
     for (const Leaf& leaf : node.leaves) {
-      const auto found =
-          leaf.tensor != nullptr ? outputs.find(leaf.tensor->producer) : outputs.end();
+      const auto found = leaf.tensor != nullptr && trace_.is_ours
+                             ? outputs.find(leaf.tensor->producer)
+                             : outputs.end();
       node.producers.push_back(found == outputs.end() ? Port{} : found->second);
     }
     for (size_t index = 0; index < node.leaves.size(); ++index) {
@@ -34,12 +42,14 @@ Graph::Graph(Trace trace) : trace_(std::move(trace)), sources_(1) {
         outputs[record.name + "." + leaf.slot] = {nodes_.size(), index};
       }
     }
-    if (by_name.contains(record.forward)) node.forward = by_name[record.forward];
+    if (const auto forward = by_name.find(record.forward); forward != by_name.end())
+      node.forward = forward->second;
     by_name[record.name] = nodes_.size();
     nodes_.push_back(std::move(node));
   }
   for (const Record& record : trace_.records) {
-    if (by_name.contains(record.parent)) nodes_[by_name[record.parent]].has_children = true;
+    if (const auto parent = by_name.find(record.parent); parent != by_name.end())
+      nodes_[parent->second].has_children = true;
   }
 }
 

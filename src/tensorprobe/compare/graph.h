@@ -3,6 +3,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tensorprobe/compare/mappings.h"
 #include "tensorprobe/noise/operator_family.h"
 #include "tensorprobe/recording/source_line.h"
 #include "tensorprobe/recording/trace.h"
@@ -38,9 +39,9 @@ struct Node {
 // A trace with its dataflow resolved. Nodes are in the order of the records.
 class Graph {
  public:
-  explicit Graph(Trace trace);
-  Graph(const Graph&) = delete;
-  Graph& operator=(const Graph&) = delete;
+  // With mappings, the subjects are those of the golden run.
+  explicit Graph(Trace trace, const Mappings* mappings = nullptr);
+  Graph(Graph&&) = default;  // The nodes point to nothing that moves.
 
   const Trace& trace() const { return trace_; }
   const std::vector<Node>& nodes() const { return nodes_; }
@@ -51,6 +52,7 @@ class Graph {
  private:
   Trace trace_;
   std::vector<SourceLine> sources_;
+  std::map<std::string_view, std::pair<std::string, Family>> subjects_;
   std::vector<Node> nodes_;
 };
 

@@ -98,6 +98,13 @@ void Judge::finish() {
   is_done_ = true;
 }
 
+// Whether any difference counts. A tolerance that the user has set outranks a checksum.
+bool Judge::is_strict(Port port) const {
+  return court_.criteria.is_exact ||
+         (pair_.cell(port).is_by_checksum && court_.criteria.tolerances.empty() &&
+          court_.criteria.noise_run.empty() && !is_learning_);
+}
+
 const Exchange* Judge::exchange_at(size_t node) const {
   const auto found = exchanges_.find(node);
   return found == exchanges_.end() ? nullptr : &found->second;
@@ -366,6 +373,7 @@ Lineage Judge::arrive(Port port, bool is_used) {
     return result;
   }
   if (!is_used) return result;
+  if (!pair_.target.trace().is_ours && is_overwritten(node, leaf)) result.is_garbage = true;
   if (result.is_garbage && !reads_values(node, leaf)) return result;
   trace_unseen_origin(port, result);
   // How a framework packs its buffers is its own affair. What it unpacks is judged where it is
@@ -405,7 +413,7 @@ Lineage Judge::judge_result(Port port) {
     return result;
   }
 
-  const bool is_open = !result.is_tainted() && result.suspect == kNone && !court_.criteria.is_exact;
+  const bool is_open = !result.is_tainted() && result.suspect == kNone && !is_strict(port);
   if (is_open && tolerance_.is_discrete(port) && tolerance_.explains_flip(port)) {
     result.is_flipped = true;
     // Outside the model, in training, it is a metric such as accuracy, which steers nothing.
@@ -434,7 +442,7 @@ bool Judge::may_be_new_cause(Port result) const {
                               node.family != Family::kPeriodic && node.family != Family::kRandom;
   const auto was_in_doubt = [](const Lineage& part) { return part.suspect != kNone; };
   return is_predictable && std::ranges::none_of(lineages_[call], was_in_doubt) &&
-         !court_.criteria.is_exact && pair_.alignment.is_certain[call] &&
+         !is_strict(result) && pair_.alignment.is_certain[call] &&
          pair_.alignment.is_certain[result.node] && !tolerance_.is_discrete(result) &&
          pair_.cell(result).measurement.mismatch == Mismatch::kNo &&
          (!pair_.arguments_differ(call) || has_other_setting(pair_, call)) &&
@@ -537,8 +545,8 @@ double Judge::limit(Port port, const Expectation& expected, Lineage& lineage) {
 bool Judge::passes(Port port, const Expectation& expected, Lineage& lineage) {
   Cell& cell = pair_.cell(port);
   const Measurement& measured = cell.measurement;
-  const bool is_exact = court_.criteria.is_exact || tolerance_.is_discrete(port);
-  const double most = court_.criteria.is_exact ? 0 : limit(port, expected, lineage);
+  const bool is_exact = is_strict(port) || tolerance_.is_discrete(port);
+  const double most = is_strict(port) ? 0 : limit(port, expected, lineage);
   cell.is_judged = true;
   cell.expected = measured.size > 0 ? expected.typical / measured.size : 0;
   cell.allowed = measured.size > 0 ? most / measured.size : 0;

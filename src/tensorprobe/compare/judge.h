@@ -59,6 +59,7 @@ class Judge {
 
   Lineage forward_lineage(size_t forward) const;
   bool is_training_data(const Node& node) const;
+  bool is_strict(Port port) const;
   const Exchange* exchange_at(size_t node) const;
   Lineage& lineage(Port port) { return lineages_[port.node][port.leaf]; }
 

@@ -47,12 +47,21 @@ Pairing pair_locations(const Layout& target, const Layout& golden) {
     return pairing;
   }
   const Extent wider = std::min(target.extent, golden.extent);
+  pairing.extent = wider;
   const Extent narrower = std::max(target.extent, golden.extent);
   const Steps targets = index(target, wider == Extent::kRun);
   const Steps goldens = index(golden, wider == Extent::kRun);
   for (const auto& [step, processes] : targets) {
     if (!goldens.contains(step)) continue;
     const Processes& others = goldens.at(step);
+    const auto is_shared = [&](const auto& process) { return others.contains(process.first); };
+    if (processes.size() == others.size() && std::ranges::none_of(processes, is_shared)) {
+      pairing.is_by_position = true;
+      auto other = others.begin();
+      for (const auto& [key, location] : processes)
+        pairing.pairs.push_back({*location, *(other++)->second});
+      continue;
+    }
     for (const auto& [key, location] : processes) {
       if (others.contains(key)) pairing.pairs.push_back({*location, *others.at(key)});
     }

@@ -17,10 +17,13 @@ struct Pairing {
   std::vector<std::string> missing_ranks;  // Of steps that both runs have.
   std::vector<int64_t> target_only_steps;
   std::vector<int64_t> golden_only_steps;
+  Extent extent = Extent::kRank;  // The wider of the two paths'.
+  bool is_by_position = false;
 };
 
 // Steps and ranks pair by number. But two step folders, or two rank folders, that the user has
-// picked out pair with each other whatever their numbers are.
+// picked out pair with each other whatever their numbers are. As many ranks
+// on each side, with no number in common, pair in order.
 Pairing pair_locations(const Layout& target, const Layout& golden);
 
 }  // namespace tensorprobe

@@ -15,11 +15,11 @@ constexpr std::array<std::string_view, 4> kWrapped{"module", "_orig_mod", "_fsdp
                                                    "_checkpoint_wrapped_module"};
 constexpr int kDeepestWrapper = 3;
 
-Paths paths_of(const Graph& graph) {
+Paths paths_of(const Graph& graph, const Renaming& renaming) {
   std::set<std::string_view> modules;
   for (const Node& node : graph.nodes()) modules.insert(node.record->module);
   Paths paths;
-  for (const std::string_view module : modules) paths.insert(Renaming{}(module));
+  for (const std::string_view module : modules) paths.insert(renaming(module));
   paths.erase("");
   return paths;
 }
@@ -41,6 +41,14 @@ std::pair<std::string, size_t> best_prefix(const Paths& wrapped, const Paths& pl
 }  // namespace
 
 std::string Renaming::operator()(std::string_view path) const {
+  std::string moved;
+  for (size_t end = path.size(); !moves.empty() && end != kNone && end > 0;
+       end = path.rfind('.', end - 1)) {
+    if (const auto move = moves.find(path.substr(0, end)); move != moves.end()) {
+      path = moved = move->second + std::string(path.substr(end));
+      break;
+    }
+  }
   std::string plain;
   while (!path.empty()) {
     const std::string_view part = path.substr(0, path.find('.'));
@@ -54,17 +62,23 @@ std::string Renaming::operator()(std::string_view path) const {
   return is_inside ? plain.substr(prefix.size() + 1) : plain;
 }
 
-std::pair<Renaming, Renaming> find_renamings(const Graph& target, const Graph& golden) {
-  const Paths targets = paths_of(target);
-  const Paths goldens = paths_of(golden);
+std::pair<Renaming, Renaming> find_renamings(const Graph& target, const Graph& golden,
+                                             Renaming::Moves of_target) {
+  std::pair<Renaming, Renaming> both{{{}, std::move(of_target)}, {}};
+  const Paths targets = paths_of(target, both.first);
+  const Paths goldens = paths_of(golden, both.second);
   const auto common = static_cast<size_t>(std::ranges::count_if(
       targets, [&](const std::string& path) { return goldens.contains(path); }));
-  if (2 * common >= std::min(targets.size(), goldens.size())) return {};
-  const auto [of_target, target_votes] = best_prefix(targets, goldens);
-  const auto [of_golden, golden_votes] = best_prefix(goldens, targets);
-  if (std::max(target_votes, golden_votes) <= common) return {};
-  if (target_votes >= golden_votes) return {{of_target}, {}};
-  return {{}, {of_golden}};
+  if (2 * common >= std::min(targets.size(), goldens.size())) return both;
+  const auto [target_prefix, target_votes] = best_prefix(targets, goldens);
+  const auto [golden_prefix, golden_votes] = best_prefix(goldens, targets);
+  if (std::max(target_votes, golden_votes) <= common) return both;
+  if (target_votes >= golden_votes) {
+    both.first.prefix = target_prefix;
+  } else {
+    both.second.prefix = golden_prefix;
+  }
+  return both;
 }
 
 }  // namespace tensorprobe

@@ -87,6 +87,7 @@ class Search {
 
 Matches common_subsequence(Keys a, Keys b) {
   Matches matches;
+  matches.reserve(std::min(a.size(), b.size()));
   for (Point origin{0, 0}; !a.empty() && !b.empty();) {
     const Point end = Search(a, b).run(origin, matches);
     a = a.subspan(static_cast<size_t>(end.x));

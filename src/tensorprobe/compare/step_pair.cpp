@@ -1,92 +1,12 @@
 #include "tensorprobe/compare/step_pair.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
-#include <array>
-#include <atomic>
-#include <map>
 
-#include "tensorprobe/base/error.h"
-#include "tensorprobe/base/parallel.h"
-#include "tensorprobe/tensor/pt_file.h"
+#include "tensorprobe/compare/checksums.h"
+#include "tensorprobe/compare/file_comparisons.h"
 
 namespace tensorprobe {
 namespace {
-
-// Reads each pair of tensor files once, however many records link to it.
-class FileComparisons {
- public:
-  struct Job {
-    Path target;
-    Path golden;
-    const TensorInfo* target_info;
-    const TensorInfo* golden_info;
-    std::shared_ptr<const Difference> difference;
-    std::string problem;
-  };
-
-  size_t add(const StepPair& pair, const TensorInfo& target, const TensorInfo& golden) {
-    Job job{{}, {}, &target, &golden};
-    try {
-      job.target = pair.target.trace().tensor_path(target);
-      job.golden = pair.golden.trace().tensor_path(golden);
-    } catch (const Error& error) {
-      job.problem = error.what();
-    }
-    struct stat t {};
-    struct stat g {};
-    if (job.problem.empty() && stat(job.target.c_str(), &t) == 0 &&
-        stat(job.golden.c_str(), &g) == 0) {
-      const auto [entry, is_new] =
-          by_inodes_.try_emplace({t.st_dev, t.st_ino, g.st_dev, g.st_ino}, jobs_.size());
-      if (!is_new) return entry->second;
-    }
-    jobs_.push_back(std::move(job));
-    return jobs_.size() - 1;
-  }
-
-  const std::vector<Job>& run(const StepPair::Progress& progress) {
-    std::atomic<size_t> done = 0;
-    parallel_for(jobs_.size(), available_cores(), [&](size_t index) {
-      Job& job = jobs_[index];
-      try {
-        if (job.problem.empty()) compare_files(job);
-      } catch (const Error& error) {
-        job.problem = error.what();
-      }
-      progress(static_cast<double>(++done) / static_cast<double>(jobs_.size()));
-    });
-    return jobs_;
-  }
-
- private:
-  static View checked_view(const PtFile& file, const Path& path, const TensorInfo& info) {
-    View view = file.view();
-    const std::optional<DType> dtype = parse_dtype(info.dtype);
-    if (dtype == DType::kHiFloat8 && view.dtype == DType::kUInt8) view.dtype = *dtype;
-    if (view.shape != info.shape || dtype != view.dtype) {
-      fail("{}: holds {} {}, but its record says {} {}", path.string(), traits(view.dtype).name,
-           shape_text(view.shape), info.dtype, shape_text(info.shape));
-    }
-    return view;
-  }
-
-  static void compare_files(Job& job) {
-    const PtFile target_file(job.target);
-    const PtFile golden_file(job.golden);
-    const View target = checked_view(target_file, job.target, *job.target_info);
-    const View golden = checked_view(golden_file, job.golden, *job.golden_info);
-    const auto is_complex = [](const View& view) {
-      return traits(view.dtype).category == DTypeClass::kComplex;
-    };
-    if (is_complex(target) != is_complex(golden)) return;
-    job.difference = std::make_shared<Difference>(difference(target, golden));
-  }
-
-  std::vector<Job> jobs_;
-  std::map<std::array<uint64_t, 4>, size_t> by_inodes_;
-};
 
 // A gradient goes by the slot of its tensor: one call may take more tensors than the other.
 std::string_view label(const Graph& graph, Port port, bool by_forward) {
@@ -113,45 +33,51 @@ bool has_swapped_operands(const Node& target, const Node& golden) {
   return straight > 0.5 && 4 * (error(0, 1) + error(1, 0)) < straight;
 }
 
-// The slot that a leaf has in the golden run.
-std::string_view wanted_label(const StepPair& pair, Port port, bool by_forward) {
-  const Node& other = *pair.golden_node(port.node);
-  if (port.leaf < 2 && has_swapped_operands(pair.target[port.node], other)) {
-    return other.leaves[1 - port.leaf].slot;
+// The first of a golden node's leaves that fits, from the one that is likeliest.
+template <typename Fits>
+Port find_leaf(const Graph& golden, Port likeliest, Fits fits) {
+  const size_t count = golden[likeliest.node].leaves.size();
+  for (size_t offset = 0; offset < count; ++offset) {
+    const Port candidate{likeliest.node, (likeliest.leaf + offset) % count};
+    if (fits(candidate)) return candidate;
   }
-  const Port forward = by_forward ? differentiated(pair.target, port) : Port{};
-  const Leaf* paired = forward ? pair.golden_leaf(forward) : nullptr;
-  return paired != nullptr ? paired->slot : label(pair.target, port, by_forward);
+  return {};
 }
 
-size_t counterpart(const StepPair& pair, Port port) {
-  const size_t other = pair.alignment.golden_of[port.node];
-  const size_t count = pair.golden[other].leaves.size();
-  const bool by_forward = pair.target[port.node].forward != kNone &&
-                          pair.golden[other].forward != kNone && pair.target.trace().is_ours &&
-                          pair.golden.trace().is_ours;
-  const std::string_view wanted = wanted_label(pair, port, by_forward);
-  if (pair.target[port.node].record->kind == RecordKind::kBuffers) {
-    // Their slots are paths, which a wrapper changes.
-    const auto path = [](const Renaming& renaming, std::string_view slot) {
-      return renaming(slot.substr(slot.find('.') + 1));
+// The path of a buffer, or of a module's parameter, which a wrapper or a mapping changes. Else
+// empty.
+std::string path_of(const Graph& graph, Port port, const Renaming& renaming) {
+  const Record& record = *graph[port.node].record;
+  const std::string_view slot = graph[port].slot;
+  const std::string name(slot.substr(slot.find('.') + 1));
+  if (record.kind == RecordKind::kBuffers) return renaming(name);
+  const bool is_parameter =
+      record.kind == RecordKind::kParameterGradients || slot.starts_with("parameters.");
+  return is_parameter ? renaming(record.module + "." + name) : "";
+}
+
+Port counterpart(const StepPair& pair, Port port) {
+  const Node& node = pair.target[port.node];
+  const Port likeliest{pair.alignment.golden_of[port.node], port.leaf};
+  const Alignment& alignment = pair.alignment;
+  if (node.record->kind == RecordKind::kBuffers || !alignment.target_paths.moves.empty()) {
+    const std::string path = path_of(pair.target, port, alignment.target_paths);
+    const auto has_path = [&](Port other) {
+      return path_of(pair.golden, other, alignment.golden_paths) == path;
     };
-    const std::string name = path(pair.alignment.target_paths, wanted);
-    for (size_t offset = 0; offset < count; ++offset) {
-      const Port candidate{other, (port.leaf + offset) % count};
-      if (path(pair.alignment.golden_paths, pair.golden[candidate].slot) == name)
-        return candidate.leaf;
-    }
-    return kNone;
+    const Port found = path.empty() ? Port{} : find_leaf(pair.golden, likeliest, has_path);
+    if (found || node.record->kind == RecordKind::kBuffers) return found;
   }
-  for (size_t offset = 0; offset < count; ++offset) {
-    const Port candidate{other, (port.leaf + offset) % count};
-    if (pair.golden[candidate].is_output == pair.leaf(port).is_output &&
-        label(pair.golden, candidate, by_forward) == wanted) {
-      return candidate.leaf;
-    }
-  }
-  return kNone;
+  const bool by_forward = node.forward != kNone && pair.golden[likeliest.node].forward != kNone &&
+                          pair.target.trace().is_ours && pair.golden.trace().is_ours;
+  const Port forward = by_forward ? differentiated(pair.target, port) : Port{};
+  const Leaf* paired = forward ? pair.golden_leaf(forward) : nullptr;
+  const std::string_view wanted =
+      paired != nullptr ? paired->slot : label(pair.target, port, by_forward);
+  return find_leaf(pair.golden, likeliest, [&](Port other) {
+    return pair.golden[other].is_output == pair.leaf(port).is_output &&
+           label(pair.golden, other, by_forward) == wanted;
+  });
 }
 
 void compare_arguments(const Leaf& target, const Leaf& golden, Cell& cell) {
@@ -169,46 +95,82 @@ bool is_listed_differently(const StepPair& pair, const Node& node, const Leaf& l
          (leaf.is_output || leaf.slot != "input.0");
 }
 
-}  // namespace
-
-StepPair::StepPair(Trace target_trace, Trace golden_trace, const Location& place,
-                   const Progress& progress)
-    : step(place.step),
-      rank(place.rank),
-      target(std::move(target_trace)),
-      golden(std::move(golden_trace)),
-      alignment(align(target, golden)),
-      cells(target.size()) {
-  FileComparisons files;
-  std::vector<std::pair<Port, size_t>> tensor_pairs;  // With the number of the job, if any.
-  for (size_t index = 0; index < target.size(); ++index) {
-    const Node& node = target[index];
-    cells[index].resize(node.leaves.size());
-    const Node* other = golden_node(index);
-    for (Port port{index, 0}; other != nullptr && port.leaf < node.leaves.size(); ++port.leaf) {
-      if (is_listed_differently(*this, node, leaf(port))) continue;
-      cell(port).golden_leaf = counterpart(*this, port);
-      if (golden_leaf(port) == nullptr) continue;
-      const TensorInfo* t = leaf(port).tensor;
-      const TensorInfo* g = golden_leaf(port)->tensor;
-      if (t == nullptr && g == nullptr)
-        compare_arguments(leaf(port), *golden_leaf(port), cell(port));
-      if (t == nullptr || g == nullptr) continue;
-      cell(port).outcome = Outcome::kUnchecked;
-      const bool has_files =
-          t->data_name.ends_with(".pt") && g->data_name.ends_with(".pt") && t->shape == g->shape;
-      tensor_pairs.emplace_back(port, has_files ? files.add(*this, *t, *g) : kNone);
+void pair_leaves(StepPair& pair, size_t index, const Mappings& mappings) {
+  const Node& node = pair.target[index];
+  const size_t other = pair.alignment.golden_of[index];
+  const std::map<Port, Port>& rows = pair.alignment.mapped.leaves;
+  const bool is_swapped = has_swapped_operands(node, pair.golden[other]);
+  for (Port port{index, 0}; port.leaf < node.leaves.size(); ++port.leaf) {
+    Port& golden = pair.cell(port).golden;
+    if (const auto row = rows.find(port); row != rows.end()) {
+      golden = row->second;
+    } else if (is_listed_differently(pair, node, pair.leaf(port))) {
+      continue;
+    } else if (const auto leaf =
+                   mapped_argument(node, pair.leaf(port), pair.golden[other], mappings)) {
+      if (*leaf != kNone) golden = {other, *leaf};
+    } else {
+      golden = is_swapped && port.leaf < 2 ? Port{other, 1 - port.leaf} : counterpart(pair, port);
     }
   }
+}
 
+template <typename Visit>
+void for_each_pair(StepPair& pair, Visit visit) {
+  for (size_t index = 0; index < pair.target.size(); ++index) {
+    for (Port port{index, 0}; port.leaf < pair.cells[index].size(); ++port.leaf) {
+      if (const Leaf* golden = pair.golden_leaf(port)) visit(port, pair.leaf(port), *golden);
+    }
+  }
+}
+
+void measure_all(StepPair& pair, const StepPair::Progress& progress) {
+  FileComparisons files(pair.target.trace(), pair.golden.trace());
+  ChecksumRule checksums(pair.target.trace(), pair.golden.trace());
+  std::map<Port, size_t> job_of;
+  for_each_pair(pair, [&](Port port, const Leaf& t, const Leaf& g) {
+    if (t.tensor == nullptr && g.tensor == nullptr) compare_arguments(t, g, pair.cell(port));
+    if (t.tensor == nullptr || g.tensor == nullptr) return;
+    checksums.note(*t.tensor, *g.tensor);
+    if (const std::optional<size_t> job = files.add(*t.tensor, *g.tensor)) job_of[port] = *job;
+  });
   const auto& jobs = files.run(progress);
   for (const auto& job : jobs) {
-    if (!job.problem.empty()) unreadable_files.push_back(job.problem);
+    if (!job.problem.empty()) pair.unreadable_files.push_back(job.problem);
   }
-  for (const auto& [port, job] : tensor_pairs) {
-    cell(port).measurement = measure(*leaf(port).tensor, *golden_leaf(port)->tensor,
-                                     job == kNone ? nullptr : jobs[job].difference);
+  for_each_pair(pair, [&](Port port, const Leaf& t, const Leaf& g) {
+    if (t.tensor == nullptr || g.tensor == nullptr) return;
+    Cell& cell = pair.cell(port);
+    const auto job = job_of.find(port);
+    const bool can_compare = checksums.can_compare(*t.tensor, *g.tensor);
+    cell.outcome = Outcome::kUnchecked;
+    cell.measurement =
+        measure(*t.tensor, *g.tensor, job == job_of.end() ? nullptr : jobs[job->second].difference,
+                can_compare);
+    pair.hashes_differently =
+        pair.hashes_differently || (!can_compare && have_like_checksums(*t.tensor, *g.tensor));
+    cell.is_by_checksum = checksums.decides(*pair.target[port.node].record, *t.tensor, *g.tensor);
+    if (!cell.is_by_checksum) return;
+    cell.measurement.method = std::max(cell.measurement.method, Method::kChecksums);
+    cell.measurement.differs = t.tensor->checksum != g.tensor->checksum;
+  });
+}
+
+}  // namespace
+
+StepPair::StepPair(Graph target_graph, Graph golden_graph, const Location& place,
+                   const Mappings& mappings, const Progress& progress)
+    : step(place.step),
+      rank(place.rank),
+      target(std::move(target_graph)),
+      golden(std::move(golden_graph)),
+      alignment(align(target, golden, mappings)),
+      cells(target.size()) {
+  for (size_t index = 0; index < target.size(); ++index) {
+    cells[index].resize(target[index].leaves.size());
+    if (golden_node(index) != nullptr) pair_leaves(*this, index, mappings);
   }
+  measure_all(*this, progress);
 }
 
 const Node* StepPair::golden_node(size_t node) const {
@@ -232,15 +194,10 @@ bool StepPair::uses_float16(size_t node) const {
          (other != nullptr && std::ranges::any_of(other->leaves, is_float16));
 }
 
-Port StepPair::golden_port(Port target_port) const {
-  const size_t index = cell(target_port).golden_leaf;
-  return index == kNone ? Port{} : Port{alignment.golden_of[target_port.node], index};
-}
-
 Port StepPair::target_port(Port golden_port) const {
   const size_t node = alignment.target_of[golden_port.node];
   if (node == kNone) return {};
-  const auto found = std::ranges::find(cells[node], golden_port.leaf, &Cell::golden_leaf);
+  const auto found = std::ranges::find(cells[node], golden_port, &Cell::golden);
   return found == cells[node].end() ? Port{}
                                     : Port{node, static_cast<size_t>(found - cells[node].begin())};
 }
@@ -256,8 +213,7 @@ bool StepPair::is_golden_only(Port golden_tensor) const {
 }
 
 const Leaf* StepPair::golden_leaf(Port port) const {
-  const size_t index = cell(port).golden_leaf;
-  return index == kNone ? nullptr : &golden_node(port.node)->leaves[index];
+  return cell(port).golden ? &golden[cell(port).golden] : nullptr;
 }
 
 }  // namespace tensorprobe

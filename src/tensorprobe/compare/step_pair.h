@@ -13,14 +13,15 @@ enum class Outcome : uint8_t { kUnmatched, kUnchecked, kIgnored, kPass, kConsequ
 
 // A leaf of the target, beside its counterpart.
 struct Cell {
-  size_t golden_leaf = kNone;
+  Port golden;
   Measurement measurement;
   double expected = 0;  // The relative error that noise would typically leave.
   double allowed = 0;   // The largest that counts as noise.
   Outcome outcome = Outcome::kUnmatched;
   bool is_judged = false;
-  bool is_flipped = false;  // It differs since noise has changed a discrete choice.
-  bool is_garbage = false;  // It holds uninitialised memory, which no two runs share.
+  bool is_by_checksum = false;  // Nothing says how large a mismatch is, so any one counts.
+  bool is_flipped = false;      // It differs since noise has changed a discrete choice.
+  bool is_garbage = false;      // It holds uninitialised memory, which no two runs share.
 };
 
 // One step of one rank, in both runs: aligned, and every pair of tensors measured.
@@ -28,12 +29,13 @@ struct StepPair {
   // Told the share of the tensor files that has been read. It may be called from any thread.
   using Progress = std::function<void(double)>;
 
-  StepPair(Trace target_trace, Trace golden_trace, const Location& place, const Progress& progress);
+  StepPair(Graph target_graph, Graph golden_graph, const Location& place, const Mappings& mappings,
+           const Progress& progress);
 
   // Null if the node has no counterpart.
   const Node* golden_node(size_t node) const;
   const Leaf* golden_leaf(Port port) const;
-  Port golden_port(Port target_port) const;
+  Port golden_port(Port target_port) const { return cell(target_port).golden; }
   Port target_port(Port golden_port) const;
   bool is_target_only(Port target_tensor) const;
   bool is_golden_only(Port golden_tensor) const;
@@ -50,6 +52,7 @@ struct StepPair {
   Alignment alignment;
   std::vector<std::vector<Cell>> cells;
   std::vector<std::string> unreadable_files;  // Each with its cause.
+  bool hashes_differently = false;  // Some checksums are of widened values in just one run.
 };
 
 }  // namespace tensorprobe

@@ -235,7 +235,8 @@ bool Tolerance::has_known_origin(Port tensor) const {
 
 bool Tolerance::has_common_producer(Port tensor) const {
   const Port target = pair_.target[tensor.node].producers[tensor.leaf];
-  const Port golden = pair_.golden_node(tensor.node)->producers[pair_.cell(tensor).golden_leaf];
+  const Port counterpart = pair_.golden_port(tensor);
+  const Port golden = pair_.golden[counterpart.node].producers[counterpart.leaf];
   return target && golden && pair_.golden_port(target) == golden &&
          pair_.cell(target).measurement.is_known();
 }

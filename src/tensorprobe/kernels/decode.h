@@ -1,6 +1,6 @@
 #pragma once
 
-// Widens packed elements of any real dtype. Private to the kernels.
+// Widens packed elements of any real dtype.
 
 #include <cstddef>
 

@@ -261,27 +261,45 @@ class Comparer {
   Difference result_;
 };
 
-}  // namespace
-
-Difference difference(const View& target, const View& golden) {
+// `Tensor` has a dtype and a shape. `read` gives both sides' next elements.
+template <typename Tensor, typename Read>
+Difference compare_in_chunks(const Tensor& target, const Tensor& golden, bool can_pair,
+                             int64_t chunk, Read read) {
   const DTypeTraits& target_type = traits(target.dtype);
   const DTypeTraits& golden_type = traits(golden.dtype);
   const bool is_complex = target_type.category == DTypeClass::kComplex;
-  if (target.shape != golden.shape ||
-      is_complex != (golden_type.category == DTypeClass::kComplex)) {
+  if (!can_pair || is_complex != (golden_type.category == DTypeClass::kComplex)) {
     fail("cannot compare {} {} with {} {}", target_type.name, shape_text(target.shape),
          golden_type.name, shape_text(golden.shape));
   }
   const int64_t count = element_count(target.shape);
-  ElementReader target_reader(target);
-  ElementReader golden_reader(golden);
   Comparer comparer(target_type.component, golden_type.component);
-  for (int64_t first = 0; first < count; first += kChunkElements) {
-    const int64_t length = std::min(kChunkElements, count - first);
-    comparer.add(target_reader.read(first, length), golden_reader.read(first, length),
-                 static_cast<size_t>(length) * (is_complex ? 2 : 1));
+  for (int64_t first = 0; first < count; first += chunk) {
+    const int64_t length = std::min(chunk, count - first);
+    const auto [t, g] = read(first, length);
+    comparer.add(t, g, static_cast<size_t>(length) * (is_complex ? 2 : 1));
   }
   return comparer.finish();
+}
+
+}  // namespace
+
+Difference difference(const View& target, const View& golden) {
+  ElementReader t(target);
+  ElementReader g(golden);
+  return compare_in_chunks(target, golden, target.shape == golden.shape, kChunkElements,
+                           [&](int64_t first, int64_t length) {
+                             return std::pair(t.read(first, length), g.read(first, length));
+                           });
+}
+
+Difference difference(TensorReader& target, TensorReader& golden) {
+  const bool can_pair =
+      element_count(target.tensor().shape) == element_count(golden.tensor().shape);
+  return compare_in_chunks(target.tensor(), golden.tensor(), can_pair, TensorReader::kChunk,
+                           [&](int64_t /*first*/, int64_t length) {
+                             return std::pair(target.next(length), golden.next(length));
+                           });
 }
 
 }  // namespace tensorprobe

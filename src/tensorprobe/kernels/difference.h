@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tensorprobe/tensor/view.h"
+#include "tensorprobe/tensor/tensor_file.h"
 
 namespace tensorprobe {
 
@@ -33,5 +33,8 @@ struct Difference {
 
 // Reads each element once. The shapes must be equal; dtypes and strides need not be.
 Difference difference(const View& target, const View& golden);
+
+// The same in constant memory. The counts of elements must be equal.
+Difference difference(TensorReader& target, TensorReader& golden);
 
 }  // namespace tensorprobe

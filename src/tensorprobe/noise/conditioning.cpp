@@ -74,9 +74,8 @@ Expectation expect_product(const Invocation& call, const Operand& result, double
           factors.size() == 2 ? overlap_slack(factors[&input == factors.data() ? 1 : 0]) : 1);
     } else {
       const Operand& other = factors[&input == factors.data() ? 1 : 0];
-      const bool is_weight = !other.tensor->parameter.empty();
       expected.inherit_through_sums(as_cast(input, rounding), result.norm,
-                                    is_weight ? std::pow(other.peakedness(), 0.15) : 1);
+                                    outlier_slack(input, other));
     }
   }
   if (call.family != kProduct) {
@@ -129,7 +128,8 @@ Expectation expect_normalization(const Invocation& call, const Operand& result) 
   const double gain = deviation > 0 ? rms_of(*input.tensor) / deviation : 1;
   // Rows that are small, or nearly constant, weigh as much as the others once they are normalised.
   const bool is_by_channel = plain_name(call.subject) != "layernorm";
-  expected.inherit(input, result.norm * gain, is_by_channel ? 1.5 : 1.2);
+  expected.inherit(input, result.norm * gain,
+                   (is_by_channel ? 1.5 : 1.2) * (1 + 2 / call.group_size()));
   for (const Operand& other : call.inputs.subspan(1)) add_side_input(expected, other, result);
   return expected;
 }
@@ -244,7 +244,20 @@ void carry_worst(const Invocation& call, const Operand& result, Expectation& exp
   const bool divides = call.family == kNormalization || call.family == kQuotient ||
                        call.family == kUnknown || call.family == kLogarithm ||
                        (call.family == kPower && call.exponent() < 0);
-  if (divides || scales_rows) expected.allow(worst * result.norm);
+  double most = worst * result.norm;
+  // Here the rows' sizes are on record, and no error is magnified more than the smallest row's.
+  if (scales_rows) {
+    const bool is_first_scale = call.inputs[0].count() < call.inputs[1].count();
+    const Operand& rows = call.inputs[is_first_scale ? 1 : 0];
+    most = std::min(
+        most, 2 * rows.error() * rows.norm * peak_of(*call.inputs[is_first_scale ? 0 : 1].tensor));
+  } else if (divides && call.family == kPower && peak_of(*result.tensor) > 0 &&
+             !plain_name(call.subject).ends_with("div")) {
+    const double slope = std::pow(peak_of(*result.tensor), 1 - 1 / call.exponent());
+    most = std::min(
+        most, 2 * call.inputs[0].error() * call.inputs[0].norm * slope * std::abs(call.exponent()));
+  }
+  if (divides || scales_rows) expected.allow(most);
   if (call.family != kNormalization && call.family != kUnknown) expected.worst = worst;
 }
 
@@ -278,6 +291,18 @@ double Invocation::terms_per_element(double result_count) const {
   return shares_last_axis ? std::min(terms, static_cast<double>(left.back())) : terms;
 }
 
+double Invocation::group_size() const {
+  const Shape& shape = inputs[0].tensor->shape;
+  if (shape.size() < 2) return inputs[0].count();
+  const std::string name = plain_name(subject);
+  if (name == "batchnorm") return inputs[0].count() / static_cast<double>(shape[1]);
+  const double sample = inputs[0].count() / static_cast<double>(shape[0]);
+  if (name == "instancenorm") return sample / static_cast<double>(shape[1]);
+  if (name == "groupnorm")
+    return sample / std::max(1.0, number({"input.1", "kwargs.num_groups"}).value_or(1));
+  return static_cast<double>(shape.back());
+}
+
 double Invocation::exponent() const {
   const std::string name = plain_name(subject);
   if (name.ends_with("pow")) return number({"input.1", "kwargs.exponent"}).value_or(3);
@@ -296,6 +321,11 @@ double Invocation::pole_slack(const Operand& result) const {
 }
 
 double overlap_slack(const Operand& other) { return std::pow(other.peakedness(), 0.6); }
+
+double outlier_slack(const Operand& factor, const Operand& other) {
+  const bool meets_weight = !other.tensor->parameter.empty();
+  return meets_weight ? std::pow(std::max(factor.peakedness(), other.peakedness()), 0.15) : 1;
+}
 
 double Invocation::score_scale() const {
   const Shape& shape = inputs[0].tensor->shape;

@@ -28,6 +28,9 @@ struct Invocation {
   Operands factors() const;
   double terms_per_element(double result_count) const;
 
+  // How many elements a normalisation takes each spread over.
+  double group_size() const;
+
   double exponent() const;  // Of a power.
 
   // Under a negative power the smallest elements count most, and are the least accurate.
@@ -46,6 +49,10 @@ Expectation expect_moved(Operands inputs, const Operand& result);
 
 // For the error of one factor, which may lie just where the other has its outliers.
 double overlap_slack(const Operand& other);
+
+// For the error of a factor that is multiplied by a weight. Where training has left outliers, the
+// weight magnifies some directions far more than others, and the error may lie in those.
+double outlier_slack(const Operand& factor, const Operand& other);
 
 // The error of a factor after it is cast to the dtype that the product is computed in.
 Operand as_cast(Operand factor, double rounding);

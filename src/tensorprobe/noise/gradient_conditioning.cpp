@@ -128,7 +128,8 @@ class Rules {
     } else {
       expected_.natural = natural;
       expected_.inherit_through_sums(is_of_first_input() ? incoming_.as_measured() : incoming_,
-                                     gradient_.norm, batch_slack(other));
+                                     gradient_.norm,
+                                     batch_slack(other) * outlier_slack(incoming_, other));
       // A gradient may lie in a few rows, and those may be the noisiest of the other factor.
       const double overlap =
           is_of_first_input() ? 1 : std::sqrt(overlap_slack(incoming_) * overlap_slack(other));
@@ -182,7 +183,8 @@ class Rules {
     const bool has_rivals = gradient_.count() > incoming_.count();
     expected_.add(std::sqrt(error * (has_rivals ? 4 : 0.3)) * incoming_.norm, slack);
     const double flips = expected_.typical;
-    expected_.allow(std::hypot(2 * peak_of(*incoming_.tensor), 2 * flips));
+    const bool is_rare = !has_rivals && error * slack * gradient_.count() < 0.03;
+    expected_.allow(std::hypot((is_rare ? 1.1 : 2) * peak_of(*incoming_.tensor), 2 * flips));
     return expected_;
   }
 
@@ -190,8 +192,11 @@ class Rules {
     const bool is_parameter = call_.input->count() < forward_.inputs[0].count();
     scaled(is_parameter ? incoming_.norm : proportional(),
            is_parameter ? sum_slack(incoming_) : 1.1);
-    // The input's gradient depends on the input only through sums over a row.
-    expected_.inherit(forward_.inputs[0], size() * (is_parameter ? 1 : 0.25), is_parameter ? 1 : 2);
+    // The input's gradient depends on the input only through sums over a row. The shorter the
+    // rows, the more that counts, and the further below the others the smallest spread lies.
+    const double group = forward_.group_size();
+    const double share = is_parameter ? 1 : std::max(0.25, 2 / std::sqrt(group));
+    expected_.inherit(forward_.inputs[0], size() * share, (is_parameter ? 1 : 2) * (1 + 2 / group));
     if (call_.result->count() < forward_.inputs[0].count()) {  // A spread or a loss.
       for (const Operand& input : forward_.inputs) {
         const double gain =
@@ -211,8 +216,13 @@ class Rules {
     } else {
       expected_.allow(std::max(forward_.inputs[0].noise.worst, incoming_.noise.worst) * size());
       for (const Operand& scale : forward_.inputs.subspan(1)) {
-        const double share = std::min(1.0, scale.rms() / call_.result->rms());
-        if (std::isfinite(share)) expected_.inherit(scale, size() * share);
+        const double part = std::min(1.0, scale.rms() / call_.result->rms());
+        if (std::isfinite(part)) expected_.inherit(scale, size() * part);
+      }
+      // Those sums are of products, which may underflow where the gradient itself does not.
+      if (parse_dtype(incoming_.tensor->dtype) == DType::kFloat16) {
+        const double products = incoming_.rms() * forward_.inputs[0].rms();
+        expected_.add(typical_rounding(DType::kFloat16, products) * size() / std::sqrt(group), 2);
       }
     }
     return expected_;

@@ -100,7 +100,8 @@ void measure_statistics(const TensorInfo& target, const TensorInfo& golden, Meas
 }  // namespace
 
 std::string_view method_name(Method method) {
-  constexpr std::array<std::string_view, 4> kNames{"none", "statistics", "sketches", "tensors"};
+  constexpr std::array<std::string_view, 5> kNames{"none", "checksums", "statistics", "sketches",
+                                                   "tensors"};
   return kNames[static_cast<size_t>(method)];
 }
 
@@ -110,8 +111,13 @@ double Measurement::error() const {
   return method == Method::kNothing || distance == 0 ? 0 : distance / std::max(size, distance / 2);
 }
 
+bool have_like_checksums(const TensorInfo& target, const TensorInfo& golden) {
+  return !target.checksum.empty() && !golden.checksum.empty() &&
+         is_crc(target.checksum) == is_crc(golden.checksum);
+}
+
 Measurement measure(const TensorInfo& target, const TensorInfo& golden,
-                    std::shared_ptr<const Difference> difference) {
+                    std::shared_ptr<const Difference> difference, bool trusts_checksums) {
   Measurement result;
   result.size = std::max(norm_of(target), norm_of(golden));
   // Equal counts are enough: a reshape changes no element's logical index.
@@ -120,9 +126,12 @@ Measurement measure(const TensorInfo& target, const TensorInfo& golden,
     result.differs = true;
     return result;
   }
-  const bool is_alike = target.dtype == golden.dtype && target.shape == golden.shape;
-  const bool has_checksums = is_alike && !target.checksum.empty() && !golden.checksum.empty() &&
-                             is_crc(target.checksum) == is_crc(golden.checksum);
+  // MindSpore spells dtypes differently.
+  const bool has_one_dtype =
+      target.dtype == golden.dtype ||
+      (parse_dtype(target.dtype) && parse_dtype(target.dtype) == parse_dtype(golden.dtype));
+  const bool is_alike = has_one_dtype && target.shape == golden.shape;
+  const bool has_checksums = is_alike && trusts_checksums && have_like_checksums(target, golden);
   if (difference) {
     result.method = Method::kTensors;
     result.distance = difference->kept_distance;
@@ -135,12 +144,17 @@ Measurement measure(const TensorInfo& target, const TensorInfo& golden,
     measure_sketches(target, golden, result);
   } else if (target.max && golden.max) {
     measure_statistics(target, golden, result);
+    // Each tool, and each version, rounds the statistics of equal tensors in its own way.
+    if (has_checksums && target.checksum == golden.checksum && is_crc(target.checksum))
+      result.distance = 0;
   }
   result.differs = result.differs || result.distance > 0 ||
                    (has_checksums && target.checksum != golden.checksum);
   const bool is_empty = count_of(target) == 0;
   result.is_identical = is_alike && !result.differs && (has_checksums || difference || is_empty);
-  if (result.is_identical) result.method = std::max(result.method, Method::kStatistics);
+  if (result.is_identical)
+    result.method =
+        std::max(result.method, has_checksums ? Method::kChecksums : Method::kStatistics);
   result.difference = std::move(difference);
   return result;
 }

@@ -8,7 +8,7 @@
 namespace tensorprobe {
 
 // The evidence that a measurement rests on, weakest first.
-enum class Method : uint8_t { kNothing, kStatistics, kSketch, kTensors };
+enum class Method : uint8_t { kNothing, kChecksums, kStatistics, kSketch, kTensors };
 std::string_view method_name(Method method);
 
 // A difference that no distance expresses.
@@ -33,7 +33,10 @@ struct Measurement {
 
 // `difference` is that of the whole tensors, or null.
 Measurement measure(const TensorInfo& target, const TensorInfo& golden,
-                    std::shared_ptr<const Difference> difference);
+                    std::shared_ptr<const Difference> difference, bool trusts_checksums = true);
+
+// Whether both have checksums, and of one kind.
+bool have_like_checksums(const TensorInfo& target, const TensorInfo& golden);
 
 // Figures of one tensor, without the values that its sketch leaves out. 0 where unknown.
 double norm_of(const TensorInfo& tensor);

@@ -16,6 +16,7 @@ struct Location {
   int64_t step = 0;
   int64_t rank = 0;
   int extra_process = 0;  // 1, 2, ... for the proc<pid> folders beside a rank's own.
+  Path stack_file;        // Empty for the one beside the dump.
 };
 
 enum class Extent : uint8_t { kRun, kStep, kRank };

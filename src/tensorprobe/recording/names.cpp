@@ -45,6 +45,17 @@ std::string slot_name(std::string_view record, std::string_view slot) {
   return joined({record, slot.empty() || slot.front() == '.' ? "" : ".", slot});
 }
 
+std::string row_name(const Record& record, const Leaf& leaf) {
+  const std::string_view slot = leaf.slot;
+  if (record.kind == kSaved)
+    return joined({record.name, slot.substr(std::string_view("output.0").size())});
+  // A keyword argument is named as an input, unless it has a file.
+  const bool has_file = leaf.tensor != nullptr && !leaf.tensor->data_name.empty();
+  if (!has_file && slot.starts_with("kwargs."))
+    return joined({record.name, ".input", slot.substr(slot.find('.'))});
+  return joined({record.name, ".", slot});
+}
+
 std::string producer_of(const TensorInfo& tensor) {
   return tensor.producer.substr(0, tensor.producer.rfind(".output."));
 }

@@ -34,6 +34,9 @@ std::string record_name(RecordKind kind, std::string_view stem, int64_t index, b
 // "<record>.<slot>", or the record's name for a saved value's empty slot.
 std::string slot_name(std::string_view record, std::string_view slot);
 
+// As msprobe's tables name a leaf.
+std::string row_name(const Record& record, const Leaf& leaf);
+
 // The record among whose outputs the tensor was, or nothing where that is unknown.
 std::string producer_of(const TensorInfo& tensor);
 

@@ -8,6 +8,8 @@ namespace {
 class Flattener {
  public:
   std::vector<Leaf> flatten(const Record& record) {
+    leaves_.reserve(record.args.size() + record.kwargs.size() + record.parameters.size() +
+                    record.outputs.size());
     add_all(record.args, "input.");
     add_all(record.kwargs, "kwargs.");
     if (record.kind == RecordKind::kParameterGradients) {
@@ -21,6 +23,7 @@ class Flattener {
     }
     is_output_ = true;
     add_all(record.outputs, "output.");
+    leaves_.shrink_to_fit();
     return std::move(leaves_);
   }
 

@@ -1,8 +1,11 @@
 #include <array>
+#include <bit>
 #include <cstring>
+#include <tuple>
 
 #include "tensorprobe/base/base64.h"
 #include "tensorprobe/base/error.h"
+#include "tensorprobe/base/limits.h"
 #include "tensorprobe/kernels/sketch.h"
 #include "tensorprobe/recording/names.h"
 #include "tensorprobe/recording/record_json.h"
@@ -27,7 +30,9 @@ std::vector<double> decode_sketch(const Json& stored) {
 }
 
 Shape decode_shape(const Json& stored) {
+  if (stored.items().size() > kMostAxes) fail("a shape has more than {} axes", kMostAxes);
   Shape shape;
+  shape.reserve(stored.items().size());
   for (const Json& extent : stored.items()) {
     if (extent.integer() == nullptr) fail("{} is not a shape", compact_json(stored));
     shape.push_back(*extent.integer());
@@ -45,62 +50,57 @@ int64_t decode_count(const Json& stored) {
   return stored.integer() != nullptr ? *stored.integer() : 0;
 }
 
-Value::Tensor decode_tensor(const Json& stored) {
-  auto tensor = std::make_shared<TensorInfo>();
-  tensor->type = stored["type"].text();
-  tensor->dtype = stored["dtype"].text();
-  tensor->shape = decode_shape(stored["shape"]);
-  element_count(tensor->shape);  // Refuses an impossible shape.
-  tensor->max = decode_statistic(stored["Max"]);
-  tensor->min = decode_statistic(stored["Min"]);
-  tensor->mean = decode_statistic(stored["Mean"]);
-  tensor->norm = decode_statistic(stored["Norm"]);
-  if (const bool* flag = stored["requires_grad"].boolean()) tensor->requires_grad = *flag;
+TensorInfo decode_common_fields(const Json& stored) {
+  TensorInfo tensor;
+  tensor.type = stored["type"].text();
+  tensor.dtype = stored["dtype"].text();
+  tensor.shape = decode_shape(stored["shape"]);
+  element_count(tensor.shape);  // Refuses an impossible shape.
+  tensor.max = decode_statistic(stored["Max"]);
+  tensor.min = decode_statistic(stored["Min"]);
+  tensor.mean = decode_statistic(stored["Mean"]);
+  tensor.norm = decode_statistic(stored["Norm"]);
+  if (const bool* flag = stored["requires_grad"].boolean()) tensor.requires_grad = *flag;
   const Json& checksum = stored["md5"];
-  tensor->checksum = checksum.number() != nullptr ? compact_json(checksum) : checksum.text();
-  tensor->data_name = stored["data_name"].text();
-
-  const Json& own = stored[kOwnKey];
-  tensor->device = own["device"].text();
-  tensor->strides = decode_shape(own["strides"]);
-  if (!own["global_shape"].is_null()) {
-    tensor->placement = {decode_shape(own["global_shape"]), decode_shape(own["offset"])};
-  }
-  tensor->producer = own["producer"].text();
-  tensor->parameter = own["parameter"].text();
-  tensor->unread = own["unread"].text();
-  tensor->nan_count = decode_count(own["nan"]);
-  tensor->inf_count = decode_count(own["inf"]);
-  tensor->masked_count = decode_count(own["masked"]);
-  tensor->sketch = decode_sketch(own["sketch"]);
-  tensor->positions = decode_sketch(own["positions"]);
-  tensor->kept_norm = to_double(decode_statistic(own["kept_norm"]).value_or(0.0));
+  tensor.checksum = checksum.number() != nullptr ? compact_json(checksum) : checksum.text();
+  tensor.data_name = stored["data_name"].text();
   return tensor;
 }
 
-Value decode_value(const Json& stored);
-
-Value::List decode_list(const Json& stored) {
-  Value::List list;
-  list.reserve(stored.items().size());
-  for (const Json& item : stored.items()) list.push_back(decode_value(item));
-  return list;
+auto common_fields(const TensorInfo& tensor) {
+  return std::tie(tensor.max, tensor.min, tensor.mean, tensor.norm, tensor.shape, tensor.dtype,
+                  tensor.type, tensor.requires_grad, tensor.checksum, tensor.data_name);
 }
 
-Value::Dict decode_dict(const Json& stored) {
-  Value::Dict dict;
-  for (const auto& [key, value] : stored.members()) dict.push_back({key, decode_value(value)});
-  return dict;
-}
-
-Value decode_value(const Json& stored) {
-  if (stored.array() != nullptr) return {decode_list(stored)};
-  const bool is_typed = stored["type"].string() != nullptr;
-  if (is_typed && stored["shape"].array() != nullptr) return {decode_tensor(stored)};
-  if (stored.object() == nullptr || is_typed || stored["class_type"].string() != nullptr) {
-    return {stored};
+// Of the bits, so that it tells -0.0 from 0.0.
+uint64_t hash_of(const TensorInfo& tensor) {
+  uint64_t hash =
+      std::hash<std::string>()(tensor.checksum) + (tensor.requires_grad == true ? 1 : 0);
+  const auto mix = [&](uint64_t value) {
+    hash = std::rotl((hash ^ value) * 0x9E3779B97F4A7C15, 29);
+  };
+  for (const auto* statistic : {&tensor.max, &tensor.min, &tensor.mean, &tensor.norm}) {
+    mix(std::bit_cast<uint64_t>(to_double(statistic->value_or(0.0))));
   }
-  return {decode_dict(stored)};
+  for (const int64_t extent : tensor.shape) mix(static_cast<uint64_t>(extent));
+  return hash;
+}
+
+void decode_own_fields(const Json& own, TensorInfo& tensor) {
+  tensor.device = own["device"].text();
+  tensor.strides = decode_shape(own["strides"]);
+  if (!own["global_shape"].is_null()) {
+    tensor.placement = {decode_shape(own["global_shape"]), decode_shape(own["offset"])};
+  }
+  tensor.producer = own["producer"].text();
+  tensor.parameter = own["parameter"].text();
+  tensor.unread = own["unread"].text();
+  tensor.nan_count = decode_count(own["nan"]);
+  tensor.inf_count = decode_count(own["inf"]);
+  tensor.masked_count = decode_count(own["masked"]);
+  tensor.sketch = decode_sketch(own["sketch"]);
+  tensor.positions = decode_sketch(own["positions"]);
+  tensor.kept_norm = to_double(decode_statistic(own["kept_norm"]).value_or(0.0));
 }
 
 Phase decode_phase(const Json& stored, const Record& record) {
@@ -114,7 +114,48 @@ Phase decode_phase(const Json& stored, const Record& record) {
 
 }  // namespace
 
-Record decode_record(std::string_view name, const Json& stored) {
+Value::Tensor RecordDecoder::decode_tensor(const Json& stored) {
+  constexpr size_t kRemembered = 8191;
+  TensorInfo tensor = decode_common_fields(stored);
+  if (const Json& own = stored[kOwnKey]; !own.is_null()) {
+    decode_own_fields(own, tensor);
+    return std::make_shared<TensorInfo>(std::move(tensor));
+  }
+  recent_.resize(kRemembered);
+  const uint64_t hash = hash_of(tensor);
+  Recent& recent = recent_[hash % kRemembered];
+  if (recent.hash != hash || !recent.tensor ||
+      common_fields(*recent.tensor) != common_fields(tensor)) {
+    recent = {hash, std::make_shared<TensorInfo>(std::move(tensor))};
+  }
+  return recent.tensor;
+}
+
+Value::List RecordDecoder::decode_list(const Json& stored) {
+  Value::List list;
+  list.reserve(stored.items().size());
+  for (const Json& item : stored.items()) list.push_back(decode_value(item));
+  return list;
+}
+
+Value::Dict RecordDecoder::decode_dict(const Json& stored) {
+  Value::Dict dict;
+  dict.reserve(stored.members().size());
+  for (const auto& [key, value] : stored.members()) dict.push_back({key, decode_value(value)});
+  return dict;
+}
+
+Value RecordDecoder::decode_value(const Json& stored) {
+  if (stored.array() != nullptr) return {decode_list(stored)};
+  const bool is_typed = stored["type"].string() != nullptr;
+  if (is_typed && stored["shape"].array() != nullptr) return {decode_tensor(stored)};
+  if (stored.object() == nullptr || is_typed || stored["class_type"].string() != nullptr) {
+    return {stored};
+  }
+  return {decode_dict(stored)};
+}
+
+Record RecordDecoder::decode(std::string_view name, const Json& stored) {
   const ParsedName parsed = parse_name(name);
   if (stored.object() == nullptr && parsed.kind != RecordKind::kSaved) fail("not a JSON object");
   Record record;

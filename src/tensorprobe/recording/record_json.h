@@ -10,7 +10,24 @@ namespace tensorprobe {
 // Appends the record's value in dump.json, on one line.
 void append_record(std::string& out, const Record& record);
 
-// Reads that value, ours or msprobe's. The parent and the stack come from other files.
-Record decode_record(std::string_view name, const Json& stored);
+// Reads such values, ours or msprobe's. The parent and the stack come from other files.
+class RecordDecoder {
+ public:
+  Record decode(std::string_view name, const Json& stored);
+
+ private:
+  struct Recent {
+    uint64_t hash = 0;
+    Value::Tensor tensor;
+  };
+
+  Value::Tensor decode_tensor(const Json& stored);
+  Value decode_value(const Json& stored);
+  Value::List decode_list(const Json& stored);
+  Value::Dict decode_dict(const Json& stored);
+
+  // msprobe describes a tensor anew wherever it is used. Those descriptions share one TensorInfo.
+  std::vector<Recent> recent_;
+};
 
 }  // namespace tensorprobe

@@ -14,20 +14,23 @@ class TraceBuilder {
  public:
   explicit TraceBuilder(const Path& folder) { trace_.folder = folder; }
 
-  void read_dump(std::string_view text, const std::string& origin) {
+  // `parse` takes the visitor of the records, and returns the rest.
+  void read_dump(const std::function<Json(const MemberVisitor&)>& parse,
+                 const std::string& origin) {
+    RecordDecoder decoder;
     std::string damage;  // Held back, since a newer format would explain it.
-    const Json top =
-        parse_json(text, origin, "data", [&](std::string_view name, const Json& stored) {
-          try {
-            trace_.records.push_back(decode_record(name, stored));
-          } catch (const Error& error) {
-            if (damage.empty())
-              damage = fmt::format("{}: record {}: {}", origin, name, error.what());
-          }
-        });
+    const Json top = parse([&](std::string_view name, const Json& stored) {
+      try {
+        marks_recomputation_ = marks_recomputation_ || !stored["is_recompute"].is_null();
+        trace_.records.push_back(decoder.decode(name, stored));
+      } catch (const Error& error) {
+        if (damage.empty()) damage = fmt::format("{}: record {}: {}", origin, name, error.what());
+      }
+    });
     if (top["data"].object() == nullptr) fail("{}: not a dump: it has no \"data\"", origin);
     read_header(top, origin);
     if (!damage.empty()) throw Error(damage);
+    by_name_.reserve(trace_.records.size());
     for (Record& record : trace_.records) by_name_[record.name] = &record;
   }
 
@@ -40,9 +43,15 @@ class TraceBuilder {
       for (const Json& frame : (is_shared ? entry.items()[1] : entry).items()) {
         frames.push_back(frame.text());
       }
-      for (const Json& name : is_shared ? entry.items()[0].items() : Json::Array{key}) {
-        if (Record* record = find(name.text())) record->stack = index;
+      const auto assign = [&](std::string_view name) {
+        if (Record* record = find(name)) record->stack = index;
+      };
+      if (is_shared) {
+        for (const Json& name : entry.items()[0].items()) assign(name.text());
+      } else {
+        assign(key);
       }
+      has_shared_stacks_ = is_shared;
     }
   }
 
@@ -59,11 +68,10 @@ class TraceBuilder {
   }
 
   // The records can be compared without these files, but not explained.
-  void read_side_file(std::string_view name, void (TraceBuilder::*read)(const Json&)) {
-    const Path path = trace_.folder / name;
+  void read_side_file(const Path& path, void (TraceBuilder::*read)(const Json&)) {
     if (!needs_side_files_ && !path_exists(path)) return;
     try {
-      (this->*read)(parse_json(MappedFile(path).bytes(), path.string()));
+      (this->*read)(read_json(path));
     } catch (const Error& error) {
       trace_.problems.emplace_back(error.what());
     }
@@ -78,12 +86,16 @@ class TraceBuilder {
         record.stack = module_stacks[record.module];
       }
     }
+    // Only msprobe 26 shares stacks and has no mark for recomputation.
+    trace_.hashes_raw_bits = trace_.is_ours || (has_shared_stacks_ && !marks_recomputation_ &&
+                                                trace_.framework == "pytorch");
     return std::move(trace_);
   }
 
  private:
   void read_header(const Json& top, const std::string& origin) {
     trace_.task = top["task"].text();
+    trace_.framework = top["framework"].text();
     trace_.level = top["level"].text();
     const Json& own = top[kOwnKey];
     trace_.is_ours = !own.is_null();
@@ -112,6 +124,8 @@ class TraceBuilder {
 
   Trace trace_;
   bool needs_side_files_ = false;
+  bool has_shared_stacks_ = false;
+  bool marks_recomputation_ = false;
   std::unordered_map<std::string_view, Record*> by_name_;
 };
 
@@ -119,7 +133,11 @@ void read_journal(const Journal& journal, const std::string& origin, TraceBuilde
   std::string text;
   const Journal::Sink sink = [&](std::string_view piece) { text += piece; };
   journal.write_dump(sink, false);
-  builder.read_dump(std::exchange(text, {}), origin);
+  builder.read_dump(
+      [&](const MemberVisitor& visit) {
+        return parse_json(std::exchange(text, {}), origin, "data", visit);
+      },
+      origin);
   journal.write_stacks(sink);
   builder.read_stacks(parse_json(std::exchange(text, {}), origin));
   journal.write_construct(sink);
@@ -129,7 +147,7 @@ void read_journal(const Journal& journal, const std::string& origin, TraceBuilde
 }  // namespace
 
 Path Trace::tensor_path(const TensorInfo& tensor) const {
-  if (tensor.data_name.find('/') != std::string::npos) {
+  if (tensor.data_name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
     fail("{}: data_name \"{}\" is not a plain file name", folder.string(), tensor.data_name);
   }
   return folder / kTensorFolder / tensor.data_name;
@@ -150,9 +168,11 @@ Trace read_trace(const Location& location) {
   const bool is_debug =
       is_standard && !path_exists(location.dump_file) && path_exists(folder / kDebugFile);
   const Path file = is_debug ? folder / kDebugFile : location.dump_file;
-  builder.read_dump(MappedFile(file).bytes(), file.string());
-  builder.read_side_file(kStackFile, &TraceBuilder::read_stacks);
-  builder.read_side_file(kConstructFile, &TraceBuilder::read_construct);
+  builder.read_dump([&](const MemberVisitor& visit) { return read_json(file, "data", visit); },
+                    file.string());
+  builder.read_side_file(location.stack_file.empty() ? folder / kStackFile : location.stack_file,
+                         &TraceBuilder::read_stacks);
+  builder.read_side_file(folder / kConstructFile, &TraceBuilder::read_construct);
   return builder.finish();
 }
 

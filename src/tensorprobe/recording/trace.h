@@ -16,7 +16,11 @@ struct Trace {
   Path folder;
   std::string task;
   std::string level;
-  bool is_ours = false;    // Else msprobe's.
+  std::string framework;
+  bool is_ours = false;  // Else msprobe's.
+  // Whether its checksums are known to be of bfloat16's and fp8's own bits. Some versions of
+  // msprobe widen those first.
+  bool hashes_raw_bits = false;
   Json settings;           // Framework switches that affect numerics.
   int64_t world_size = 0;  // 0 where unknown.
   bool is_finished = true;

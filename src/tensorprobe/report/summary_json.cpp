@@ -73,53 +73,48 @@ Json to_json(const Coverage& coverage) {
 
 Json evidence(const Coverage& coverage) {
   Json::Object counts;
-  for (const Method method : {Method::kTensors, Method::kSketch, Method::kStatistics}) {
+  for (const Method method :
+       {Method::kTensors, Method::kSketch, Method::kStatistics, Method::kChecksums}) {
     counts.emplace_back(method_name(method), coverage.by_method[static_cast<size_t>(method)]);
   }
   counts.emplace_back("unchecked", coverage.unchecked);
   return counts;
 }
 
-void write_json(const Path& path, Json::Object members) {
-  members.insert(members.begin(), {"schema", 1});
-  AtomicFile file(path);
-  file.write(indented_json(std::move(members)));
-  file.commit();
-}
-
 }  // namespace
 
-void write_summary(const Path& path, const Comparison& comparison) {
+Json summary_of(const Comparison& comparison) {
   Json::Array findings;
   for (const Finding& finding : comparison.findings) findings.push_back(to_json(finding));
   const std::optional<NextStep> next = next_step(comparison);
-  write_json(path, {{"verdict", verdict_name(comparison.verdict)},
-                    {"coverage", to_json(comparison.coverage)},
-                    {"findings", std::move(findings)},
-                    {"evidence", evidence(comparison.coverage)},
-                    {"problems", array_of(comparison.problems)},
-                    {"notes", array_of(comparison.notes)},
-                    {"next", next ? Json(next->command) : Json()},
-                    {"next_config", next ? next->config : Json()}});
+  return Json::Object{{"schema", 1},
+                      {"verdict", verdict_name(comparison.verdict)},
+                      {"coverage", to_json(comparison.coverage)},
+                      {"findings", std::move(findings)},
+                      {"evidence", evidence(comparison.coverage)},
+                      {"problems", array_of(comparison.problems)},
+                      {"notes", array_of(comparison.notes)},
+                      {"next", next ? Json(next->command) : Json()},
+                      {"next_config", next ? next->config : Json()}};
 }
 
-void write_summary(const Path& path, const NanSearch& search, const std::string& next_command) {
+Json summary_of(const NanSearch& search, const std::string& next_command) {
   Json::Array findings;
   for (const Birth& birth : search.births) findings.push_back(to_json(birth));
   for (const Finding& finding : search.wrong_deliveries) findings.emplace_back(identity(finding));
   const NanCoverage& seen = search.coverage;
-  write_json(
-      path,
-      {{"verdict", verdict_name(search.verdict)},
-       {"coverage", to_json(Coverage{.compared = seen.records, .unreadable = seen.unreadable})},
-       {"findings", std::move(findings)},
-       {"evidence", Json::Object{{"tensors", seen.tensors},
-                                 {"unread_tensors", seen.unread_tensors},
-                                 {"collectives", seen.collectives},
-                                 {"unchecked_collectives", seen.unchecked_collectives}}},
-       {"problems", array_of(search.problems)},
-       {"notes", array_of(search.notes)},
-       {"next", next_command}});
+  return Json::Object{
+      {"schema", 1},
+      {"verdict", verdict_name(search.verdict)},
+      {"coverage", to_json(Coverage{.compared = seen.records, .unreadable = seen.unreadable})},
+      {"findings", std::move(findings)},
+      {"evidence", Json::Object{{"tensors", seen.tensors},
+                                {"unread_tensors", seen.unread_tensors},
+                                {"collectives", seen.collectives},
+                                {"unchecked_collectives", seen.unchecked_collectives}}},
+      {"problems", array_of(search.problems)},
+      {"notes", array_of(search.notes)},
+      {"next", next_command}};
 }
 
 }  // namespace tensorprobe

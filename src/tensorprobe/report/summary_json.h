@@ -6,7 +6,7 @@
 namespace tensorprobe {
 
 // Strict JSON: an error that is not finite is null.
-void write_summary(const Path& path, const Comparison& comparison);
-void write_summary(const Path& path, const NanSearch& search, const std::string& next_command);
+Json summary_of(const Comparison& comparison);
+Json summary_of(const NanSearch& search, const std::string& next_command);
 
 }  // namespace tensorprobe

@@ -62,7 +62,8 @@ std::string describe_findings(const std::vector<Finding>& findings) {
 
 std::string describe_coverage(const Coverage& coverage) {
   std::vector<std::string_view> methods;
-  for (const Method method : {Method::kTensors, Method::kSketch, Method::kStatistics}) {
+  for (const Method method :
+       {Method::kTensors, Method::kSketch, Method::kStatistics, Method::kChecksums}) {
     if (coverage.by_method[static_cast<size_t>(method)] > 0) methods.push_back(method_name(method));
   }
   std::string text =

@@ -88,6 +88,16 @@ std::string describe_next_step(const std::string& purpose, const std::string& co
       harmless(command));
 }
 
+std::string describe_files(const std::vector<Path>& files) {
+  constexpr size_t kShown = 3;
+  std::string text;
+  for (size_t index = 0; index < std::min(kShown, files.size()); ++index) {
+    text += (index == 0 ? "Details: " : ", ") + files[index].string();
+  }
+  if (files.size() > kShown) text += fmt::format(" and {} more", files.size() - kShown);
+  return harmless(text) + "\n";
+}
+
 std::string describe_problems(const std::vector<std::string>& problems) {
   std::string out;
   for (size_t at = 0; at < std::min(problems.size(), kMostProblems); ++at) {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "tensorprobe/base/files.h"
 #include "tensorprobe/compare/finding.h"
 
 namespace tensorprobe {
@@ -28,6 +29,9 @@ std::string shell_word(const std::string& text);
 
 // The end of an answer. The command has a line of its own, which is never wrapped.
 std::string describe_next_step(const std::string& purpose, const std::string& command);
+
+// "Details: a, b", of the first few.
+std::string describe_files(const std::vector<Path>& files);
 
 // For standard error. Empty if there are none.
 std::string describe_problems(const std::vector<std::string>& problems);

@@ -10,8 +10,7 @@ namespace {
 using Kind = PickleNode::Kind;
 using Nodes = std::vector<const PickleNode*>;
 
-// One tensor's description takes a few hundred bytes.
-constexpr size_t kMaxPickleBytes = size_t{1} << 20;
+constexpr size_t kMostNodes = 2'000'000;
 
 class Machine {
  public:
@@ -20,7 +19,7 @@ class Machine {
   const PickleNode* run() {
     for (auto opcode = cursor_.read<uint8_t>(); opcode != '.'; opcode = cursor_.read<uint8_t>()) {
       if (!run_constant(opcode) && !run_structure(opcode) && !run_bookkeeping(opcode)) {
-        fail("the pickle uses opcode {:#04x}, which a plain tensor does not need", opcode);
+        fail("the pickle uses opcode {:#04x}, which plain tensors do not need", opcode);
       }
     }
     return pop(1)[0];
@@ -51,6 +50,10 @@ class Machine {
       case 'G':  // BINFLOAT
         cursor_.take(8);
         return push(Kind::kOther, {});
+      case 'B':  // BINBYTES
+      case 'C':  // SHORT_BINBYTES
+        cursor_.take(opcode == 'B' ? cursor_.read<uint32_t>() : cursor_.read<uint8_t>());
+        return push(Kind::kOther, {});
       case 'N':  // NONE
       case '}':  // EMPTY_DICT
       case ']':  // EMPTY_LIST
@@ -70,7 +73,8 @@ class Machine {
         return push(Kind::kTuple, pop(opcode - 0x84U));
       case 't':  // TUPLE
         return push(Kind::kTuple, pop_to_mark());
-      case 'R':  // REDUCE
+      case 'R':   // REDUCE
+      case 0x81:  // NEWOBJ
         return push(Kind::kCall, pop(2));
       case 'Q':  // BINPERSID
         return push(Kind::kPersistent, pop(1));
@@ -79,14 +83,18 @@ class Machine {
         return push_text(Kind::kGlobal,
                          fmt::format("{:.200}.{:.200}", names[0]->text, names[1]->text));
       }
+      case 'b':  // BUILD: the object stays, without its state.
+        stack_.push_back(pop(2)[0]);
+        return true;
       case 'a':  // APPEND
+        return push(Kind::kAppended, pop(2));
       case 's':  // SETITEM
-        return push(Kind::kFilled, pop(opcode == 'a' ? 2 : 3));
+        return push(Kind::kAssigned, pop(3));
       case 'e':    // APPENDS
       case 'u': {  // SETITEMS
         Nodes items = pop_to_mark();
         items.insert(items.begin(), pop(1)[0]);
-        return push(Kind::kFilled, std::move(items));
+        return push(opcode == 'e' ? Kind::kAppended : Kind::kAssigned, std::move(items));
       }
       default:
         return false;
@@ -126,6 +134,7 @@ class Machine {
   }
 
   PickleNode& push_node(Kind kind) {
+    if (nodes_.size() == kMostNodes) fail("the pickle has more than {} parts", kMostNodes);
     PickleNode& node = nodes_.emplace_back();
     node.kind = kind;
     stack_.push_back(&node);
@@ -186,9 +195,6 @@ class Machine {
 
 }  // namespace
 
-Pickle::Pickle(std::string_view bytes) {
-  if (bytes.size() > kMaxPickleBytes) fail("the pickle is too large to describe one tensor");
-  root_ = Machine(bytes, nodes_).run();
-}
+Pickle::Pickle(std::string_view bytes) { root_ = Machine(bytes, nodes_).run(); }
 
 }  // namespace tensorprobe

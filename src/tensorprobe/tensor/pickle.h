@@ -13,12 +13,13 @@ namespace tensorprobe {
 
 struct PickleNode {
   enum class Kind : uint8_t {
-    kOther,       // None, a float, or an empty list or dict.
+    kOther,       // None, a float, bytes, or an empty list or dict.
     kInteger,     // Booleans too.
     kText,        // `text`.
     kGlobal,      // `text` is "module.name".
     kTuple,       // `items`.
-    kFilled,      // `items` are a list or dict, then what was put into it.
+    kAppended,    // `items` are a list, then what was put into it.
+    kAssigned,    // `items` are a dict, then keys and values in turn.
     kCall,        // `items` are the callable and the tuple of its arguments.
     kPersistent,  // `items` is the persistent id.
   };

@@ -4,9 +4,11 @@
 #include <array>
 #include <limits>
 
+#include "tensorprobe/base/limits.h"
 #include "tensorprobe/tensor/byte_cursor.h"
 #include "tensorprobe/tensor/element_reader.h"
 #include "tensorprobe/tensor/pickle.h"
+#include "tensorprobe/tensor/zip.h"
 
 namespace tensorprobe {
 namespace {
@@ -80,12 +82,13 @@ std::string pickled_tensor(DType dtype, const Shape& shape) {
 
 const PickleNode& item(const PickleNode& parent, size_t index, Kind kind) {
   if (index >= parent.items.size() || parent.items[index]->kind != kind) {
-    fail("the file does not hold one plain tensor");
+    fail("a tensor's description is damaged");
   }
   return *parent.items[index];
 }
 
 Shape read_shape(const PickleNode& tuple) {
+  if (tuple.items.size() > kMostAxes) fail("a shape has more than {} axes", kMostAxes);
   Shape shape;
   for (size_t axis = 0; axis < tuple.items.size(); ++axis) {
     shape.push_back(item(tuple, axis, Kind::kInteger).integer);
@@ -93,26 +96,11 @@ Shape read_shape(const PickleNode& tuple) {
   return shape;
 }
 
-struct Description {
-  View view;
-  std::string storage_key;
-  int64_t storage_offset = 0;
-};
-
-Description describe(const PickleNode& root) {
-  if (root.kind != Kind::kCall) fail("the file does not hold one plain tensor");
-  const PickleNode* call = &root;
-  if (item(root, 0, Kind::kGlobal).text == "torch._utils._rebuild_parameter") {
-    call = &item(item(root, 1, Kind::kTuple), 0, Kind::kCall);
-  }
-  const std::string& function = item(*call, 0, Kind::kGlobal).text;
-  const bool typed = function == "torch._utils._rebuild_tensor_v2";
-  if (!typed && function != "torch._utils._rebuild_tensor_v3") {
-    fail("the file holds a call of {} and not a plain tensor; it was not run", function);
-  }
-  const PickleNode& arguments = item(*call, 1, Kind::kTuple);
+// `typed` is for _rebuild_tensor_v2.
+StoredTensor describe(const PickleNode& call, bool typed, const ZipReader& archive) {
+  const PickleNode& arguments = item(call, 1, Kind::kTuple);
   const size_t metadata = typed ? 6 : 7;
-  if (arguments.items.size() > metadata && arguments.items[metadata]->kind == Kind::kFilled) {
+  if (arguments.items.size() > metadata && arguments.items[metadata]->kind == Kind::kAssigned) {
     fail("the tensor has a pending conjugation or negation, which is not supported");
   }
   const PickleNode& storage = item(item(arguments, 0, Kind::kPersistent), 0, Kind::kTuple);
@@ -123,27 +111,92 @@ Description describe(const PickleNode& root) {
   const std::optional<DType> dtype =
       known != kStorageClasses.end() ? known->dtype : parse_dtype(type);
   if (!dtype) fail("tensors of {} are not supported", type);
-  return {{nullptr, *dtype, read_shape(item(arguments, 2, Kind::kTuple)),
-           read_shape(item(arguments, 3, Kind::kTuple))},
-          item(storage, 2, Kind::kText).text,
+  return {{},
+          *dtype,
+          read_shape(item(arguments, 2, Kind::kTuple)),
+          archive.locate(archive.root() + "data/" + item(storage, 2, Kind::kText).text),
+          read_shape(item(arguments, 3, Kind::kTuple)),
           item(arguments, 1, Kind::kInteger).integer};
 }
 
-View locate(Description tensor, std::string_view storage) {
-  View& view = tensor.view;
-  if (view.shape.size() != view.strides.size()) fail("the shape and the strides do not match");
-  if (element_count(view.shape) == 0) return view;
-  const auto item_size = static_cast<int64_t>(traits(view.dtype).size);
-  const int64_t stored = static_cast<int64_t>(storage.size()) / item_size;
-  const Reach reached = reach(view.shape, view.strides);
-  const int64_t offset = tensor.storage_offset;
-  if (offset < 0 || offset + reached.lowest < 0 || reached.highest >= stored - offset) {
-    fail("a tensor of shape {} does not fit its {} stored elements", shape_text(view.shape),
-         stored);
+class TensorSearch {
+ public:
+  explicit TensorSearch(const ZipReader& archive) : archive_(archive) {}
+
+  StoredTensors run(const PickleNode& root) {
+    visit(root, "", 0);
+    if (found_.empty() && !other_call_.empty()) {
+      fail("the file holds a call of {} and not a plain tensor; it was not run", other_call_);
+    }
+    if (found_.empty()) fail("the file holds no tensor");
+    return std::move(found_);
   }
-  view.data = reinterpret_cast<const std::byte*>(storage.data()) + offset * item_size;
-  return view;
-}
+
+ private:
+  // A pickle may refer to one part many times over.
+  static constexpr size_t kMostVisits = 4'000'000;
+  static constexpr size_t kLongestName = 1024;
+
+  void visit(const PickleNode& node, const std::string& name, int depth) {
+    if (depth > kMostNesting) fail("nested more than {} deep", kMostNesting);
+    if (++visits_ > kMostVisits || found_.size() > kMostArchiveEntries) {
+      fail("the pickle has too many parts");
+    }
+    if (node.kind == Kind::kCall) return visit_call(node, name, depth);
+    const bool is_dict = node.kind == Kind::kAssigned;
+    const std::vector<const PickleNode*> items = contents(node);
+    for (size_t index = is_dict ? 1 : 0; index < items.size(); index += is_dict ? 2 : 1) {
+      const PickleNode* key = is_dict ? items[index - 1] : nullptr;
+      std::string inner = name.empty() ? "" : name + ".";
+      inner += key == nullptr             ? std::to_string(index)
+               : key->kind == Kind::kText ? key->text.substr(0, kLongestName)
+                                          : std::to_string(key->integer);
+      visit(*items[index], inner.substr(0, kLongestName), depth + 1);
+    }
+  }
+
+  // A long list or dict is filled in several batches.
+  std::vector<const PickleNode*> contents(const PickleNode& node) {
+    if (node.kind == Kind::kTuple) return node.items;
+    if (node.kind != Kind::kAppended && node.kind != Kind::kAssigned) return {};
+    std::vector<const PickleNode*> items;
+    for (const PickleNode* batch = &node; batch->kind == node.kind; batch = batch->items[0]) {
+      items.insert(items.end(), batch->items.rbegin(), batch->items.rend() - 1);
+      ++visits_;
+    }
+    std::ranges::reverse(items);
+    return items;
+  }
+
+  void visit_call(const PickleNode& call, const std::string& name, int depth) {
+    const std::string& function = call.items[0]->text;
+    const PickleNode& arguments = *call.items[1];
+    const bool typed = function == "torch._utils._rebuild_tensor_v2";
+    if (typed || function == "torch._utils._rebuild_tensor_v3") {
+      found_.push_back(describe(call, typed, archive_));
+      found_.back().name = name;
+    } else if (function.starts_with("torch._utils._rebuild_parameter")) {
+      visit(item(arguments, 0, Kind::kCall), name, depth + 1);
+    } else if (function == "torch._tensor._rebuild_from_type_v2") {
+      // A tensor with attributes: its function, its class, then that function's arguments.
+      const PickleNode inner{
+          Kind::kCall,
+          0,
+          {},
+          {&item(arguments, 0, Kind::kGlobal), &item(arguments, 2, Kind::kTuple)}};
+      visit(inner, name, depth + 1);
+    } else if (function.starts_with("torch._utils._rebuild_")) {
+      fail("the file holds a call of {} and not a plain tensor; it was not run", function);
+    } else if (other_call_.empty()) {
+      other_call_ = function.substr(0, kLongestName);
+    }
+  }
+
+  const ZipReader& archive_;
+  StoredTensors found_;
+  std::string other_call_;
+  size_t visits_ = 0;
+};
 
 }  // namespace
 
@@ -164,18 +217,14 @@ void write_pt(const Path& path, const View& view) {
   file.commit();
 }
 
-PtFile::PtFile(const Path& path) : file_(path) {
-  try {
-    ZipReader& archive = archive_.emplace(file_.bytes());
-    const std::string root(archive.root());
-    if (archive.contains(root + "byteorder") && archive.read(root + "byteorder") != "little") {
-      fail("big-endian tensors are not supported");
-    }
-    const Description tensor = describe(Pickle(archive.read(root + "data.pkl")).root());
-    view_ = locate(tensor, archive.read(root + "data/" + tensor.storage_key));
-  } catch (const Error& error) {
-    fail("{}: {}", path.string(), error.what());
+StoredTensors list_pt(const InputFile& file) {
+  const ZipReader archive(file);
+  const std::string order = archive.root() + "byteorder";
+  if (archive.contains(order) && archive.read(order, kMostPickleBytes) != "little") {
+    fail("big-endian tensors are not supported");
   }
+  const Pickle pickle(archive.read(archive.root() + "data.pkl", kMostPickleBytes));
+  return TensorSearch(archive).run(pickle.root());
 }
 
 }  // namespace tensorprobe

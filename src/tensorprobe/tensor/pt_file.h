@@ -1,12 +1,8 @@
 #pragma once
 
-// Files that hold one tensor in the format of torch.save, without PyTorch.
+// Files in the format of torch.save, without PyTorch.
 
-#include <optional>
-
-#include "tensorprobe/base/files.h"
-#include "tensorprobe/tensor/view.h"
-#include "tensorprobe/tensor/zip.h"
+#include "tensorprobe/tensor/stored_tensor.h"
 
 namespace tensorprobe {
 
@@ -14,17 +10,7 @@ namespace tensorprobe {
 // has no dtype for, is written as its bytes.
 void write_pt(const Path& path, const View& view);
 
-// A tensor, read in place from its mapped file.
-class PtFile {
- public:
-  explicit PtFile(const Path& path);
-
-  const View& view() const { return view_; }
-
- private:
-  MappedFile file_;
-  std::optional<ZipReader> archive_;
-  View view_;
-};
+// A tensor, or those in nested dicts, lists and tuples, named by their keys. Nothing is ever run.
+StoredTensors list_pt(const InputFile& file);
 
 }  // namespace tensorprobe

@@ -49,6 +49,11 @@ View contiguous_view(const void* data, DType dtype, Shape shape) {
   return {static_cast<const std::byte*>(data), dtype, std::move(shape), std::move(strides)};
 }
 
-std::string shape_text(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
+std::string shape_text(const Shape& shape) {
+  std::string text = "[";
+  for (const int64_t extent : shape)
+    text.append(text.size() > 1 ? ", " : "").append(fmt::format_int(extent).c_str());
+  return text += ']';
+}
 
 }  // namespace tensorprobe

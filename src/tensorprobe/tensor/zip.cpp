@@ -1,10 +1,8 @@
 #include "tensorprobe/tensor/zip.h"
 
-#include <libdeflate.h>
-
 #include <algorithm>
-#include <memory>
 
+#include "tensorprobe/base/limits.h"
 #include "tensorprobe/tensor/byte_cursor.h"
 
 namespace tensorprobe {
@@ -25,9 +23,9 @@ constexpr uint16_t kEarliestDate = 0x21;
 constexpr size_t kLocalHeaderSize = 30;
 constexpr size_t kCrcPosition = 14;
 constexpr size_t kEndSize = 22;
+constexpr size_t kEnd64Size = 56;
 constexpr size_t kEnd64LocatorSize = 20;
 constexpr size_t kAlignment = 64;
-constexpr uint64_t kDeflateBestRatio = 1032;
 
 uint32_t narrow(uint64_t value) {
   return static_cast<uint32_t>(std::min<uint64_t>(value, kSeeZip64));
@@ -63,43 +61,35 @@ void expect_signature(ByteCursor& cursor, uint32_t signature) {
 
 struct Directory {
   uint64_t entries;
+  uint64_t size;
   uint64_t position;
 };
 
-Directory find_directory(std::string_view archive) {
-  const size_t tail = archive.size() - std::min(archive.size(), kEndSize + 0xFFFF);
-  const size_t found = archive.substr(tail).rfind("PK\5\6");
-  if (found == std::string_view::npos) fail("not a zip archive, or cut short");
-  const size_t end = tail + found;
-  if (end >= kEnd64LocatorSize) {
-    ByteCursor locator(archive, end - kEnd64LocatorSize);
-    if (locator.read<uint32_t>() == kEnd64Locator) {
-      locator.take(4);
-      ByteCursor record(archive, locator.read<uint64_t>());
-      expect_signature(record, kEnd64);
-      record.take(28);
-      const auto entries = record.read<uint64_t>();
-      record.take(8);
-      return {entries, record.read<uint64_t>()};
-    }
+// The record at the end may be followed by a comment, but hardly ever is.
+uint64_t find_end(const InputFile& file) {
+  for (const uint64_t comment : {0, 0xFFFF}) {
+    const uint64_t size = std::min(file.size(), kEndSize + comment);
+    const size_t found = file.read(file.size() - size, size).rfind("PK\5\6");
+    if (found != std::string::npos) return file.size() - size + found;
   }
-  ByteCursor record(archive, end + 10);
-  const auto entries = record.read<uint16_t>();
-  record.take(4);
-  return {entries, record.read<uint32_t>()};
+  fail("not a zip archive, or cut short");
 }
 
-std::string inflate(std::string_view stored, uint64_t size) {
-  if (size / kDeflateBestRatio > stored.size()) fail("the zip archive is damaged");
-  const std::unique_ptr<libdeflate_decompressor, decltype(&libdeflate_free_decompressor)> inflater(
-      libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
-  std::string bytes(size, '\0');
-  if (!inflater ||
-      libdeflate_deflate_decompress(inflater.get(), stored.data(), stored.size(), bytes.data(),
-                                    size, nullptr) != LIBDEFLATE_SUCCESS) {
-    fail("a compressed entry is damaged");
+Directory find_directory(const InputFile& file) {
+  const uint64_t end = find_end(file);
+  const uint64_t before = std::min(end, kEnd64LocatorSize);
+  const std::string tail = file.read(end - before, before + kEndSize);
+  if (ByteCursor locator(tail);
+      before == kEnd64LocatorSize && locator.read<uint32_t>() == kEnd64Locator) {
+    locator.take(4);
+    const std::string bytes = file.read(locator.read<uint64_t>(), kEnd64Size);
+    ByteCursor record(bytes);
+    expect_signature(record, kEnd64);
+    record.take(28);
+    return {record.read<uint64_t>(), record.read<uint64_t>(), record.read<uint64_t>()};
   }
-  return bytes;
+  ByteCursor record(tail, before + 10);
+  return {record.read<uint16_t>(), record.read<uint32_t>(), record.read<uint32_t>()};
 }
 
 }  // namespace
@@ -126,7 +116,7 @@ void ZipWriter::begin(std::string_view name, uint64_t size) {
 
 void ZipWriter::append(std::string_view bytes) {
   if (bytes.empty()) return;
-  entries_.back().crc = libdeflate_crc32(entries_.back().crc, bytes.data(), bytes.size());
+  entries_.back().crc = crc_of(bytes, entries_.back().crc);
   file_.write(bytes);
 }
 
@@ -167,9 +157,14 @@ void ZipWriter::finish() {
   file_.write(out);
 }
 
-ZipReader::ZipReader(std::string_view archive) : archive_(archive) {
-  const Directory directory = find_directory(archive);
-  ByteCursor cursor(archive, directory.position);
+ZipReader::ZipReader(const InputFile& file) : file_(file) {
+  const Directory directory = find_directory(file);
+  if (directory.entries > kMostArchiveEntries || directory.size > kMostHeaderBytes) {
+    fail("the archive lists {} entries in {} bytes, which is beyond the limit", directory.entries,
+         directory.size);
+  }
+  const std::string listing = file.read(directory.position, directory.size);
+  ByteCursor cursor(listing);
   for (uint64_t index = 0; index < directory.entries; ++index) {
     Entry entry{};
     expect_signature(cursor, kDirectoryEntry);
@@ -184,42 +179,39 @@ ZipReader::ZipReader(std::string_view archive) : archive_(archive) {
     const auto comment_size = cursor.read<uint16_t>();
     cursor.take(8);
     entry.position = cursor.read<uint32_t>();
-    entry.name = cursor.take(name_size);
+    const std::string_view name = cursor.take(name_size);
     read_zip64_field(cursor.take(extra_size), {&entry.size, &entry.stored_size, &entry.position});
     cursor.take(comment_size);
-    entries_.push_back(entry);
+    if (index == 0) root_ = name.substr(0, name.find('/') + 1);
+    entries_.emplace(name, entry);
   }
 }
 
-std::string_view ZipReader::root() const {
-  if (entries_.empty()) return {};
-  return entries_[0].name.substr(0, entries_[0].name.find('/') + 1);
-}
-
-const ZipReader::Entry* ZipReader::find(std::string_view name) const {
-  const auto entry = std::ranges::find(entries_, name, &Entry::name);
-  return entry == entries_.end() ? nullptr : &*entry;
-}
-
-std::string_view ZipReader::read(std::string_view name) {
-  const Entry* entry = find(name);
-  if (entry == nullptr) fail("the archive has no entry {}", name);
-  ByteCursor cursor(archive_, entry->position);
+Storage ZipReader::locate(const std::string& name) const {
+  if (!contains(name)) fail("the archive has no entry {}", name);
+  const Entry& entry = entries_.at(name);
+  const std::string header = file_.read(entry.position, kLocalHeaderSize);
+  ByteCursor cursor(header);
   expect_signature(cursor, kLocalHeader);
   cursor.take(22);
   const uint64_t name_size = cursor.read<uint16_t>();
-  cursor.take(name_size + cursor.read<uint16_t>());
-  std::string_view bytes = cursor.take(entry->stored_size);
-  if (entry->method == kDeflated) {
-    bytes = inflated_.emplace_back(inflate(bytes, entry->size));
-  } else if (entry->method != kStored) {
-    fail("entry {} uses compression method {}, which is not supported", name, entry->method);
+  const uint64_t position = entry.position + kLocalHeaderSize + name_size + cursor.read<uint16_t>();
+  file_.require(position, entry.stored_size);
+  if (entry.method == kStored || entry.stored_size == 0)
+    return {position, entry.stored_size, 0, entry.crc};
+  if (entry.method != kDeflated) {
+    fail("entry {} uses compression method {}, which is not supported", name, entry.method);
   }
-  // PyTorch writes 0 when it is told not to compute checksums.
-  if (entry->crc != 0 && entry->crc != libdeflate_crc32(0, bytes.data(), bytes.size())) {
-    fail("entry {} is damaged: its checksum does not match", name);
+  return {position, entry.size, entry.stored_size, entry.crc};
+}
+
+std::string ZipReader::read(const std::string& name, uint64_t most_bytes) const {
+  const Storage storage = locate(name);
+  if (storage.size > most_bytes) {
+    fail("entry {} is too large: it has {} bytes, and the limit is {}", name, storage.size,
+         most_bytes);
   }
-  return bytes;
+  return read_storage(file_, storage);
 }
 
 }  // namespace tensorprobe

@@ -1,15 +1,15 @@
 #pragma once
 
-// The part of ZIP that tensor files use. General libraries copy an entry to read it; here a stored
-// entry is used where it lies in the mapped file, and is written aligned so that it can be.
+// The part of ZIP that tensor files and workbooks use. General libraries copy an entry to read it;
+// here a stored entry is used where it lies in the file, and is written aligned so that it can be.
 
 #include <cstdint>
-#include <deque>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "tensorprobe/base/files.h"
+#include "tensorprobe/tensor/storage.h"
 
 namespace tensorprobe {
 
@@ -41,19 +41,18 @@ class ZipWriter {
 
 class ZipReader {
  public:
-  // The archive's bytes must outlive the reader.
-  explicit ZipReader(std::string_view archive);
+  // The file must outlive the reader.
+  explicit ZipReader(const InputFile& file);
 
   // The folder that holds the first entry, with its slash.
-  std::string_view root() const;
-  bool contains(std::string_view name) const { return find(name) != nullptr; }
+  const std::string& root() const { return root_; }
+  bool contains(const std::string& name) const { return entries_.contains(name); }
 
-  // An entry's bytes, checked against their CRC. They last as long as the reader.
-  std::string_view read(std::string_view name);
+  Storage locate(const std::string& name) const;
+  std::string read(const std::string& name, uint64_t most_bytes) const;
 
  private:
   struct Entry {
-    std::string_view name;
     uint16_t method;
     uint32_t crc;
     uint64_t stored_size;
@@ -61,11 +60,9 @@ class ZipReader {
     uint64_t position;
   };
 
-  const Entry* find(std::string_view name) const;
-
-  std::string_view archive_;
-  std::vector<Entry> entries_;
-  std::deque<std::string> inflated_;
+  const InputFile& file_;
+  std::string root_;
+  std::map<std::string, Entry> entries_;
 };
 
 }  // namespace tensorprobe

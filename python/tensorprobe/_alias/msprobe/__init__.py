@@ -1,0 +1,1 @@
+"""tensorprobe under the name of msprobe. `tensorprobe alias` puts it on the import path."""

@@ -1,0 +1,3 @@
+from tensorprobe.core import SingleComparator, SingleSave
+
+__all__ = ["SingleComparator", "SingleSave"]

@@ -1,0 +1,28 @@
+"""Runs the command line, which is C++, and does for it what takes Python."""
+
+import importlib.util
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from tensorprobe import _core
+
+
+def _record_demo(dump: Path, is_target: bool) -> str:
+    if importlib.util.find_spec("torch") is None:
+        raise ValueError("the demo needs PyTorch; install it with: pip install torch numpy")
+    from tensorprobe._demo.run import record
+
+    return record(dump, is_target)
+
+
+def _set_alias(is_on: bool, is_forced: bool) -> str:
+    from tensorprobe import _aliasing
+
+    return _aliasing.turn_on(is_forced) if is_on else _aliasing.turn_off()
+
+
+def run_command(arguments: Iterable[str], *, as_msprobe: bool = False) -> int:
+    words = [os.fsencode(argument) for argument in arguments]
+    startup = Path(__file__).resolve().with_name("_startup")
+    return _core.run_cli(words, _record_demo, startup, _set_alias, as_msprobe)

@@ -1,0 +1,24 @@
+#pragma once
+
+// The commands with many flags have a file for those.
+
+#include <CLI/App.hpp>
+
+#include "tensorprobe/cli/cli.h"
+
+namespace tensorprobe {
+
+// A subcommand, and what runs it once it has been parsed.
+struct Command {
+  CLI::App* app;
+  std::function<int()> run;
+};
+
+Command add_compare(CLI::App& app);
+
+// `rest` is what follows "--": another program's arguments, however they look.
+Command add_run(CLI::App& app, std::vector<std::string> rest, const Framework& framework);
+
+void add_output(CLI::App& command, Path& output);
+
+}  // namespace tensorprobe

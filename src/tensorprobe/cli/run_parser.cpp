@@ -1,0 +1,75 @@
+#include <CLI/CLI.hpp>
+
+#include "tensorprobe/cli/parsers.h"
+#include "tensorprobe/cli/run_command.h"
+
+namespace tensorprobe {
+namespace {
+
+CLI::App* add_flags(CLI::App& app, RunRequest& request) {
+  CLI::App* run = app.add_subcommand("run", "Record a PyTorch program without editing it");
+  run->footer(
+      "Example: tensorprobe run -o golden --step 0-2 --seed 1234 -- python train.py\n"
+      "The exit status is the command's. Each option overrides its key in --config.");
+  const auto add_text = [&](const std::string& flags, const std::string& key, const char* type,
+                            const std::string& help) {
+    const auto set = [&request, key](const std::string& text) {
+      request.settings.emplace_back(key, text);
+    };
+    run->add_option_function<std::string>(flags, set, help)->type_name(type);
+  };
+  const auto add_list = [&](const std::string& flags, const std::string& key, const char* type,
+                            const std::string& help) {
+    const auto set = [&request, key](const std::vector<std::string>& items) {
+      request.settings.emplace_back(key, Json::Array(items.begin(), items.end()));
+    };
+    run->add_option_function<std::vector<std::string>>(flags, set, help)
+        ->type_name(type)
+        ->delimiter(',')
+        ->allow_extra_args(false);
+  };
+  add_text("-o,--dump_path,--dump-path", "dump_path", "DIR", "Where to record");
+  run->add_option_function<std::string>(
+         "-c,--config", [&](const std::string& path) { request.config_file = path; },
+         "A config.json")
+      ->type_name("FILE");
+  add_text("--task", "task", "TASK",
+           "statistics (default), tensor, structure, overflow_check or nan_check");
+  add_text("--level", "level", "LEVEL", "mix (default without --config), L0, L1, L2 or debug");
+  add_list("--step,--steps", "step", "N,A-B", "The steps to record (default: all)");
+  add_list("--rank,--ranks", "rank", "N,A-B", "The ranks to record (default: all)");
+  add_text("--summary_mode,--summary-mode", "summary_mode", "MODE",
+           "statistics (default), md5 or xor");
+  add_list("--list", "list", "TEXT,...", "Keep only records whose name contains one of these");
+  add_list("--tensor_list,--tensor-list", "tensor_list", "TEXT,...",
+           "Also save the tensors of such records");
+  add_list("--scope", "scope", "FIRST,LAST", "Keep only these two records and those between");
+  add_list("--data_mode,--data-mode", "data_mode", "MODE,...", "forward, backward, input, output");
+  add_text("--risk_level,--risk-level", "risk_level", "LEVEL", "ALL (default), FOCUS or CORE");
+  add_text("--disk_budget,--disk-budget", "disk_budget", "SIZE", "The most to write, as in 10GB");
+  add_text("--overflow_nums,--overflow-nums", "overflow_nums", "N",
+           "How many calls that make a NaN or Inf to keep (default 1; -1: all)");
+  add_text("--bench_path,--bench-path", "bench_path", "DIR",
+           "Compare each call with this recording, and keep those that differ");
+  add_text("--diff_nums,--diff-nums", "diff_nums", "N", "How many of those (default 1; -1: all)");
+  CLI::Option* seed =
+      run->add_option("--seed", request.seed, "Call seed_all(N) at the start")->type_name("N");
+  run->add_flag("--rm_dropout,--rm-dropout", request.removes_dropout, "Make dropout drop nothing")
+      ->needs(seed);
+  run->add_flag("--deterministic", request.is_deterministic, "Allow only deterministic kernels")
+      ->needs(seed);
+  run->add_option("COMMAND", request.command, "After --: python, torchrun, accelerate launch, ...");
+  return run;
+}
+
+}  // namespace
+
+Command add_run(CLI::App& app, std::vector<std::string> rest, const Framework& framework) {
+  const auto request = std::make_shared<RunRequest>();
+  return {add_flags(app, *request), [request, rest = std::move(rest), &framework] {
+            request->command.insert(request->command.end(), rest.begin(), rest.end());
+            return run_recorded(std::move(*request), framework);
+          }};
+}
+
+}  // namespace tensorprobe

@@ -1,0 +1,36 @@
+#pragma once
+
+// CSV, as RFC 4180 has it.
+
+#include <functional>
+#include <unordered_map>
+
+#include "tensorprobe/base/files.h"
+#include "tensorprobe/table/cell_sink.h"
+
+namespace tensorprobe {
+
+class CsvRows final : public CellSink {
+ public:
+  void end_row() override;
+  void word(std::string_view cell) override;
+  // If a spreadsheet would run it as a formula, it gets a leading apostrophe.
+  void text(std::string_view cell) override;
+  void number(const Number& cell) override;
+  void estimate(double cell) override;
+  void frames(const std::vector<std::string>& cell) override;
+
+  std::string_view bytes() const { return bytes_; }
+  void clear() { bytes_.clear(); }
+
+ private:
+  std::string bytes_;
+  std::unordered_map<const void*, std::string> stacks_;
+};
+
+using RowVisitor = std::function<void(const std::vector<std::string>& cells)>;
+
+// Blank lines are skipped.
+void read_csv(const Path& path, const RowVisitor& visit);
+
+}  // namespace tensorprobe
