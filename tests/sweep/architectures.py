@@ -202,6 +202,10 @@ HELD_OUT = {
             stage_out_channels=[32, 64],
             hidden_sizes=[32, 64],
             depths=[1, 1],
+            stage_num_blocks=[1, 1],
+            stage_downsample=[False, True],
+            stage_light_block=[False, True],
+            stage_kernel_size=[3, 5],
             stage_numb_of_layers=[2, 2],
         )
     ),

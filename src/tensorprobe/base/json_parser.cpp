@@ -14,6 +14,14 @@ namespace ondemand = simdjson::ondemand;
 static_assert(MappedFile::kPadding >= simdjson::SIMDJSON_PADDING);
 constexpr ptrdiff_t kResidentBytes = 2 * kMiB;
 
+// The text up to the closing quote, which is known to be there, unless it has an escape.
+std::optional<std::string_view> plain_text(const char* begin) {
+  const char* end = begin;
+  while (*end != '"' && *end != '\\') ++end;
+  if (*end != '"') return std::nullopt;
+  return std::string_view(begin, static_cast<size_t>(end - begin));
+}
+
 class Parser {
  public:
   // The text is padded. If it is a file's, the pages that have been parsed are given back.
@@ -55,7 +63,8 @@ class Parser {
   template <typename Visit>
   void for_each_member(ondemand::value object, int depth, Visit&& visit) {
     for (ondemand::field field : object.get_object()) {
-      const std::string_view key = field.unescaped_key();
+      const std::optional<std::string_view> plain = plain_text(field.key().raw());
+      const std::string_view key = plain ? *plain : field.unescaped_key().value();
       visit(key, read(field.value(), depth + 1));
     }
   }
@@ -80,7 +89,10 @@ class Parser {
     // Scalars are read from the raw token, since simdjson itself refuses NaN and Infinity.
     std::string_view token = value.raw_json_token();
     position_ = token.data();
-    if (token.starts_with('"')) return value.get_string().value();
+    if (token.starts_with('"')) {
+      const std::optional<std::string_view> plain = plain_text(token.data() + 1);
+      return plain ? *plain : value.get_string().value();
+    }
     if (token.starts_with('[')) {
       const size_t first = items_.size();
       for (ondemand::value item : value.get_array()) items_.push_back(read(item, depth + 1));

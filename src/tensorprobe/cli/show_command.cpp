@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <set>
 
 #include "tensorprobe/base/counted.h"
 #include "tensorprobe/base/error.h"
@@ -18,14 +17,12 @@ bool is_recording(const Path& path) {
 }
 
 std::string overview(const Location& place, const Graph& graph) {
-  std::set<std::string_view> modules;
-  for (const Node& node : graph.nodes()) modules.insert(node.record->module);
-  modules.erase("");
   const Trace& trace = graph.trace();
-  return harmless(fmt::format("step {}, rank {}: {} in {}; task {}, level {}, by {}", place.step,
-                              place.rank, counted(graph.size(), "record"),
-                              counted(modules.size(), "module"), trace.task, trace.level,
-                              trace.is_ours ? "tensorprobe" : "msprobe"));
+  return harmless(fmt::format(
+      "step {}, rank {}: {} in {}; task {}, level {}, by {}", place.step, place.rank,
+      counted(graph.size(), "record"),
+      counted(std::ssize(graph.modules()) - std::ranges::count(graph.modules(), ""), "module"),
+      trace.task, trace.level, trace.is_ours ? "tensorprobe" : "msprobe"));
 }
 
 // Returns how many records it has printed.

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 #include <unordered_map>
 
+#include "tensorprobe/base/parallel.h"
 #include "tensorprobe/compare/mapped_paths.h"
 #include "tensorprobe/compare/sequence_diff.h"
 
@@ -11,6 +13,8 @@ namespace tensorprobe {
 namespace {
 
 using Indices = std::span<const size_t>;
+
+constexpr size_t kFewRecords = 1024;
 
 // What must agree. Each round fills the gaps that the one before has left.
 struct Round {
@@ -58,12 +62,22 @@ class Aligner {
       : target_(target),
         golden_(golden),
         result_{std::vector(target.size(), kNone), std::vector(golden.size(), kNone),
-                std::vector(target.size(), false)} {}
+                std::vector(target.size(), false)} {
+    parallel_for(2, target.size() > kFewRecords ? available_cores() : 1, [&](size_t side) {
+      for (const Node& node : (side == 0 ? target : golden).nodes())
+        keys_[side].push_back(key_of(node, kRounds[0]));
+    });
+  }
 
   void align_group(Indices targets, Indices goldens) {
     // Each is of one backward pass, and one run may take several for what the other does in one.
     if (!targets.empty() && target_[targets[0]].record->kind == RecordKind::kParameterGradients &&
         targets.size() != goldens.size()) {
+      return;
+    }
+    const auto is_alike = [&](size_t t, size_t g) { return keys_[0][t] == keys_[1][g]; };
+    if (std::ranges::equal(targets, goldens, is_alike)) {
+      for (size_t at = 0; at < targets.size(); ++at) force(targets[at], goldens[at]);
       return;
     }
     match(targets, goldens, 0);
@@ -136,6 +150,7 @@ class Aligner {
   const Graph& target_;
   const Graph& golden_;
   Alignment result_;
+  std::array<std::vector<uint64_t>, 2> keys_;  // Of the first round, for each run.
 };
 
 // At level L1, msprobe does not say which module a call is in.
@@ -148,11 +163,11 @@ bool places_calls(const Graph& graph) {
 // Records that can be each other's counterparts.
 class Groups {
  public:
-  using Members = std::array<std::vector<size_t>, 2>;  // The target's, and the golden run's.
+  // Side 0 is the target, and 1 the golden run.
+  Groups(bool places_calls, std::array<Renaming, 2> paths)
+      : places_calls_(places_calls), paths_(std::move(paths)) {}
 
-  explicit Groups(bool places_calls) : places_calls_(places_calls) {}
-
-  Members& of(const Node& node, const Renaming& paths) {
+  void add(size_t side, const Node& node, size_t index) {
     const Record& record = *node.record;
     const bool is_call = record.kind == RecordKind::kCall;
     const bool is_placed = !is_call || places_calls_;
@@ -160,20 +175,35 @@ class Groups {
     // Saved values have only their names to go by.
     const bool is_by_subject =
         record.kind == RecordKind::kUpdate || record.kind == RecordKind::kSaved;
-    std::string key = is_placed ? paths(is_by_subject ? node.subject : record.module) : "";
-    for (const int part :
-         {static_cast<int>(record.phase), int{record.is_gradient}, int{record.is_recompute},
-          static_cast<int>(is_in_sequence ? RecordKind::kCall : record.kind)}) {
-      key += static_cast<char>(part);
-    }
-    return groups_[std::move(key)];
+    const std::string_view path = !is_placed      ? std::string_view()
+                                  : is_by_subject ? node.subject
+                                                  : record.module;
+    Place* place = is_placed && !is_by_subject ? of_modules_[side][node.module] : nullptr;
+    if (place == nullptr) place = &places_[paths_[side](path)];
+    if (is_placed && !is_by_subject) of_modules_[side][node.module] = place;
+    const Sort sort{record.phase, record.is_gradient, record.is_recompute,
+                    is_in_sequence ? RecordKind::kCall : record.kind};
+    auto group = std::ranges::find(*place, sort, &Place::value_type::first);
+    if (group == place->end()) group = place->emplace(group, sort, Members{});
+    group->second[side].push_back(index);
   }
 
-  const std::unordered_map<std::string, Members>& all() const { return groups_; }
+  template <typename Visit>
+  void for_each(Visit visit) const {
+    for (const auto& [path, place] : places_) {
+      for (const auto& [sort, members] : place) visit(members[0], members[1]);
+    }
+  }
 
  private:
+  using Members = std::array<std::vector<size_t>, 2>;
+  using Sort = std::tuple<Phase, bool, bool, RecordKind>;
+  using Place = std::vector<std::pair<Sort, Members>>;
+
   bool places_calls_;
-  std::unordered_map<std::string, Members> groups_;
+  std::array<Renaming, 2> paths_;
+  std::unordered_map<std::string, Place> places_;
+  std::array<std::unordered_map<size_t, Place*>, 2> of_modules_;
 };
 
 }  // namespace
@@ -184,14 +214,14 @@ Alignment align(const Graph& target, const Graph& golden, const Mappings& mappin
   MappedRows mapped = mapped_rows(target, golden, mappings.rows);
   Aligner aligner(target, golden);
   for (const auto& [from, to] : mapped.nodes) aligner.force(from, to);
-  Groups groups(places_calls(target) && places_calls(golden));
+  Groups groups(places_calls(target) && places_calls(golden), {target_paths, golden_paths});
   for (size_t index = 0; index < target.size(); ++index) {
-    if (!mapped.nodes.contains(index)) groups.of(target[index], target_paths)[0].push_back(index);
+    if (!mapped.nodes.contains(index)) groups.add(0, target[index], index);
   }
   for (size_t index = 0; index < golden.size(); ++index) {
-    if (!aligner.is_taken(index)) groups.of(golden[index], golden_paths)[1].push_back(index);
+    if (!aligner.is_taken(index)) groups.add(1, golden[index], index);
   }
-  for (const auto& [key, members] : groups.all()) aligner.align_group(members[0], members[1]);
+  groups.for_each([&](Indices targets, Indices goldens) { aligner.align_group(targets, goldens); });
   Alignment alignment = aligner.take();
   alignment.target_paths = std::move(target_paths);
   alignment.golden_paths = std::move(golden_paths);

@@ -177,6 +177,13 @@ class Comparer {
       tally_.add(*hearing.pair);
       hooks_.on_pair(*hearing.pair);
     }
+    // Freeing a large step takes as long as aligning it.
+    for (Hearing& hearing : hearings) {
+      hearing.judge.reset();
+      parallel_for(2, available_cores(), [&](size_t side) {
+        const Graph freed = std::move(side == 0 ? hearing.pair->target : hearing.pair->golden);
+      });
+    }
   }
 
   std::unique_ptr<StepPair> load(const LocationPair& places, const Mappings& mappings,

@@ -64,6 +64,7 @@ class Shares {
 }  // namespace
 
 GradientSums::GradientSums(const Graph& graph) : graph_(graph) {
+  if (!graph.trace().is_ours) return;
   Shares shares(graph);
   for (size_t node = 0; node < graph.size(); ++node) {
     for (Port port{node, 0}; port.leaf < graph[node].leaves.size(); ++port.leaf) {

@@ -16,9 +16,8 @@ constexpr std::string_view kParameterSlot = "parameters.";
 Graph::Graph(Trace trace, const Mappings* mappings) : trace_(std::move(trace)), sources_(1) {
   for (const Frames& frames : trace_.stacks) sources_.push_back(source_line(frames));
 
-  std::unordered_map<std::string_view, size_t> by_name;
+  std::unordered_map<std::string_view, size_t> module_numbers;
   std::unordered_map<std::string, Port> outputs;
-  by_name.reserve(trace_.records.size());
   nodes_.reserve(trace_.records.size());
   for (const Record& record : trace_.records) {
     const auto [entry, is_new] = subjects_.try_emplace(parse_name(record.name).subject);
@@ -42,14 +41,15 @@ Graph::Graph(Trace trace, const Mappings* mappings) : trace_(std::move(trace)), 
         outputs[record.name + "." + leaf.slot] = {nodes_.size(), index};
       }
     }
-    if (const auto forward = by_name.find(record.forward); forward != by_name.end())
-      node.forward = forward->second;
-    by_name[record.name] = nodes_.size();
+    node.module = module_numbers.try_emplace(record.module, modules_.size()).first->second;
+    if (node.module == modules_.size()) modules_.emplace_back(record.module);
+    if (const size_t forward = trace_.links[nodes_.size()].forward;
+        forward < nodes_.size() && record.is_gradient && !trace_.records[forward].is_gradient)
+      node.forward = forward;
     nodes_.push_back(std::move(node));
   }
-  for (const Record& record : trace_.records) {
-    if (const auto parent = by_name.find(record.parent); parent != by_name.end())
-      nodes_[parent->second].has_children = true;
+  for (const Trace::Links& links : trace_.links) {
+    if (links.parent < nodes_.size()) nodes_[links.parent].has_children = true;
   }
 }
 

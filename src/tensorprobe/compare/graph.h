@@ -28,6 +28,7 @@ struct Node {
   Family family;
   std::vector<Leaf> leaves;
   std::vector<Port> producers;  // For each leaf. A producer is always an earlier node.
+  size_t module;                // Its number among the graph's modules.
   size_t forward = kNone;       // For a gradient record.
   bool has_children = false;
 
@@ -47,12 +48,14 @@ class Graph {
   const std::vector<Node>& nodes() const { return nodes_; }
   const Node& operator[](size_t index) const { return nodes_[index]; }
   const Leaf& operator[](Port port) const { return nodes_[port.node].leaves[port.leaf]; }
+  const std::vector<std::string_view>& modules() const { return modules_; }  // Each path once.
   size_t size() const { return nodes_.size(); }
 
  private:
   Trace trace_;
   std::vector<SourceLine> sources_;
   std::map<std::string_view, std::pair<std::string, Family>> subjects_;
+  std::vector<std::string_view> modules_;
   std::vector<Node> nodes_;
 };
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 
 #include "tensorprobe/noise/expectation.h"
 #include "tensorprobe/noise/measurement.h"
@@ -26,14 +25,14 @@ double autocast_rounding(const Record& record) {
 }
 
 struct Usage {
-  std::map<std::string_view, double> by_module;  // The coarsest rounding in each.
+  std::vector<double> by_module;  // The coarsest rounding in each.
   double coarsest = 0;
   double declared = 0;  // By the autocast that the model is called in, or by its inputs.
 
-  explicit Usage(const Graph& graph) {
+  explicit Usage(const Graph& graph) : by_module(graph.modules().size()) {
     for (const Node& node : graph.nodes()) {
       const Record& record = *node.record;
-      double& rounding = by_module[record.module];
+      double& rounding = by_module[node.module];
       for (const Leaf& leaf : node.leaves) {
         if (leaf.tensor != nullptr)
           rounding = std::max(rounding, dtype_rounding(leaf.tensor->dtype));
@@ -48,7 +47,7 @@ struct Usage {
   // The coarsest rounding that it has on purpose, beside a run that has `other`.
   double intended(double other) const {
     const auto coarser = std::ranges::count_if(
-        by_module, [&](const auto& entry) { return entry.second > std::max(other, declared); });
+        by_module, [&](double rounding) { return rounding > std::max(other, declared); });
     const bool is_common = static_cast<double>(coarser) >=
                            kLeastShareOfModules * static_cast<double>(by_module.size());
     return is_common ? coarsest : std::max(std::min(coarsest, other), declared);

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <map>
-#include <set>
+#include <unordered_set>
 
 namespace tensorprobe {
 namespace {
 
-using Paths = std::set<std::string>;
+using Paths = std::unordered_set<std::string>;
 
 // The attributes in which PyTorch's wrappers keep the module that they wrap.
 constexpr std::array<std::string_view, 4> kWrapped{"module", "_orig_mod", "_fsdp_wrapped_module",
@@ -16,10 +16,8 @@ constexpr std::array<std::string_view, 4> kWrapped{"module", "_orig_mod", "_fsdp
 constexpr int kDeepestWrapper = 3;
 
 Paths paths_of(const Graph& graph, const Renaming& renaming) {
-  std::set<std::string_view> modules;
-  for (const Node& node : graph.nodes()) modules.insert(node.record->module);
   Paths paths;
-  for (const std::string_view module : modules) paths.insert(renaming(module));
+  for (const std::string_view module : graph.modules()) paths.insert(renaming(module));
   paths.erase("");
   return paths;
 }
@@ -50,6 +48,7 @@ std::string Renaming::operator()(std::string_view path) const {
     }
   }
   std::string plain;
+  plain.reserve(path.size());
   while (!path.empty()) {
     const std::string_view part = path.substr(0, path.find('.'));
     path.remove_prefix(std::min(part.size() + 1, path.size()));

@@ -1,7 +1,9 @@
 #include "tensorprobe/compare/step_pair.h"
 
 #include <algorithm>
+#include <atomic>
 
+#include "tensorprobe/base/parallel.h"
 #include "tensorprobe/compare/checksums.h"
 #include "tensorprobe/compare/file_comparisons.h"
 
@@ -116,45 +118,73 @@ void pair_leaves(StepPair& pair, size_t index, const Mappings& mappings) {
 }
 
 template <typename Visit>
-void for_each_pair(StepPair& pair, Visit visit) {
-  for (size_t index = 0; index < pair.target.size(); ++index) {
-    for (Port port{index, 0}; port.leaf < pair.cells[index].size(); ++port.leaf) {
-      if (const Leaf* golden = pair.golden_leaf(port)) visit(port, pair.leaf(port), *golden);
-    }
+void for_each_pair(StepPair& pair, size_t node, Visit visit) {
+  for (Port port{node, 0}; port.leaf < pair.cells[node].size(); ++port.leaf) {
+    if (const Leaf* golden = pair.golden_leaf(port)) visit(port, pair.leaf(port), *golden);
   }
 }
 
-void measure_all(StepPair& pair, const StepPair::Progress& progress) {
-  FileComparisons files(pair.target.trace(), pair.golden.trace());
-  ChecksumRule checksums(pair.target.trace(), pair.golden.trace());
-  std::map<Port, size_t> job_of;
-  for_each_pair(pair, [&](Port port, const Leaf& t, const Leaf& g) {
-    if (t.tensor == nullptr && g.tensor == nullptr) compare_arguments(t, g, pair.cell(port));
-    if (t.tensor == nullptr || g.tensor == nullptr) return;
-    checksums.note(*t.tensor, *g.tensor);
-    if (const std::optional<size_t> job = files.add(*t.tensor, *g.tensor)) job_of[port] = *job;
-  });
-  const auto& jobs = files.run(progress);
-  for (const auto& job : jobs) {
-    if (!job.problem.empty()) pair.unreadable_files.push_back(job.problem);
-  }
-  for_each_pair(pair, [&](Port port, const Leaf& t, const Leaf& g) {
-    if (t.tensor == nullptr || g.tensor == nullptr) return;
-    Cell& cell = pair.cell(port);
-    const auto job = job_of.find(port);
-    const bool can_compare = checksums.can_compare(*t.tensor, *g.tensor);
-    cell.outcome = Outcome::kUnchecked;
-    cell.measurement =
-        measure(*t.tensor, *g.tensor, job == job_of.end() ? nullptr : jobs[job->second].difference,
-                can_compare);
-    pair.hashes_differently =
-        pair.hashes_differently || (!can_compare && have_like_checksums(*t.tensor, *g.tensor));
-    cell.is_by_checksum = checksums.decides(*pair.target[port.node].record, *t.tensor, *g.tensor);
-    if (!cell.is_by_checksum) return;
-    cell.measurement.method = std::max(cell.measurement.method, Method::kChecksums);
-    cell.measurement.differs = t.tensor->checksum != g.tensor->checksum;
+template <typename Visit>
+void for_each_node_in_parallel(const Graph& graph, Visit visit) {
+  constexpr size_t kBlock = 1024;
+  parallel_for((graph.size() + kBlock - 1) / kBlock, available_cores(), [&](size_t block) {
+    for (size_t node = block * kBlock; node < std::min(graph.size(), (block + 1) * kBlock); ++node)
+      visit(node);
   });
 }
+
+class Measurer {
+ public:
+  explicit Measurer(StepPair& pair)
+      : pair_(pair),
+        files_(pair.target.trace(), pair.golden.trace()),
+        checksums_(pair.target.trace(), pair.golden.trace()) {}
+
+  void run(const StepPair::Progress& progress) {
+    for (size_t node = 0; node < pair_.target.size(); ++node) {
+      for_each_pair(pair_, node, [&](Port port, const Leaf& t, const Leaf& g) {
+        if (t.tensor == nullptr || g.tensor == nullptr) return;
+        checksums_.note(*t.tensor, *g.tensor);
+        if (const std::optional<size_t> job = files_.add(*t.tensor, *g.tensor))
+          job_of_[port] = *job;
+      });
+    }
+    const auto& jobs = files_.run(progress);
+    for (const auto& job : jobs) {
+      if (!job.problem.empty()) pair_.unreadable_files.push_back(job.problem);
+    }
+    for_each_node_in_parallel(pair_.target, [&](size_t node) {
+      for_each_pair(pair_, node, [&](Port port, const Leaf& t, const Leaf& g) {
+        if (t.tensor == nullptr && g.tensor == nullptr) compare_arguments(t, g, pair_.cell(port));
+        if (t.tensor == nullptr || g.tensor == nullptr) return;
+        const auto job = job_of_.find(port);
+        measure_tensors(port, *t.tensor, *g.tensor,
+                        job == job_of_.end() ? nullptr : jobs[job->second].difference);
+      });
+    });
+    pair_.hashes_differently = hashes_differently_;
+  }
+
+ private:
+  void measure_tensors(Port port, const TensorInfo& t, const TensorInfo& g,
+                       std::shared_ptr<const Difference> difference) {
+    Cell& cell = pair_.cell(port);
+    const bool can_compare = checksums_.can_compare(t, g);
+    if (!can_compare && have_like_checksums(t, g)) hashes_differently_ = true;
+    cell.outcome = Outcome::kUnchecked;
+    cell.measurement = measure(t, g, std::move(difference), can_compare);
+    cell.is_by_checksum = checksums_.decides(*pair_.target[port.node].record, t, g);
+    if (!cell.is_by_checksum) return;
+    cell.measurement.method = std::max(cell.measurement.method, Method::kChecksums);
+    cell.measurement.differs = t.checksum != g.checksum;
+  }
+
+  StepPair& pair_;
+  FileComparisons files_;
+  ChecksumRule checksums_;
+  std::map<Port, size_t> job_of_;
+  std::atomic<bool> hashes_differently_ = false;
+};
 
 }  // namespace
 
@@ -166,11 +196,15 @@ StepPair::StepPair(Graph target_graph, Graph golden_graph, const Location& place
       golden(std::move(golden_graph)),
       alignment(align(target, golden, mappings)),
       cells(target.size()) {
-  for (size_t index = 0; index < target.size(); ++index) {
-    cells[index].resize(target[index].leaves.size());
-    if (golden_node(index) != nullptr) pair_leaves(*this, index, mappings);
+  // A gradient's leaves pair as those of its forward record have.
+  for (const bool is_gradient : {false, true}) {
+    for_each_node_in_parallel(target, [&](size_t index) {
+      if (target[index].record->is_gradient != is_gradient) return;
+      cells[index].resize(target[index].leaves.size());
+      if (golden_node(index) != nullptr) pair_leaves(*this, index, mappings);
+    });
   }
-  measure_all(*this, progress);
+  Measurer(*this).run(progress);
 }
 
 const Node* StepPair::golden_node(size_t node) const {

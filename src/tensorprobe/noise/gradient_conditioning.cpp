@@ -196,7 +196,10 @@ class Rules {
     // rows, the more that counts, and the further below the others the smallest spread lies.
     const double group = forward_.group_size();
     const double share = is_parameter ? 1 : std::max(0.25, 2 / std::sqrt(group));
-    expected_.inherit(forward_.inputs[0], size() * share, (is_parameter ? 1 : 2) * (1 + 2 / group));
+    const bool is_magnified =
+        share > 0.5 && !is_parameter && call_.result->error() > forward_.inputs[0].error();
+    expected_.inherit(is_magnified ? *call_.result : forward_.inputs[0], size() * share,
+                      (is_parameter ? 1 : 2) * (1 + 2 / group));
     if (call_.result->count() < forward_.inputs[0].count()) {  // A spread or a loss.
       for (const Operand& input : forward_.inputs) {
         const double gain =
@@ -235,6 +238,18 @@ class Rules {
     return expected_;
   }
 
+  // The labels have no error. Where each gets little probability, they are most of the gradient.
+  double share_of_probabilities(double rows) const {
+    const TensorInfo& tensor = *gradient_.tensor;
+    if (incoming_.count() != 1 || !tensor.max || !tensor.min) return 1;
+    const double label = incoming_.norm / rows;
+    const bool are_all_missed = std::abs(to_double(*tensor.min) + label) < 0.1 * label &&
+                                gradient_.norm > 0.9 * label * std::sqrt(rows);
+    return are_all_missed
+               ? std::min(1.0, std::sqrt(std::abs(to_double(*tensor.max)) / label + 0.05))
+               : 1;
+  }
+
   // The gradient is a probability less a label.
   Expectation log_likelihood() {
     const Operand& scores = forward_.inputs[0];
@@ -242,7 +257,8 @@ class Rules {
     const double classes = shape.empty() ? 1 : static_cast<double>(std::ranges::max(shape));
     const double rows = std::max(1.0, scores.count() / classes / incoming_.count());
     scaled(incoming_.count() == scores.count() ? incoming_.norm : 0);
-    expected_.add(std::min(scores.spread(), 1.0) * size(), scores.noise.slack);
+    expected_.add(std::min(scores.spread(), 1.0) * size() * share_of_probabilities(rows),
+                  scores.noise.slack);
     expected_.add(rounding_ *
                   std::max(size() * std::log(classes), incoming_.norm / std::sqrt(rows)));
     return expected_;

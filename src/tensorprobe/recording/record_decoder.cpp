@@ -50,21 +50,29 @@ int64_t decode_count(const Json& stored) {
   return stored.integer() != nullptr ? *stored.integer() : 0;
 }
 
-TensorInfo decode_common_fields(const Json& stored) {
-  TensorInfo tensor;
-  tensor.type = stored["type"].text();
-  tensor.dtype = stored["dtype"].text();
-  tensor.shape = decode_shape(stored["shape"]);
-  element_count(tensor.shape);  // Refuses an impossible shape.
-  tensor.max = decode_statistic(stored["Max"]);
-  tensor.min = decode_statistic(stored["Min"]);
-  tensor.mean = decode_statistic(stored["Mean"]);
-  tensor.norm = decode_statistic(stored["Norm"]);
-  if (const bool* flag = stored["requires_grad"].boolean()) tensor.requires_grad = *flag;
-  const Json& checksum = stored["md5"];
-  tensor.checksum = checksum.number() != nullptr ? compact_json(checksum) : checksum.text();
-  tensor.data_name = stored["data_name"].text();
-  return tensor;
+void decode_common_field(std::string_view key, const Json& value, TensorInfo& tensor) {
+  if (key == "Max") {
+    tensor.max = decode_statistic(value);
+  } else if (key == "Min") {
+    tensor.min = decode_statistic(value);
+  } else if (key == "Mean") {
+    tensor.mean = decode_statistic(value);
+  } else if (key == "Norm") {
+    tensor.norm = decode_statistic(value);
+  } else if (key == "type") {
+    tensor.type = value.text();
+  } else if (key == "dtype") {
+    tensor.dtype = value.text();
+  } else if (key == "shape") {
+    tensor.shape = decode_shape(value);
+    element_count(tensor.shape);  // Refuses an impossible shape.
+  } else if (key == "requires_grad" && value.boolean() != nullptr) {
+    tensor.requires_grad = value.is_true();
+  } else if (key == "md5") {
+    tensor.checksum = value.number() != nullptr ? compact_json(value) : value.text();
+  } else if (key == "data_name") {
+    tensor.data_name = value.text();
+  }
 }
 
 auto common_fields(const TensorInfo& tensor) {
@@ -116,7 +124,8 @@ Phase decode_phase(const Json& stored, const Record& record) {
 
 Value::Tensor RecordDecoder::decode_tensor(const Json& stored) {
   constexpr size_t kRemembered = 8191;
-  TensorInfo tensor = decode_common_fields(stored);
+  TensorInfo tensor;
+  for (const auto& [key, value] : stored.members()) decode_common_field(key, value, tensor);
   if (const Json& own = stored[kOwnKey]; !own.is_null()) {
     decode_own_fields(own, tensor);
     return std::make_shared<TensorInfo>(std::move(tensor));

@@ -30,6 +30,7 @@ class TraceBuilder {
     if (top["data"].object() == nullptr) fail("{}: not a dump: it has no \"data\"", origin);
     read_header(top, origin);
     if (!damage.empty()) throw Error(damage);
+    trace_.links.resize(trace_.records.size());
     by_name_.reserve(trace_.records.size());
     for (Record& record : trace_.records) by_name_[record.name] = &record;
   }
@@ -56,10 +57,13 @@ class TraceBuilder {
   }
 
   void read_construct(const Json& stored) {
+    const Record* around = nullptr;
     for (const auto& [name, parent] : stored.members()) {
       Record* record = find(name);
       if (record == nullptr) continue;
       record->parent = (parent.items().empty() ? parent : parent.items()[0]).text();
+      if (around == nullptr || around->name != record->parent) around = find(record->parent);
+      trace_.links[position_of(record)].parent = position_of(around);
       if (!trace_.is_ours && record->kind == RecordKind::kCall) {
         record->module = parse_name(record->parent).path;
         if (record->parent == "optimizer") record->phase = Phase::kOptimizer;
@@ -80,7 +84,9 @@ class TraceBuilder {
   Trace finish() {
     std::unordered_map<std::string_view, int> module_stacks;
     for (Record& record : trace_.records) {
-      if (const Record* forward = find(record.forward)) record.stack = forward->stack;
+      const Record* forward = find(record.forward);
+      if (forward != nullptr) record.stack = forward->stack;
+      trace_.links[position_of(&record)].forward = position_of(forward);
       if (record.kind == RecordKind::kModule) module_stacks[record.module] = record.stack;
       if (record.kind == RecordKind::kParameterGradients && module_stacks.contains(record.module)) {
         record.stack = module_stacks[record.module];
@@ -117,8 +123,12 @@ class TraceBuilder {
     }
   }
 
+  size_t position_of(const Record* record) const {
+    return record == nullptr ? SIZE_MAX : static_cast<size_t>(record - trace_.records.data());
+  }
+
   Record* find(std::string_view name) {
-    const auto found = by_name_.find(name);
+    const auto found = name.empty() ? by_name_.end() : by_name_.find(name);
     return found == by_name_.end() ? nullptr : found->second;
   }
 

@@ -13,6 +13,12 @@ using Frames = std::vector<std::string>;
 
 // What one process recorded in one step, in the order of execution.
 struct Trace {
+  // The positions of the records that one names. They lie beyond the end where there is none.
+  struct Links {
+    size_t parent = SIZE_MAX;
+    size_t forward = SIZE_MAX;
+  };
+
   Path folder;
   std::string task;
   std::string level;
@@ -25,6 +31,7 @@ struct Trace {
   int64_t world_size = 0;  // 0 where unknown.
   bool is_finished = true;
   std::vector<Record> records;
+  std::vector<Links> links;    // For each record.
   std::vector<Frames> stacks;  // A gradient record shares the stack of its forward record.
 
   // What is missing from it, each naming its file: an unfinished step, a broken side file.
