@@ -3,6 +3,7 @@ project(tensorprobe VERSION 0.1.0 LANGUAGES CXX)
 
 option(TENSORPROBE_PYTHON "Build the Python extension" OFF)
 option(TENSORPROBE_TESTS "Build the C++ tests" OFF)
+option(TENSORPROBE_FUZZ "Build the fuzzer, and all under sanitizers; it needs Clang" OFF)
 option(TENSORPROBE_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -31,6 +32,11 @@ target_compile_options(tensorprobe_warnings INTERFACE
   $<$<BOOL:${TENSORPROBE_WERROR}>:-Werror>)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/tensorprobe/*.cpp)
+if(TENSORPROBE_FUZZ)
+  list(FILTER library_sources EXCLUDE REGEX "/src/tensorprobe/(capture|cli|inspect)/")
+  add_compile_options(-O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS
+    -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
+endif()
 add_library(tensorprobe STATIC ${library_sources})
 target_include_directories(tensorprobe PUBLIC src)
 target_compile_definitions(tensorprobe PRIVATE
@@ -57,11 +63,19 @@ if(TENSORPROBE_PYTHON)
   install(TARGETS _core LIBRARY DESTINATION tensorprobe)
 endif()
 
+if(TENSORPROBE_FUZZ)
+  add_executable(tensorprobe_fuzzer tests/fuzz/fuzzer.cpp tests/fuzz/parsers.cpp)
+  target_link_libraries(tensorprobe_fuzzer PRIVATE tensorprobe)
+  target_link_options(tensorprobe_fuzzer PRIVATE -fsanitize=fuzzer,address,undefined)
+endif()
+
 if(TENSORPROBE_TESTS)
   enable_testing()
   include(GoogleTest)
   file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
-  add_executable(tensorprobe_tests ${test_sources})
+  add_executable(tensorprobe_tests ${test_sources} tests/fuzz/parsers.cpp)
+  target_compile_definitions(tensorprobe_tests PRIVATE
+    TENSORPROBE_FUZZ_FINDINGS="${CMAKE_CURRENT_SOURCE_DIR}/tests/fuzz/found")
   target_compile_options(tensorprobe_tests PRIVATE -O1)
   target_link_libraries(tensorprobe_tests PRIVATE
     tensorprobe tensorprobe_warnings GTest::gmock GTest::gtest_main)

@@ -3,7 +3,7 @@
 BIN := .venv/bin
 BUILD := build/release
 WERROR ?= OFF
-CPP_FILES = $(shell find src bindings tests/cpp -name '*.cpp' -o -name '*.h')
+CPP_FILES = $(shell find src bindings tests/cpp tests/fuzz -name '*.cpp' -o -name '*.h')
 # Lets one compiler cache serve every checkout.
 export CCACHE_BASEDIR := $(CURDIR)
 
@@ -13,7 +13,7 @@ build = @echo "Building in $(BUILD)" && \
 	-Cbuild-dir=$(BUILD) -Ccmake.define.TENSORPROBE_TESTS=$(1) \
 	-Ccmake.define.TENSORPROBE_WERROR=$(WERROR)
 
-.PHONY: help demo test sweep lint format bench clean system develop
+.PHONY: help demo test sweep fuzz lint format bench clean system develop
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -28,8 +28,14 @@ test: develop .venv-peer/peer.done ## Run all C++ and Python tests
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
 sweep: develop ## Measure how often compare is right on real architectures
-	-$(BIN)/python tests/sweep/run.py held_out --seeds 1 2
-	-$(BIN)/python tests/sweep/run.py pretrained --seeds 2 --faults 24
+	-$(BIN)/python tests/sweep/run.py held_out --seeds 8 9
+	-$(BIN)/python tests/sweep/run.py pretrained --seeds 8 --faults 102
+
+fuzz: develop ## Fuzz the parsers under ASan and UBSan
+	@scripts/system-packages.sh fuzz
+	cmake -S . -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++ -DTENSORPROBE_FUZZ=ON
+	cmake --build build/fuzz --target tensorprobe_fuzzer
+	$(BIN)/python tests/fuzz/run.py build/fuzz/tensorprobe_fuzzer
 
 lint: develop ## Run clang-format, clang-tidy, ruff and mypy
 	@scripts/system-packages.sh lint
@@ -45,7 +51,8 @@ format: .venv/develop.done ## Format all code
 	$(BIN)/ruff check --select I --fix
 	$(BIN)/ruff format
 
-bench: develop .venv-peer/peer.done ## Measure the recording's cost, the kernels and the sketch
+bench: develop .venv-peer/peer.done ## Measure the recording's cost, compare, the kernels and the sketch
+	$(BIN)/python benchmarks/compare_speed.py --peer .venv-peer/bin/python
 	$(BIN)/python benchmarks/overhead.py --peer .venv-peer/bin/python
 	$(BIN)/python benchmarks/kernel_speed.py
 	$(BIN)/python benchmarks/sketch_accuracy.py

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the Debian packages that are missing. With "lint", also those of the linters.
+# Installs the Debian packages that are missing. With "lint" or "fuzz", also those for that.
 set -euo pipefail
 
 packages=(g++ make cmake ninja-build ccache git python3-dev python3-venv
@@ -7,6 +7,8 @@ packages=(g++ make cmake ninja-build ccache git python3-dev python3-venv
   libxlsxwriter-dev libyaml-cpp-dev zlib1g-dev)
 if [[ "${1:-}" == lint ]]; then
   packages+=(clang-format clang-tidy)
+elif [[ "${1:-}" == fuzz ]]; then
+  packages+=(clang libclang-rt-dev llvm)
 fi
 
 if ! command -v dpkg-query >/dev/null; then

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-FOLDERS = [ROOT / name for name in ("src", "bindings", "tests/cpp")]
+FOLDERS = [ROOT / name for name in ("src", "bindings", "tests/cpp", "tests/fuzz")]
 PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tensorprobe" / "tidy"
 # The commands are GCC's, and Clang does not know all of its flags.
 TIDY = [

@@ -20,6 +20,11 @@ bool has_same_text(const Number& a, const Number& b) {
   return a == b && std::signbit(to_double(a)) == std::signbit(to_double(b));
 }
 
+bool is_narrow_float(const Side& side) {
+  const std::optional<DType> dtype = parse_dtype(side.dtype());
+  return dtype && traits(*dtype).category == DTypeClass::kFloat && dtype != DType::kFloat64;
+}
+
 std::string file_name(const Side& side) {
   const TensorInfo* tensor = side.tensor();
   return tensor == nullptr || tensor->data_name.empty() ? "-1" : tensor->data_name;
@@ -117,7 +122,9 @@ class RowWriter {
     };
     unless_single(rounded(d->cosine, d->cosine > 0.9999 ? 1e6 : 1e12));
     unless_single(d->distance);
-    sink_.number(rounded(d->max_absolute_error, 1e12));
+    // msprobe subtracts two single numbers in float32, unless one is wider.
+    const bool is_narrow = d->count == 1 && is_narrow_float(target) && is_narrow_float(golden);
+    sink_.number(rounded(is_narrow ? static_cast<float>(d->max_absolute_error) : d->max_absolute_error, 1e12));
     sink_.number(rounded(d->max_relative_error, 1e12));
     unless_single(share(d->within_one_thousandth));
     unless_single(share(d->within_five_thousandths));

@@ -1,0 +1,103 @@
+#include "parsers.h"
+
+#include <map>
+
+#include "tensorprobe/base/error.h"
+#include "tensorprobe/base/typed_text.h"
+#include "tensorprobe/compare/comparison.h"
+#include "tensorprobe/kernels/closeness.h"
+#include "tensorprobe/kernels/summary.h"
+#include "tensorprobe/nan/nan_search.h"
+#include "tensorprobe/report/result_rows.h"
+#include "tensorprobe/table/workbook_reader.h"
+#include "tensorprobe/tensor/zip.h"
+
+namespace tensorprobe {
+namespace {
+
+constexpr int64_t kMostElements = 1 << 16;
+
+Path saved(const Path& path, std::string_view bytes) {
+  write_file(path, bytes);
+  return path;
+}
+
+// A checksum would turn nearly every changed entry away.
+Path zipped(const Path& path, const std::map<std::string, std::string_view>& entries) {
+  OutputFile file(path);
+  ZipWriter archive(file);
+  for (const auto& [name, bytes] : entries) archive.add(name, bytes);
+  archive.finish();
+  file.flush();
+  return path;
+}
+
+void read_tensors(const Path& path) {
+  const TensorFile file(path);
+  for (size_t index = 0; index < std::min<size_t>(8, file.tensors().size()); ++index) {
+    TensorReader reader(file, file.tensors()[index]);
+    const int64_t count = element_count(reader.tensor().shape);
+    if (count > kMostElements) continue;
+    next_numbers(reader, count);
+    summarize(reader.view(), {.checksum = true});
+  }
+}
+
+// The bytes up to the first zero are the target's, and any after it the golden run's.
+void compare_files(std::string_view name, std::string_view bytes, const Path& folder) {
+  const size_t zero = bytes.find('\0');
+  make_folders(folder / "target");
+  make_folders(folder / "golden");
+  saved(folder / "target" / name, bytes.substr(0, zero));
+  saved(folder / "golden" / name, bytes.substr(zero + 1));
+  CompareHooks hooks;
+  hooks.on_pair = [](const StepPair& pair) {
+    const TableForm form = TableForm::of(pair);
+    CsvRows rows;
+    for (size_t at = 0; at < record_count(pair); ++at) write_rows(pair, form, at, rows);
+  };
+  compare_runs(folder / "target", folder / "golden", {}, hooks);
+  search_for_nan(folder / "target", [](double /*done*/) {});
+}
+
+void run(std::string_view parser, std::string_view bytes, const Path& folder) {
+  const auto ignore = [](const std::vector<std::string>& /*cells*/) {};
+  const Path path = folder / "input";
+  if (parser == "tensor") return read_tensors(saved(path, bytes));
+  if (parser == "pickle") {
+    const std::string storage(256, '\1');
+    return read_tensors(
+        zipped(path, {{"t/data.pkl", bytes}, {"t/data/0", storage}, {"t/data/1", ""}}));
+  }
+  if (parser == "dump") return compare_files("dump.json", bytes, folder);
+  if (parser == "journal") return compare_files("journal.txt", bytes, folder);
+  if (parser == "csv") return read_csv(saved(path, bytes), ignore);
+  if (parser == "sheet") {
+    return read_workbook(zipped(path, {{"xl/sharedStrings.xml", "<a><si><t>b</t></si></a>"},
+                                       {"xl/worksheets/sheet1.xml", bytes}}),
+                         ignore);
+  }
+  if (parser != "typed") throw std::invalid_argument("no such parser: " + std::string(parser));
+  saved(path, bytes);
+  for (const auto read : {read_data_mapping, read_api_mapping, read_layer_mapping}) {
+    try {
+      Mappings mappings;
+      read(path, mappings);
+    } catch (const Error&) {
+      continue;
+    }
+  }
+  parse_json(strict_json_text(read_typed_text(path)), "input");
+}
+
+}  // namespace
+
+void feed(std::string_view parser, std::string_view bytes, const Path& folder) {
+  try {
+    run(parser, bytes, folder);
+  } catch (const Error&) {
+    return;
+  }
+}
+
+}  // namespace tensorprobe
