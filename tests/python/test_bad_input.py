@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from recordings import compare, record, run
-from tensorprobe import _core
+from tensorprobe._command import run_command
 
 DUMP = "step0/rank1/dump.json"
 TENSOR = "step0/rank1/dump_tensor_data/Functional.linear.0.forward.output.0.pt"
@@ -137,7 +137,7 @@ def test_any_value_in_any_place_gets_an_answer(golden, tmp_path):
             container[key] = rng.choice(strange)
         (target / DUMP).write_text(json.dumps(dump))
         sides = [(target, golden), (golden, target), (target, target)][trial % 3]
-        arguments = [b"compare", *map(bytes, sides), b"-o", bytes(tmp_path / "out")]
-        statuses.add(_core.run_cli(arguments, print, tmp_path))
+        arguments = ["compare", *sides, "-o", tmp_path / "out"]
+        statuses.add(run_command(arguments))
         (tmp_path / "out/summary.json").unlink()
     assert statuses == {0, 1, 2}

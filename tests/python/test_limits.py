@@ -48,13 +48,16 @@ class Call:
 
 FILES = {
     "large/dump.json": (lambda path: sparse(path, 5000 * MIB, b"{"), "too large"),
-    "header.safetensors": (lambda p: sparse(p, 200 * MIB, struct.pack("<Q", 101 * MIB) + b"{"), "header"),
+    "header.safetensors": (
+        lambda p: sparse(p, 200 * MIB, struct.pack("<Q", 101 * MIB) + b"{"),
+        "header",
+    ),
     "entries.pt": (lambda p: archive(p, ((str(i), "") for i in range(200_001))), "entries"),
     "bomb.pt": (bomb, "expand"),
     "repeated.pt": (lambda path: torch.save(torch.ones(1).expand(1 << 40), path), "expand|repeat"),
     "pickle.pt": (lambda path: torch.save("a" * 17 * MIB, path), "pickle|data.pkl"),
     "code.pt": (lambda path: torch.save(Call(path.with_name("ran")), path), "no tensor|mkdir"),
-    "objects.npy": (lambda p: np.save(p, np.array([Call(p.with_name("ran"))])), "dtype"),
+    "objects.npy": (lambda p: np.save(p, np.array([Call(p.with_name("ran"))])), "never loaded"),
     "pipe.pt": (os.mkfifo, "not a regular file"),
 }
 

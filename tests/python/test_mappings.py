@@ -54,7 +54,7 @@ def test_modules_are_renamed(flag, text, tmp_path):
     target = recorded(tmp_path / "target", "net", ["a", "b"], [1, 0])
     answer = mapped(target, golden, flag, text)
     assert answer.verdict == "within_noise", answer.out + answer.err
-    for row in ("forward.0.output.0", "backward.0.input.0", "parameters_grad.0.weight.0"):
+    for row in ("forward.0.output.0", "backward.0.input.0", "parameters_grad.0.weight"):
         assert partners(answer)[f"Module.net.b.Linear.{row}"] == f"Module.body.gate.Linear.{row}"
 
     faulty = recorded(tmp_path / "bad", "net", ["a", "b"], [1, 0], lambda b: b.a.bias.data.add_(1))

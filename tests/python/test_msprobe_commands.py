@@ -61,7 +61,9 @@ def test_a_workbook_is_highlighted_and_has_the_cells_of_the_csv(steps, tmp_path)
     assert (sheet.freeze_panes, sheet.auto_filter.ref) == ("A2", sheet.dimensions)
     colours = {}
     for cells, ours, row in zip(list(sheet)[1:], read_table(book), read_table(table), strict=True):
-        colours.setdefault(row["Result"], set()).update(cell.fill.fgColor.rgb for cell in cells if cell.value)
+        colours.setdefault(row["Result"], set()).update(
+            cell.fill.fgColor.rgb for cell in cells if cell.value
+        )
         for column in list(row)[:-2]:
             assert are_equal("" if ours[column] is None else ours[column], row[column]), column
     assert colours["error"] == {"FFFF0000"}

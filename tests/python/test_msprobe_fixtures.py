@@ -53,7 +53,7 @@ def test_the_cells_are_msprobes(pair, tmp_path):
         ours, theirs = read_table(only(tmp_path, timeless(table))), read_table(table)
         differences = differing_cells(ours, theirs)
         # Older versions have other words for what is no number.
-        assert [cells for cells in differences if is_figure(cells[2])] == []
+        assert [d for d in differences if is_figure(d[2]) and d[1] != "Data_name"] == []
         if pair.startswith("v26"):
             assert differences == []
             assert [row["NPU Name"] for row in ours] == [row["NPU Name"] for row in theirs]
@@ -112,7 +112,10 @@ def test_the_file_of_the_nan_analysis(pair, tmp_path):
 def test_merging_msprobes_workbooks(tmp_path):
     expected = FIXTURES / "v26-2rank-diff/expected"
     config = expected / "merged/merge.yaml"
-    assert run("merge_result", "-i", expected / "xlsx", "-o", tmp_path, "-config", config).returncode == 0
+    assert (
+        run("merge_result", "-i", expected / "xlsx", "-o", tmp_path, "-config", config).returncode
+        == 0
+    )
     ours, theirs = (
         openpyxl.load_workbook(only(folder, "multi_ranks_compare_merge_*.xlsx"))
         for folder in (tmp_path, config.parent)

@@ -21,9 +21,9 @@ CONFIGS = {
 pytestmark = pytest.mark.skipif(not (PEER / "msprobe").exists(), reason="run `make test` once")
 
 
-def recorded(tool, mode, path, *flags):
+def recorded(tool, mode, path, *flags, level="mix"):
     config = path.with_suffix(".json")
-    config.write_text(json.dumps(CONFIGS[mode] | {"level": "mix", "risk_level": "ALL"}))
+    config.write_text(json.dumps(CONFIGS[mode] | {"level": level, "risk_level": "ALL"}))
     python = PEER / "python" if tool == "msprobe" else sys.executable
     subprocess.run([python, PROGRAM, tool, config, path, *flags], check=True)
     return path
@@ -82,3 +82,16 @@ def test_our_forward_figures_are_msprobes(tmp_path):
 
     answer = compare(*paths, tmp_path / "out")
     assert (answer.status, answer.verdict) == (0, "within_noise"), answer.out + answer.err
+
+
+@pytest.mark.parametrize(("mode", "level"), [("statistics", "L1"), ("tensor", "mix")])
+def test_one_run_recorded_by_each_tool(mode, level, tmp_path):
+    theirs = recorded("msprobe", mode, tmp_path / "theirs", level=level)
+    ours = recorded("tensorprobe", mode, tmp_path / "ours", level=level)
+    for sides in ((ours, theirs), (theirs, ours)):
+        answer = compare(*sides, tmp_path / "out")
+        assert answer.verdict == "within_noise", answer.out + answer.err
+        backward = [row["Result"] for row in answer.rows if row["Phase"] == "backward"]
+        assert backward.count("pass") > 20
+    faulty = recorded("tensorprobe", mode, tmp_path / "faulty", "faulty", level=level)
+    assert compare(faulty, theirs, tmp_path / "out").cause["name"] == "Functional.gelu.0.forward"

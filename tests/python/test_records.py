@@ -36,7 +36,9 @@ def test_show_selects_as_read_does(runs):
     flags = ["--name", "Functional.*.forward", "--module", "1", "--step", 2]
     lines = run("show", runs[0], *flags, "--json").stdout.splitlines()
     assert list(map(json.loads, lines)) == rows
-    assert "Functional.gelu.0.forward  in 1.2  at small_job.py:" in run("show", runs[0], *flags).stdout
+    assert (
+        "Functional.gelu.0.forward  in 1.2  at small_job.py:" in run("show", runs[0], *flags).stdout
+    )
     assert run("show", runs[0]).stdout.startswith("step 0, rank 0: ")
     assert run("show", runs[0], "--name", "nothing").returncode == 2
 

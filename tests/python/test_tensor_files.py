@@ -82,7 +82,9 @@ def test_random_tensors_survive_conversion(source, result, tmp_path):
     for index, dtype in enumerate(3 * ["f2", "f4", "f8", "i1", "u1", "i2", "i4", "i8", "?"]):
         shape = rng.integers(0 if index % 5 == 0 else 1, 5, rng.integers(0, 4))
         x = torch.from_numpy(np.array(rng.uniform(0, 100, shape)).astype(dtype))
-        tensors.append(x if source == "safetensors" else x.permute(*[rng.permutation(x.ndim).tolist()]))
+        tensors.append(
+            x if source == "safetensors" else x.permute(*[rng.permutation(x.ndim).tolist()])
+        )
         SAVERS[source](tensors[-1], tmp_path / f"in/{index}.{source}")
     converted(tmp_path / "in", "-t", result, "-o", tmp_path / "out")
     for index, x in enumerate(tensors):
@@ -104,7 +106,8 @@ def test_what_numpy_lacks_is_widened(dtype, tmp_path):
 def test_ascend_dumps_are_untiled(tmp_path):
     rng = np.random.default_rng(0)
     image, kernel, matrix = (
-        rng.normal(size=shape).astype("f2") for shape in [(2, 19, 3, 5), (18, 19, 3, 2), (2, 17, 35)]
+        rng.normal(size=shape).astype("f2")
+        for shape in [(2, 19, 3, 5), (18, 19, 3, 2), (2, 17, 35)]
     )
     counts = rng.integers(100, size=(3, 4))
     inputs = [ascend_dumps.nc1hwc0(image, 16), ascend_dumps.fractal_z(kernel, 16)]

@@ -49,8 +49,8 @@ std::optional<size_t> FileComparisons::add(const TensorInfo& target, const Tenso
   struct stat g {};
   try {
     // Only our own recordings link their files.
-    if (target_.is_ours && golden_.is_ours && stat(target_.tensor_path(target).c_str(), &t) == 0 &&
-        stat(golden_.tensor_path(golden).c_str(), &g) == 0) {
+    if (target_.is_ours && golden_.is_ours && lstat(target_.tensor_path(target).c_str(), &t) == 0 &&
+        lstat(golden_.tensor_path(golden).c_str(), &g) == 0) {
       const auto [entry, is_new] =
           by_inodes_.try_emplace({t.st_dev, t.st_ino, g.st_dev, g.st_ino}, jobs_.size());
       if (!is_new) return entry->second;
