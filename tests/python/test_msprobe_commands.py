@@ -118,6 +118,15 @@ def test_the_nan_analysis(command, tmp_path):
     assert np.isnan(entry["data_info"]["output"][0]["Max"])
 
 
+@pytest.mark.parametrize(
+    "words",
+    [["acc_check", "-api_info", "a"], ["compare", "-m", "atb"], ["compare", "--consistent_check"]],
+)
+def test_what_is_not_here_says_so(words):
+    done = run(*words)
+    assert (done.returncode, "not" in done.stderr, "expected" in done.stderr) == (2, True, False)
+
+
 def test_the_python_functions(steps, tmp_path):
     target, golden = (step / "rank1/dump.json" for step in steps)
     paths = {"npu_json_path": target, "bench_json_path": golden}

@@ -118,7 +118,7 @@ def test_ascend_dumps_are_untiled(tmp_path):
     assert run("parse", "-d", tmp_path / "dump", "-o", tmp_path / "out").returncode == 0
     arrays = {"input.0": image, "input.1": kernel, "output.0": matrix, "output.1": counts}
     for slot, array in arrays.items():
-        result = np.load(tmp_path / f"out/0/{name}.{slot}.npy")
+        result = torch.load(tmp_path / f"out/0/{name}.{slot}.pt").numpy()
         np.testing.assert_array_equal(result, array, strict=True)
     assert shown(tmp_path / "dump/0" / name, "--name", "input.1")[0]["shape"] == "[18, 19, 3, 2]"
 

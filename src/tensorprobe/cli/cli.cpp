@@ -134,7 +134,7 @@ Command add_demo(CLI::App& app, Flags& flags, const Framework& framework) {
 
 int parse_and_run(const std::vector<std::string>& arguments, const Framework& framework) {
   CLI::App app("Record two runs of a model, and find where they part.", "tensorprobe");
-  app.set_version_flag("--version", "tensorprobe " TENSORPROBE_VERSION);
+  app.set_version_flag("-V,--version", "tensorprobe " TENSORPROBE_VERSION);
   app.footer("Exit status: 0 nothing found, 1 something found, 2 could not judge.");
   app.require_subcommand(0, 1);
 

@@ -1,6 +1,7 @@
 #include "tensorprobe/cli/msprobe_spelling.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "tensorprobe/base/error.h"
@@ -22,6 +23,21 @@ void drop_framework(std::vector<std::string>& arguments) {
   arguments.erase(arguments.begin(), arguments.begin() + (is_joined ? 1 : 2));
 }
 
+void refuse_absent(const std::string& command) {
+  constexpr std::array<std::string_view, 14> kAbsent{
+      "acc_check",    "multi_acc_check",       "run_ut",
+      "multi_run_ut", "api_precision_compare", "run_overflow_check",
+      "op_generate",  "graph_visualize",       "graph",
+      "data2db",      "config_check",          "code_mapping",
+      "offline_dump", "install_deps"};
+  if (std::ranges::count(kAbsent, command) > 0)
+    fail("msprobe's command {} is not in tensorprobe; --help lists those that are", command);
+}
+
+bool names_type(const std::string& word) {
+  return word.starts_with("-t") || word.starts_with("--type");
+}
+
 }  // namespace
 
 std::vector<std::string> respelled(std::vector<std::string> arguments) {
@@ -38,6 +54,9 @@ std::vector<std::string> respelled(std::vector<std::string> arguments) {
                                                         {"-tensor_log", "--is_print_compare_log"}};
   drop_framework(arguments);
   if (arguments.empty() || arguments.front() == "run") return arguments;
+  refuse_absent(arguments.front());
+  if (arguments.front() == "parse" && std::ranges::none_of(arguments, names_type))
+    arguments.insert(arguments.begin() + 1, "--type=pt");
   for (auto word = arguments.begin(); word != arguments.end() && *word != "--"; ++word) {
     const std::string flag = word->substr(0, word->find('='));
     if (flags.contains(flag)) word->replace(0, flag.size(), flags.at(flag));
