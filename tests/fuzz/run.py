@@ -103,7 +103,7 @@ def main():
             for index, seed in enumerate(SEEDS[name](scratch)):
                 (corpus / f"seed{index}").write_bytes(seed)
             flags = [f"-max_total_time={options.seconds}", "-timeout=20", "-verbosity=0"]
-            flags += [f"-artifact_prefix={FOUND / name}/", "-print_final_stats=1"]
+            flags += [f"-artifact_prefix={FOUND / name}/", "-print_final_stats=1", "-print_funcs=0"]
             variables = os.environ | {"FUZZ_PARSER": name, "FUZZ_FOLDER": scratch}
             print(f"== {name}", flush=True)
             if subprocess.run([options.fuzzer, corpus, *flags], env=variables).returncode:

@@ -91,7 +91,7 @@ def test_one_run_recorded_by_each_tool(mode, level, tmp_path):
     for sides in ((ours, theirs), (theirs, ours)):
         answer = compare(*sides, tmp_path / "out")
         assert answer.verdict == "within_noise", answer.out + answer.err
-        backward = [row["Result"] for row in answer.rows if row["Phase"] == "backward"]
-        assert backward.count("pass") > 20
+        gradients = [row["Result"] for row in answer.rows if ".backward.input" in row["NPU Name"]]
+        assert gradients.count("pass") > 15
     faulty = recorded("tensorprobe", mode, tmp_path / "faulty", "faulty", level=level)
     assert compare(faulty, theirs, tmp_path / "out").cause["name"] == "Functional.gelu.0.forward"

@@ -39,7 +39,7 @@ void unsupported(Config& config, const Setting& setting) {
   static const Json idle = parse_json(
       R"({"acl_config": "", "file_format": "npy", "backward_input": [], "online_run_ut": false,
           "online_run_ut_recompute": false, "nfs_path": "", "host": "", "port": -1, "tls_path": "",
-          "check_mode": "all", "device": "host"})",
+          "check_mode": "all", "device": "host", "is_online": false, "rank_list": []})",
       "defaults");
   if (setting.value == idle[setting.key]) return;
   config.warnings.push_back(fmt::format(R"({}: "{}" is ignored: this version does not support it)",
@@ -97,6 +97,8 @@ constexpr auto kKeys = std::to_array<Key>({
     {"backward_input", kSection, unsupported},
     {"online_run_ut", kSection, unsupported},
     {"online_run_ut_recompute", kSection, unsupported},
+    {"is_online", kSection, unsupported},
+    {"rank_list", kSection, unsupported},
     {"nfs_path", kSection, unsupported},
     {"host", kSection, unsupported},
     {"port", kSection, unsupported},
