@@ -47,7 +47,10 @@ std::optional<Number> decode_statistic(const Json& stored) {
 }
 
 int64_t decode_count(const Json& stored) {
-  return stored.integer() != nullptr ? *stored.integer() : 0;
+  constexpr int64_t kMostElements = int64_t{1} << 48;  // So that counts can be added up.
+  const int64_t count = stored.integer() != nullptr ? *stored.integer() : 0;
+  if (count < 0 || count > kMostElements) fail("{} is not a count of elements", count);
+  return count;
 }
 
 void decode_common_field(std::string_view key, const Json& value, TensorInfo& tensor) {
