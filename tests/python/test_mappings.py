@@ -42,7 +42,7 @@ def partners(answer):
 
 MODULE_MAPPINGS = [
     ("-cm", "net.a.Linear: body.up.Linear\nnet.b.Linear: body.gate.Linear\nnet.Block: body.Block"),
-    ("--cell_mapping", "net.: body.\n.a.: .up.\n.b.: .gate.\n"),
+    ("--cell_mapping", "\ufeffnet.: body.\r.a.: .up.\r.b.: .gate.\r"),
     ("-lm", "TopLayer:\n  net: body\nBlock:\n  a: up\n  b: gate\n"),
     ("--layer_mapping", "Cell: {net.a: body.up, net.b: body.gate, net: body}"),
 ]

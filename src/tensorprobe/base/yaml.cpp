@@ -3,6 +3,8 @@
 #include <yaml-cpp/depthguard.h>
 #include <yaml-cpp/yaml.h>
 
+#include <algorithm>
+
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/limits.h"
 #include "tensorprobe/base/typed_text.h"
@@ -47,7 +49,9 @@ class Expander {
 }  // namespace
 
 Json read_yaml(const Path& path) {
-  const std::string text = read_typed_text(path);
+  std::string text = read_typed_text(path);
+  // YAML takes a lone carriage return for a line break, and the library does not.
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   try {
     return Expander(path, text.size()).expand(YAML::Load(text), 0);
   } catch (const YAML::DeepRecursion&) {
