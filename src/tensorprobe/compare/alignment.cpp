@@ -153,10 +153,18 @@ class Aligner {
   std::array<std::vector<uint64_t>, 2> keys_;  // Of the first round, for each run.
 };
 
-// At level L1, msprobe does not say which module a call is in.
+// At level L1, or without construct.json, msprobe does not say which module a call is in.
 bool places_calls(const Graph& graph) {
+  const auto is_call = [](const Node& node) { return node.record->kind == RecordKind::kCall; };
+  return graph.trace().is_ours ||
+         std::ranges::any_of(graph.nodes(),
+                             [](const Node& node) { return !node.record->parent.empty(); }) ||
+         std::ranges::none_of(graph.nodes(), is_call);
+}
+
+bool marks_optimizer(const Graph& graph) {
   return graph.trace().is_ours || std::ranges::any_of(graph.nodes(), [](const Node& node) {
-           return !node.record->parent.empty() || node.record->kind != RecordKind::kCall;
+           return node.record->phase == Phase::kOptimizer;
          });
 }
 
@@ -164,8 +172,10 @@ bool places_calls(const Graph& graph) {
 class Groups {
  public:
   // Side 0 is the target, and 1 the golden run.
-  Groups(bool places_calls, std::array<Renaming, 2> paths)
-      : places_calls_(places_calls), paths_(std::move(paths)) {}
+  Groups(const Graph& target, const Graph& golden, std::array<Renaming, 2> paths)
+      : places_calls_(places_calls(target) && places_calls(golden)),
+        marks_optimizer_(marks_optimizer(target) && marks_optimizer(golden)),
+        paths_(std::move(paths)) {}
 
   void add(size_t side, const Node& node, size_t index) {
     const Record& record = *node.record;
@@ -181,8 +191,10 @@ class Groups {
     Place* place = is_placed && !is_by_subject ? of_modules_[side][node.module] : nullptr;
     if (place == nullptr) place = &places_[paths_[side](path)];
     if (is_placed && !is_by_subject) of_modules_[side][node.module] = place;
-    const Sort sort{record.phase, record.is_gradient, record.is_recompute,
-                    is_in_sequence ? RecordKind::kCall : record.kind};
+    // Without its side files, msprobe's dump does not tell an optimizer's calls from others.
+    const bool is_unmarked = is_call && !marks_optimizer_ && record.phase == Phase::kOptimizer;
+    const Sort sort{is_unmarked ? Phase::kForward : record.phase, record.is_gradient,
+                    record.is_recompute, is_in_sequence ? RecordKind::kCall : record.kind};
     auto group = std::ranges::find(*place, sort, &Place::value_type::first);
     if (group == place->end()) group = place->emplace(group, sort, Members{});
     group->second[side].push_back(index);
@@ -201,6 +213,7 @@ class Groups {
   using Place = std::vector<std::pair<Sort, Members>>;
 
   bool places_calls_;
+  bool marks_optimizer_;
   std::array<Renaming, 2> paths_;
   std::unordered_map<std::string, Place> places_;
   std::array<std::unordered_map<size_t, Place*>, 2> of_modules_;
@@ -214,7 +227,7 @@ Alignment align(const Graph& target, const Graph& golden, const Mappings& mappin
   MappedRows mapped = mapped_rows(target, golden, mappings.rows);
   Aligner aligner(target, golden);
   for (const auto& [from, to] : mapped.nodes) aligner.force(from, to);
-  Groups groups(places_calls(target) && places_calls(golden), {target_paths, golden_paths});
+  Groups groups(target, golden, {target_paths, golden_paths});
   for (size_t index = 0; index < target.size(); ++index) {
     if (!mapped.nodes.contains(index)) groups.add(0, target[index], index);
   }

@@ -130,8 +130,9 @@ class Comparer {
     const std::vector<Finding> unused = causes_.unused();
     for (const Finding& finding : std::span(unused).first(std::min<size_t>(3, unused.size()))) {
       result_.notes.push_back(
-          fmt::format("{} in module {} differs by {} in step {}, but nothing depends on it.",
-                      finding.name, finding.module, error_text(finding.error_out), finding.step));
+          fmt::format("{}{}{} differs by {} in step {}, but nothing depends on it.", finding.name,
+                      finding.module.empty() ? "" : " in module ", finding.module,
+                      error_text(finding.error_out), finding.step));
     }
     result_.coverage.ranks = std::ssize(ranks_);
     tally_.conclude();

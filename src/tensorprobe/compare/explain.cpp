@@ -23,20 +23,24 @@ double largest_input_error(const StepPair& pair, size_t node) {
 }
 
 // "input.2 is 1e-05, not 1e-06", for each argument that differs. Devices are meant to.
-std::string differing_arguments(const Node& target, const Node& golden) {
-  std::map<std::string_view, std::array<std::string, 2>> texts;
+std::string differing_arguments(const StepPair& pair, const Node& target, const Node& golden) {
+  std::map<std::string, std::array<std::string, 2>> texts;
+  const Record& ours = *(pair.target.trace().is_ours ? target : golden).record;
   for (size_t side = 0; side < 2; ++side) {
     for (const Leaf& leaf : (side == 0 ? target : golden).leaves) {
       if (leaf.is_output) continue;
       if (leaf.tensor == nullptr && (*leaf.argument)["type"].text() == "torch.device") continue;
-      texts[leaf.slot][side] = leaf.tensor != nullptr ? "a tensor" : argument_text(*leaf.argument);
+      texts[pair.is_between_tools() ? slot_by_keyword(leaf.slot, ours) : leaf.slot][side] =
+          leaf.tensor != nullptr ? "a tensor" : argument_text(*leaf.argument);
     }
   }
   std::vector<std::string> clauses;
   for (const auto& [slot, sides] : texts) {
     if (sides[0] == sides[1] || slot.starts_with("kwargs.state.") || clauses.size() == 3) continue;
+    // We also see the defaults that PyTorch fills in.
+    if (pair.is_between_tools() && sides[pair.target.trace().is_ours ? 1 : 0].empty()) continue;
     const auto shown = [](const std::string& text) { return text.empty() ? "not given" : text; };
-    const std::string_view name = slot.starts_with("kwargs.") ? slot.substr(7) : slot;
+    const std::string name = slot.starts_with("kwargs.") ? slot.substr(7) : slot;
     clauses.push_back(fmt::format("{} is {} in the target and {} in the golden run", name,
                                   shown(sides[0]), shown(sides[1])));
   }
@@ -208,6 +212,13 @@ std::optional<Finding> explain_cut_gradient(const StepPair& pair, Origins origin
                   short_name(call), is_target ? "target" : "golden run", how));
 }
 
+std::string lack_in(const StepPair& pair, const Graph& run) {
+  const std::string_view name = &run == &pair.target ? "target" : "golden run";
+  return pair.is_between_tools() && !run.trace().is_ours
+             ? fmt::format(", which is not in msprobe's dump of the {}", name)
+             : fmt::format(", which the {} does not", name);
+}
+
 std::optional<Finding> explain_different_calls(const StepPair& pair, const Precision& precision,
                                                Port port, Origins origins) {
   const auto [target_from, golden_from] = origins;
@@ -226,17 +237,16 @@ std::optional<Finding> explain_different_calls(const StepPair& pair, const Preci
     if (auto found = explain_cut_gradient(pair, origins, targets.empty(), false, how)) return found;
   }
   if (!targets.empty()) {
-    const std::string contrast = goldens.empty() ? ", which the golden run does not"
+    const std::string contrast = goldens.empty() ? lack_in(pair, pair.golden)
                                                  : " where the golden run calls " + golden_calls;
     return finding_at(
         pair, pair.target, targets.back(), kind,
         fmt::format("The target calls {}{}, and the result {}.", target_calls, contrast, how));
   }
   if (!goldens.empty()) {
-    return finding_at(
-        pair, pair.golden, goldens.back(), kind,
-        fmt::format("The golden run calls {}, which the target does not, and the result {}.",
-                    golden_calls, how));
+    return finding_at(pair, pair.golden, goldens.back(), kind,
+                      fmt::format("The golden run calls {}{}, and the result {}.", golden_calls,
+                                  lack_in(pair, pair.target), how));
   }
   if (!target_from || !golden_from) return std::nullopt;
   return finding_at(
@@ -244,6 +254,38 @@ std::optional<Finding> explain_different_calls(const StepPair& pair, const Preci
       fmt::format("Its {} comes from {} in the target and from {} in the golden run, and {}.",
                   pair.leaf(port).slot, pair.target[target_from.node].record->name,
                   pair.golden[golden_from.node].record->name, how));
+}
+
+// For a call that both runs make alike. The reason follows a sentence.
+std::pair<FindingKind, std::string_view> reason_in_call(const StepPair& pair, Port result,
+                                                        double error_in) {
+  const Node& node = pair.target[result.node];
+  if (pair.cell(result).measurement.mismatch == Mismatch::kShape) return {kShape, ""};
+  if (node.family == Family::kRandom && !node.record->is_gradient)
+    return {kRandom, ". It draws random numbers; seed_all(rm_dropout=True) rules those out"};
+  if (underflows(pair, result))
+    return {kDtype, ". Its values are too small for float16, and underflow; scale them up"};
+  if (node.family == Family::kPeriodic && error_in > 0)
+    return {kDtype, ". Its input is too large for the precision that it was computed in"};
+  return {kOperator, ""};
+}
+
+// In msprobe's dumps, calls within a model may also seem to be outside it.
+bool is_given_data(const StepPair& pair, Port tensor) {
+  const Node& node = pair.target[tensor.node];
+  if (node.record->kind == RecordKind::kInputs) return true;
+  if (node.record->phase != Phase::kForward || !node.is_outside_modules()) return false;
+  const TensorInfo& values = *pair.leaf(tensor).tensor;
+  return pair.are_both_ours() || rounding_of(values) == 0 ||
+         (tensor.node == 0 && values.requires_grad != true);
+}
+
+std::string_view unseen_source(const StepPair& pair, const Record& record) {
+  if (pair.target.trace().level == "L0")
+    return "a call between modules, which level mix would record";
+  if (record.is_gradient) return "a sum of gradients, of which one may be missing, or a hook";
+  return pair.are_both_ours() ? "a constant, a cache, or code that the recorder does not see"
+                              : "the data, a weight, or a call that msprobe does not record";
 }
 
 }  // namespace
@@ -270,13 +312,12 @@ std::string error_text(double error) {
 Finding explain_result(const StepPair& pair, const Precision& precision, Port result) {
   const Node& node = pair.target[result.node];
   const Node& other = *pair.golden_node(result.node);
-  const Cell& cell = pair.cell(result);
   const bool is_gradient = node.record->is_gradient;
   const bool has_forwards = node.forward != kNone && other.forward != kNone;
   std::string arguments =
       is_gradient && has_forwards
-          ? differing_arguments(pair.target[node.forward], pair.golden[other.forward])
-          : differing_arguments(node, other);
+          ? differing_arguments(pair, pair.target[node.forward], pair.golden[other.forward])
+          : differing_arguments(pair, node, other);
   const double error_in = largest_input_error(pair, result.node);
   const std::string how = how_it_differs(pair, result);
   if (auto stray = explain_stray_result(pair, precision, result)) {
@@ -310,19 +351,12 @@ Finding explain_result(const StepPair& pair, const Precision& precision, Port re
                            short_dtype(pair.golden_leaf(result)->tensor->dtype));
   } else if (!arguments.empty()) {
     kind = kArgument;
-  } else if (cell.measurement.mismatch == Mismatch::kShape) {
-    kind = kShape;
-  } else if (node.family == Family::kRandom && !is_gradient) {
-    kind = kRandom;
-    message += ". It draws random numbers; seed_all(rm_dropout=True) rules those out";
-  } else if (underflows(pair, result)) {
-    kind = kDtype;
-    message += ". Its values are too small for float16, and underflow; scale them up";
-  } else if (node.family == Family::kPeriodic && error_in > 0) {
-    kind = kDtype;
-    message += ". Its input is too large for the precision that it was computed in";
+  } else {
+    const auto [known, reason] = reason_in_call(pair, result, error_in);
+    kind = known;
+    message += reason;
   }
-  if (node.record->op != other.record->op && node.record->kind == RecordKind::kModule) {
+  if (node.subject != other.subject && node.record->kind == RecordKind::kModule) {
     message += fmt::format(". It is a {} in the target and a {} in the golden run", node.subject,
                            other.subject);
   }
@@ -346,7 +380,7 @@ Finding explain_result(const StepPair& pair, const Precision& precision, Port re
 
 Finding explain_setting(const StepPair& pair, Port result) {
   const std::string arguments =
-      differing_arguments(pair.target[result.node], *pair.golden_node(result.node));
+      differing_arguments(pair, pair.target[result.node], *pair.golden_node(result.node));
   const Finding finding = finding_at(
       pair, pair.target, result.node, kArgument,
       fmt::format(
@@ -369,7 +403,6 @@ Finding explain_arrival(const StepPair& pair, const Precision& precision, Port t
   const Leaf& leaf = pair.leaf(tensor);
   const std::string how = how_it_differs(pair, tensor);
   const std::string parameter = parameter_name(node, leaf);
-  const bool is_outside_model = record.phase == Phase::kForward && node.is_outside_modules();
   Finding finding = finding_at(pair, pair.target, tensor.node, kUnrecorded, "");
   if (is_parameter_gradient(node, leaf)) {
     finding.phase = Phase::kBackward;
@@ -382,16 +415,13 @@ Finding explain_arrival(const StepPair& pair, const Precision& precision, Port t
     finding.module = parameter.substr(0, std::min(parameter.rfind('.'), parameter.size()));
     if (finding.module == parameter) finding.module.clear();
     finding.message = fmt::format("{} {} before it is used.", parameter, how);
-  } else if (record.kind == RecordKind::kInputs || is_outside_model) {
+  } else if (is_given_data(pair, tensor)) {
     finding.kind = kInput;
     finding.phase = Phase::kInput;
     finding.message = fmt::format("The runs are given different data: {} {}.", leaf.slot, how);
   } else {
-    finding.message = fmt::format(
-        "Its {} {}, and no recorded call made it: it comes from {}.", leaf.slot, how,
-        pair.target.trace().level == "L0" ? "a call between modules, which level mix would record"
-        : record.is_gradient ? "a sum of gradients, of which one may be missing, or a hook"
-                             : "a constant, a cache, or code that the recorder does not see");
+    finding.message = fmt::format("Its {} {}, and no recorded call made it: it comes from {}.",
+                                  leaf.slot, how, unseen_source(pair, record));
   }
   return with_errors(std::move(finding), pair, tensor,
                      leaf.is_output ? error_in : cell.measurement.error());
@@ -407,7 +437,7 @@ Finding explain_update(const StepPair& pair, size_t node, const UpdateCheck& che
     missing.error_out = check.error;
     return missing;
   }
-  std::string reason = differing_arguments(target, golden);
+  std::string reason = differing_arguments(pair, target, golden);
   if (reason.empty() && check.departure == 0 && check.state_error > check.allowed)
     reason = "the optimizer's state differs";
   if (reason.empty() && check.departure != 0) {

@@ -11,6 +11,20 @@ namespace {
 
 constexpr std::string_view kParameterSlot = "parameters.";
 
+// Finds the producers of a node's tensors, and enters its results.
+void link_tensors(Node& node, size_t index, std::unordered_map<std::string, Port>& outputs) {
+  for (size_t leaf = 0; leaf < node.leaves.size(); ++leaf) {
+    const TensorInfo* tensor = node.leaves[leaf].tensor;
+    const auto found = tensor != nullptr ? outputs.find(tensor->producer) : outputs.end();
+    if (found != outputs.end()) node.producers[leaf] = found->second;
+  }
+  for (Port port{index, 0}; port.leaf < node.leaves.size(); ++port.leaf) {
+    const Leaf& leaf = node.leaves[port.leaf];
+    if (leaf.is_output && leaf.tensor != nullptr)
+      outputs[node.record->name + "." + leaf.slot] = port;
+  }
+}
+
 }  // namespace
 
 Graph::Graph(Trace trace, const Mappings* mappings) : trace_(std::move(trace)), sources_(1) {
@@ -28,19 +42,8 @@ Graph::Graph(Trace trace, const Mappings* mappings) : trace_(std::move(trace)), 
     }
     Node node{&record, &sources_[record.stack < 0 ? 0 : static_cast<size_t>(record.stack) + 1],
               subject, family, leaves(record)};
-    node.producers.reserve(node.leaves.size());
-    for (const Leaf& leaf : node.leaves) {
-      const auto found = leaf.tensor != nullptr && trace_.is_ours
-                             ? outputs.find(leaf.tensor->producer)
-                             : outputs.end();
-      node.producers.push_back(found == outputs.end() ? Port{} : found->second);
-    }
-    for (size_t index = 0; index < node.leaves.size(); ++index) {
-      const Leaf& leaf = node.leaves[index];
-      if (leaf.is_output && leaf.tensor != nullptr && trace_.is_ours) {
-        outputs[record.name + "." + leaf.slot] = {nodes_.size(), index};
-      }
-    }
+    node.producers.resize(node.leaves.size());
+    if (trace_.is_ours) link_tensors(node, nodes_.size(), outputs);
     node.module = module_numbers.try_emplace(record.module, modules_.size()).first->second;
     if (node.module == modules_.size()) modules_.emplace_back(record.module);
     if (const size_t forward = trace_.links[nodes_.size()].forward;

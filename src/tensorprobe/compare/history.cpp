@@ -82,6 +82,7 @@ void History::end_step(const StepPair& pair) {
       drift_[std::string(node.subject)] = pair.cell({index, result}).measurement.error();
     }
   }
+  if (pair.is_between_tools()) return;  // msprobe has no records of updates.
   note_updates(pair.target, pair.alignment.golden_of);
   note_updates(pair.golden, pair.alignment.target_of);
 }

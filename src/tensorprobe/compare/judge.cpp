@@ -88,14 +88,19 @@ bool Judge::advance(bool is_impatient) {
 
 void Judge::finish() {
   suspects_.close(tolerance_.precision().coarsest());
-  if (history_.cause == kNone && !history_.has_flipped()) {
-    std::optional<Finding> missing = find_omission(pair_);
-    if (missing && !court_.criteria.ignores({missing->name, missing->op, missing->module})) {
-      history_.cause = court_.causes.add(std::move(*missing), Standing::kFirm);
-    }
-  }
+  claim_omission();
   history_.end_step(pair_);
   is_done_ = true;
+}
+
+void Judge::claim_omission() {
+  if (history_.cause != kNone || history_.has_flipped() ||
+      std::exchange(has_sought_omission_, true))
+    return;
+  std::optional<Finding> missing = find_omission(pair_);
+  if (missing && !court_.criteria.ignores({missing->name, missing->op, missing->module})) {
+    history_.cause = court_.causes.add(std::move(*missing), Standing::kFirm);
+  }
 }
 
 // Whether any difference counts. A tolerance that the user has set outranks a checksum.
@@ -128,7 +133,8 @@ void Judge::visit_inputs(size_t index) {
     } else {
       // What a container takes in, or a model holds, matters where it is used. An optimizer's
       // state is made of earlier gradients, which have been judged.
-      const bool is_state = kind == RecordKind::kUpdate && leaf.slot.starts_with("kwargs.");
+      const bool is_state = kind == RecordKind::kUpdate ? leaf.slot.starts_with("kwargs.")
+                                                        : node.record->phase == Phase::kOptimizer;
       const bool is_used = !(kind == RecordKind::kModule && node.has_children) &&
                            kind != RecordKind::kBuffers && !(is_state && history_.has_past());
       inputs_.merge(lineage(port) = arrive(port, is_used));
@@ -302,7 +308,11 @@ void Judge::trace_unseen_origin(Port port, Lineage& lineage) {
   const Node& node = pair_.target[port.node];
   const Leaf& leaf = pair_.leaf(port);
   const bool is_gradient = is_parameter_gradient(node, leaf);
-  if (lineage.is_tainted() || tolerance_.has_known_origin(port)) return;
+  const bool is_after_backward = is_past_gradients_ || is_gradient;
+  if (lineage.is_tainted() ||
+      (tolerance_.has_known_origin(port) && !(is_after_backward && pair_.is_between_tools()))) {
+    return;
+  }
   // The weights are as they were when the step began, but a buffer need not be.
   if (!parameter_name(node, leaf).empty() && !is_gradient &&
       node.record->phase == Phase::kForward) {
@@ -310,15 +320,15 @@ void Judge::trace_unseen_origin(Port port, Lineage& lineage) {
     if (setting != history_.settings.end()) note_use(lineage.cause = setting->second);
     return;
   }
+  if (is_after_backward && lineage.suspect == kNone) claim_omission();
   lineage.cause = history_.cause;
   if (!lineage.is_tainted() && !is_training_data(node)) lineage.cause = history_.dormant_cause;
   if (lineage.is_tainted()) note_use(lineage.cause);
 }
 
 // A tensor that has been judged where it was made.
-void Judge::take_over(Port port, Lineage& result) {
+void Judge::take_over(Port port, Port from, Lineage& result) {
   Cell& cell = pair_.cell(port);
-  const Port from = pair_.target[port.node].producers[port.leaf];
   const Cell& made = pair_.cell(from);
   cell.expected = made.expected;
   cell.allowed = made.allowed;
@@ -330,6 +340,20 @@ void Judge::take_over(Port port, Lineage& result) {
   }
   // While it was only a suspect, its measurement was not believed.
   if (result.is_tainted()) result.noise = tolerance_.measured(port, {.level = result.noise.level});
+}
+
+// Whether a tensor that has failed in msprobe's dump is one that has been judged before, on better
+// evidence. If it was a suspect there, it is that suspect here.
+bool Judge::is_familiar(Port port, Lineage& result) {
+  const Port seen = tolerance_.last_judged(port);
+  if (!seen) return false;
+  const Lineage before = suspects_.current(lineage(seen));
+  if (before.suspect != kNone && suspects_[before.suspect].is_open())
+    result.suspect = before.suspect;
+  if (pair_.cell(seen).outcome != Outcome::kPass) return false;
+  result = before;
+  take_over(port, seen, result);
+  return true;
 }
 
 // A tensor that this record did not make itself.
@@ -345,7 +369,7 @@ Lineage Judge::arrive(Port port, bool is_used) {
   }
   const bool is_common = tolerance_.has_common_producer(port);
   if (is_common && result.suspect == kNone && !result.is_garbage) {
-    take_over(port, result);
+    take_over(port, from, result);
     return result;
   }
 
@@ -372,7 +396,7 @@ Lineage Judge::arrive(Port port, bool is_used) {
     }
     return result;
   }
-  if (!is_used) return result;
+  if (is_familiar(port, result) || !is_used) return result;
   if (!pair_.target.trace().is_ours && is_overwritten(node, leaf)) result.is_garbage = true;
   if (result.is_garbage && !reads_values(node, leaf)) return result;
   trace_unseen_origin(port, result);
@@ -573,6 +597,9 @@ bool Judge::passes(Port port, const Expectation& expected, Lineage& lineage) {
       lineage = suspects_.current(lineage);
       return true;
     }
+    // Statistics may agree where the tensors do not.
+    if (measured.method == Method::kStatistics && !suspect.is_real && suspect.is_open())
+      return true;
     suspects_.clear(lineage.suspect);
   }
   lineage.suspect = kNone;

@@ -39,7 +39,9 @@ class Judge {
   void finish();
 
   Lineage inherited(Port port) const;
-  void take_over(Port port, Lineage& result);
+  void take_over(Port port, Port from, Lineage& result);
+  bool is_familiar(Port port, Lineage& result);
+  void claim_omission();
   Lineage arrive(Port port, bool is_used);
   Lineage judge_result(Port port);
   Lineage judge_update(Port port);
@@ -82,6 +84,7 @@ class Judge {
   bool is_waiting_ = false;
   bool is_done_ = false;
   bool is_past_gradients_ = false;
+  bool has_sought_omission_ = false;
   Lineage inputs_;        // Of the record at hand.
   Noise expected_noise_;  // Of the tensor that has just failed.
   std::optional<Deliveries::Delivery> delivery_;

@@ -22,17 +22,17 @@ std::set<std::string> parameters_where(const Graph& graph, const Renaming& paths
   std::set<std::string> names;
   for (const Node& node : graph.nodes()) {
     for (const Leaf& leaf : node.leaves) {
-      if (filter(node, leaf)) names.insert(paths(parameter_name(node, leaf)));
+      const std::string name = filter(node, leaf) ? parameter_name(node, leaf) : "";
+      if (!name.empty()) names.insert(paths(name));
     }
   }
-  names.erase("");
   return names;
 }
 
 bool is_whole_training_step(const Graph& graph) {
-  return graph.trace().is_ours && graph.trace().problems.empty() &&
-         std::ranges::any_of(graph.nodes(),
-                             [](const Node& node) { return node.record->is_gradient; });
+  return graph.trace().problems.empty() && std::ranges::any_of(graph.nodes(), [](const Node& node) {
+           return node.record->is_gradient;
+         });
 }
 
 struct Omission {
@@ -47,14 +47,14 @@ std::optional<Omission> first_omission(const StepPair& pair, bool target_lacks, 
       target_lacks ? pair.alignment.golden_paths : pair.alignment.target_paths;
   const Renaming& paths = target_lacks ? pair.alignment.target_paths : pair.alignment.golden_paths;
   if (!is_whole_training_step(lacks)) return std::nullopt;
-  const std::set<std::string> known = parameters_where(lacks, paths, is_anything);
+  std::optional<std::set<std::string>> known;
   const std::set<std::string> present = parameters_where(lacks, paths, filter);
   for (size_t index = 0; index < has.size(); ++index) {
     for (const Leaf& leaf : has[index].leaves) {
       std::string name = filter(has[index], leaf) ? parameter_name(has[index], leaf) : "";
-      const std::string plain = has_paths(name);
-      if (known.contains(plain) && !present.contains(plain))
-        return Omission{index, std::move(name)};
+      if (name.empty() || present.contains(has_paths(name))) continue;
+      if (!known) known = parameters_where(lacks, paths, is_anything);
+      if (known->contains(has_paths(name))) return Omission{index, std::move(name)};
     }
   }
   return std::nullopt;
@@ -71,7 +71,7 @@ bool shows_gradients(const Graph& graph) {
 std::optional<Finding> find_in(const StepPair& pair, bool of_gradient, bool target_lacks) {
   const Graph& has = target_lacks ? pair.golden : pair.target;
   const Graph& lacks = target_lacks ? pair.target : pair.golden;
-  if (of_gradient && !shows_gradients(lacks)) return std::nullopt;
+  if (of_gradient ? !shows_gradients(lacks) : !lacks.trace().is_ours) return std::nullopt;
   const auto omission =
       first_omission(pair, target_lacks, of_gradient ? is_parameter_gradient : is_updated);
   if (!omission) return std::nullopt;
@@ -86,9 +86,62 @@ std::optional<Finding> find_in(const StepPair& pair, bool of_gradient, bool targ
   return finding;
 }
 
+// A checkpoint makes its calls twice, and the first time without gradients.
+bool is_made_again(const Graph& graph, const std::vector<size_t>& counterparts, size_t call) {
+  for (size_t index = call + 1; index < graph.size(); ++index) {
+    if (counterparts[index] == kNone && graph[index].source->code == graph[call].source->code &&
+        graph[index].subject == graph[call].subject && !graph[index].record->is_gradient) {
+      return true;
+    }
+  }
+  return false;
+}
+
+// msprobe may have no record of a parameter's gradient, but it says which inputs require one.
+std::optional<Finding> find_untracked_input(const StepPair& pair) {
+  if (!is_whole_training_step(pair.target) || !is_whole_training_step(pair.golden))
+    return std::nullopt;
+  for (size_t index = 0; index < pair.target.size(); ++index) {
+    const Node& node = pair.target[index];
+    const Node* other = pair.golden_node(index);
+    if (node.record->is_gradient) break;
+    if (other == nullptr || node.record->kind != RecordKind::kCall ||
+        node.subject != other->subject || node.source->code.empty() ||
+        node.source->code != other->source->code) {
+      continue;
+    }
+    for (const size_t leaf : float_inputs(node)) {
+      const Leaf* golden = pair.golden_leaf({index, leaf});
+      const std::optional<bool> own = node.leaves[leaf].tensor->requires_grad;
+      if (!own || golden == nullptr || golden->tensor == nullptr ||
+          golden->tensor->requires_grad.value_or(*own) == *own) {
+        continue;
+      }
+      const Alignment& alignment = pair.alignment;
+      if (*own ? is_made_again(pair.golden, alignment.target_of, alignment.golden_of[index])
+               : is_made_again(pair.target, alignment.golden_of, index)) {
+        return std::nullopt;
+      }
+      Finding finding = finding_at(
+          pair, pair.target, index, FindingKind::kMissingGradient,
+          fmt::format(
+              "Its {} requires a gradient only in the {}. Look for a detach, a no_grad or a "
+              "frozen weight.",
+              node.leaves[leaf].slot, *own ? "target" : "golden run"));
+      finding.phase = Phase::kBackward;
+      finding.error_out = 1;
+      return finding;
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<Finding> find_omission(const StepPair& pair) {
+  if (!pair.are_both_ours()) {
+    if (auto finding = find_untracked_input(pair)) return finding;
+  }
   for (const bool of_gradient : {true, false}) {
     for (const bool target_lacks : {true, false}) {
       if (auto finding = find_in(pair, of_gradient, target_lacks)) return finding;

@@ -58,9 +58,22 @@ std::string path_of(const Graph& graph, Port port, const Renaming& renaming) {
   return is_parameter ? renaming(record.module + "." + name) : "";
 }
 
+Port counterpart_between_tools(const StepPair& pair, Port port, Port likeliest) {
+  const std::string& slot = pair.leaf(port).slot;
+  const bool is_ours = pair.target.trace().is_ours;
+  const Record& ours = *(is_ours ? pair.target[port.node] : pair.golden[likeliest.node]).record;
+  const std::string wanted = is_ours ? slot : slot_by_keyword(slot, ours);
+  return find_leaf(pair.golden, likeliest, [&](Port other) {
+    const std::string& theirs = pair.golden[other].slot;
+    return (is_ours ? slot_by_keyword(theirs, ours) : theirs) == wanted;
+  });
+}
+
 Port counterpart(const StepPair& pair, Port port) {
   const Node& node = pair.target[port.node];
   const Port likeliest{pair.alignment.golden_of[port.node], port.leaf};
+  if (pair.is_between_tools() && node.record->kind == RecordKind::kCall)
+    return counterpart_between_tools(pair, port, likeliest);
   const Alignment& alignment = pair.alignment;
   if (node.record->kind == RecordKind::kBuffers || !alignment.target_paths.moves.empty()) {
     const std::string path = path_of(pair.target, port, alignment.target_paths);
@@ -70,8 +83,8 @@ Port counterpart(const StepPair& pair, Port port) {
     const Port found = path.empty() ? Port{} : find_leaf(pair.golden, likeliest, has_path);
     if (found || node.record->kind == RecordKind::kBuffers) return found;
   }
-  const bool by_forward = node.forward != kNone && pair.golden[likeliest.node].forward != kNone &&
-                          pair.target.trace().is_ours && pair.golden.trace().is_ours;
+  const bool by_forward =
+      node.forward != kNone && pair.golden[likeliest.node].forward != kNone && pair.are_both_ours();
   const Port forward = by_forward ? differentiated(pair.target, port) : Port{};
   const Leaf* paired = forward ? pair.golden_leaf(forward) : nullptr;
   const std::string_view wanted =
@@ -93,7 +106,7 @@ void compare_arguments(const Leaf& target, const Leaf& golden, Cell& cell) {
 
 // msprobe lists the gradients of a call's last autograd node, and of a module's positional inputs.
 bool is_listed_differently(const StepPair& pair, const Node& node, const Leaf& leaf) {
-  return pair.target.trace().is_ours != pair.golden.trace().is_ours && node.record->is_gradient &&
+  return pair.is_between_tools() && node.record->is_gradient &&
          (leaf.is_output || leaf.slot != "input.0");
 }
 
@@ -187,6 +200,17 @@ class Measurer {
 };
 
 }  // namespace
+
+std::string slot_by_keyword(const std::string& slot, const Record& ours) {
+  constexpr std::string_view kInput = "input.";
+  if (!slot.starts_with(kInput) || !ours.name.starts_with("Functional.")) return slot;
+  const size_t end = std::min(slot.find('.', kInput.size()), slot.size());
+  const int64_t position =
+      parse_index(std::string_view(slot).substr(kInput.size(), end - kInput.size())).value_or(0);
+  const int64_t keyword = position - std::ssize(ours.args);
+  if (keyword < 0 || keyword >= std::ssize(ours.kwargs)) return slot;
+  return "kwargs." + ours.kwargs[static_cast<size_t>(keyword)].key + slot.substr(end);
+}
 
 StepPair::StepPair(Graph target_graph, Graph golden_graph, const Location& place,
                    const Mappings& mappings, const Progress& progress)

@@ -32,6 +32,9 @@ struct StepPair {
   StepPair(Graph target_graph, Graph golden_graph, const Location& place, const Mappings& mappings,
            const Progress& progress);
 
+  bool are_both_ours() const { return target.trace().is_ours && golden.trace().is_ours; }
+  bool is_between_tools() const { return target.trace().is_ours != golden.trace().is_ours; }
+
   // Null if the node has no counterpart.
   const Node* golden_node(size_t node) const;
   const Leaf* golden_leaf(Port port) const;
@@ -54,5 +57,9 @@ struct StepPair {
   std::vector<std::string> unreadable_files;  // Each with its cause.
   bool hashes_differently = false;  // Some checksums are of widened values in just one run.
 };
+
+// torch.nn.functional hands us by keyword what msprobe sees by position. This is the slot that one
+// of msprobe's has in our record of the same call.
+std::string slot_by_keyword(const std::string& slot, const Record& ours);
 
 }  // namespace tensorprobe

@@ -13,7 +13,7 @@ Suspects::Suspects(StepPair& pair, History& history, Causes& causes, bool is_exa
       history_(history),
       causes_(causes),
       is_exact_(is_exact),
-      shows_all_uses_(shows_all_uses(pair.target)),
+      shows_all_uses_(shows_all_uses(pair.target) && pair.golden.trace().is_ours),
       has_earlier_cause_(history.cause != kNone) {}
 
 size_t Suspects::open(Finding finding, Port port, bool is_result, bool knows_all_senders) {

@@ -27,6 +27,40 @@ bool is_fed_apart(const StepPair& pair) {
   return false;
 }
 
+int64_t records_in(const Graph& graph, Phase phase) {
+  return std::ranges::count(graph.trace().records, phase, &Record::phase);
+}
+
+// msprobe does not mark a step as finished. One that has only the start of the other run's layers
+// has been cut short.
+bool ends_early(const Graph& graph, const std::vector<size_t>& counterparts, const Graph& other) {
+  if (graph.trace().is_ours || counterparts.front() == kNone || counterparts.back() == kNone)
+    return false;
+  const auto layers = [&](size_t begin, size_t end) {
+    return std::ranges::count_if(
+        std::span(other.nodes()).subspan(begin, end - begin), [&](const Node& node) {
+          return node.record->phase == Phase::kForward &&
+                 (node.record->kind == RecordKind::kModule || multiplies_matrices(node.family));
+        });
+  };
+  return layers(0, counterparts.front()) == 0 &&
+         layers(counterparts.back() + 1, other.size()) > 1 + layers(0, counterparts.back() + 1);
+}
+
+// What one run has no record of at all, to follow "the target ". Else empty.
+std::string missing_part(const StepPair& pair, bool target_lacks) {
+  const Graph& lacks = target_lacks ? pair.target : pair.golden;
+  const Graph& has = target_lacks ? pair.golden : pair.target;
+  if (!lacks.trace().problems.empty()) return {};
+  if (ends_early(lacks, target_lacks ? pair.alignment.golden_of : pair.alignment.target_of, has)) {
+    return fmt::format("ends at {}, early in the other's forward pass",
+                       lacks.nodes().back().record->name);
+  }
+  if (records_in(lacks, Phase::kBackward) == 0 && records_in(has, Phase::kBackward) > 0)
+    return "has no backward pass on record, so the other's gradients could not be checked";
+  return {};
+}
+
 }  // namespace
 
 Tally::Tally(Comparison& comparison, const Criteria& criteria)
@@ -73,12 +107,37 @@ void Tally::add(const StepPair& pair) {
   const Results own{forward_results_.all - before.all,
                     forward_results_.unchecked - before.unchecked};
   if (own.all > 0 && 2 * own.unchecked <= own.all) last_clear_step_ = pair.step;
-  const auto smaller = static_cast<double>(std::min(targets, goldens));
-  if (results == 0 || static_cast<double>(compared) < kLeastInCommon * smaller) {
+  weigh_common_part(pair, compared, results);
+}
+
+void Tally::weigh_common_part(const StepPair& pair, int64_t compared, int64_t results) {
+  // We record an optimizer's updates, and msprobe its calls.
+  const auto left_out = [&](const Graph& graph) {
+    return pair.is_between_tools() ? records_in(graph, Phase::kOptimizer) : 0;
+  };
+  const int64_t targets = std::ssize(pair.target) - left_out(pair.target);
+  const int64_t goldens = std::ssize(pair.golden) - left_out(pair.golden);
+  if (left_out(pair.target) + left_out(pair.golden) > 0 &&
+      !std::exchange(has_unmatched_optimizer_, true)) {
+    result_.notes.emplace_back(
+        "The two tools record an optimizer differently, so its work shows only in the weights of "
+        "the next step.");
+  }
+  if (results == 0 || static_cast<double>(compared) <
+                          kLeastInCommon * static_cast<double>(std::min(targets, goldens))) {
     result_.problems.push_back(
         fmt::format("Too little in common to judge step {}, rank {}: the target has {} records "
                     "and the golden run {}; {} match, with {} comparable results.",
                     pair.step, pair.rank, targets, goldens, compared, results));
+    return;
+  }
+  for (const bool target_lacks : {true, false}) {
+    const std::string lack = has_unmatched_part_ ? "" : missing_part(pair, target_lacks);
+    if (lack.empty()) continue;
+    has_unmatched_part_ = true;
+    result_.problems.push_back(fmt::format("In step {} on rank {}, the {} {}.", pair.step,
+                                           pair.rank, target_lacks ? "target" : "golden run",
+                                           lack));
   }
 }
 
@@ -88,7 +147,8 @@ bool Tally::add_leaf(const StepPair& pair, Port port) {
   const Cell& cell = pair.cell(port);
   is_all_identical_ = is_all_identical_ && (cell.measurement.is_identical || cell.is_garbage);
   if (leaf.tensor == nullptr || cell.outcome == Outcome::kUnmatched) return false;
-  ++result_.coverage.by_method[static_cast<size_t>(cell.measurement.method)];
+  ++result_.coverage.by_method[static_cast<size_t>(cell.is_by_checksum ? Method::kChecksums
+                                                                       : cell.measurement.method)];
   if (!cell.measurement.is_identical && !cell.measurement.differs && !cell.is_garbage) ++unproved_;
   if (leaf.is_output) {
     if (cell.outcome == Outcome::kIgnored) ++ignored_;

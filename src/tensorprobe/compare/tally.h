@@ -27,6 +27,7 @@ class Tally {
   };
 
   bool add_leaf(const StepPair& pair, Port port);
+  void weigh_common_part(const StepPair& pair, int64_t compared, int64_t results);
   void weigh_unchecked();
 
   Comparison& result_;
@@ -39,6 +40,8 @@ class Tally {
   bool is_all_identical_ = true;
   std::optional<int64_t> last_clear_step_;
   bool was_fed_apart_ = false;
+  bool has_unmatched_part_ = false;
+  bool has_unmatched_optimizer_ = false;
   bool has_nan_ = false;
   bool has_underflow_ = false;
 };

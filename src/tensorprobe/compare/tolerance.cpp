@@ -63,9 +63,34 @@ Tolerance::Tolerance(const StepPair& pair, const History& history, const Lineage
       criteria_(criteria),
       precision_(pair),
       sums_(pair.target),
+      lookalikes_{Lookalikes(pair.target), Lookalikes(pair.golden)},
       golden_(pair, precision_, [this](Port port) { return judged(port); }),
       source_([this](Port port) { return operand(port); }) {
   find_recomputations();
+  if (!pair.are_both_ours()) note_gradient_sizes();
+}
+
+void Tolerance::note_gradient_sizes() {
+  for (size_t index = 0; index < pair_.target.size(); ++index) {
+    const Node& node = pair_.target[index];
+    if (!node.record->is_gradient || node.leaves.empty() || node.leaves[0].tensor == nullptr)
+      continue;
+    for (const int64_t extent : node.leaves[0].tensor->shape) {
+      double& most = gradients_by_extent_.try_emplace(extent, index, 0).first->second.second;
+      most = std::max(most, norm_of(*node.leaves[0].tensor));
+    }
+  }
+}
+
+// After the backward pass, a vector in msprobe's dump may be a bias's gradient: a sum that can
+// cancel to nothing.
+double Tolerance::uncancelled_size(Port vector) const {
+  const TensorInfo& tensor = *pair_.leaf(vector).tensor;
+  if (tensor.shape.size() != 1 || tensor.requires_grad == true) return 0;
+  const auto found = gradients_by_extent_.find(tensor.shape[0]);
+  return found != gradients_by_extent_.end() && found->second.first < vector.node
+             ? found->second.second
+             : 0;
 }
 
 // A recomputed call stands in for the first one, whose noise has been measured.
@@ -223,10 +248,33 @@ std::span<const Port> Tolerance::origins(Port tensor) const {
 
 Origins Tolerance::likely_origins(Port tensor) const {
   const Port counterpart = pair_.golden_port(tensor);
-  return {likely_origin(pair_.target, tensor, origins(tensor),
-                        [&](Port port) { return pair_.is_target_only(port); }),
-          likely_origin(pair_.golden, counterpart, golden_.origins(counterpart),
-                        [&](Port port) { return pair_.is_golden_only(port); })};
+  const auto is_target_only = [&](Port port) { return pair_.is_target_only(port); };
+  const auto is_golden_only = [&](Port port) { return pair_.is_golden_only(port); };
+  Origins found{
+      likely_origin(pair_.target, tensor, origins(tensor), is_target_only),
+      likely_origin(pair_.golden, counterpart, golden_.origins(counterpart), is_golden_only)};
+  if (const Port maker = lookalikes_[0].maker(tensor); maker && is_target_only(maker))
+    found.target = maker;
+  if (const Port maker = lookalikes_[1].maker(counterpart); maker && is_golden_only(maker))
+    found.golden = maker;
+  // The tools list gradients differently, so it says nothing that one has no counterpart.
+  if (pair_.is_between_tools() &&
+      ((found.target && pair_.target[found.target.node].record->is_gradient) ||
+       (found.golden && pair_.golden[found.golden.node].record->is_gradient))) {
+    return {};
+  }
+  return found;
+}
+
+Port Tolerance::last_judged(Port tensor) const {
+  constexpr double kOfRounding = 1.05;
+  const Port seen = lookalikes_[0].last_seen(tensor);
+  if (!seen || !pair_.cell(seen).is_judged) return {};
+  const Measurement& then = pair_.cell(seen).measurement;
+  const Measurement& now = pair_.cell(tensor).measurement;
+  const bool is_no_worse = then.mismatch == now.mismatch && (then.differs || !now.differs) &&
+                           now.distance <= kOfRounding * then.distance;
+  return is_no_worse ? seen : Port{};
 }
 
 bool Tolerance::has_known_origin(Port tensor) const {
@@ -312,6 +360,8 @@ Expectation Tolerance::of_unrecorded(Port tensor) const {
   }
   const Measurement& measured = pair_.cell(tensor).measurement;
   if (measured.is_known() && !measured.differs) return expected;
+  if (kind == RecordKind::kCall && !node.record->is_gradient)
+    expected.natural = std::max(expected.natural, uncancelled_size(tensor));
   expected.add(level * std::max(operand.norm, expected.natural), slack);
   if (kind == RecordKind::kInputs) {
     // It may be a stage of a pipeline, which has received its input before the step began.

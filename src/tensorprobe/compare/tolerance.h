@@ -7,6 +7,7 @@
 #include "tensorprobe/compare/explain.h"
 #include "tensorprobe/compare/history.h"
 #include "tensorprobe/compare/lineage.h"
+#include "tensorprobe/compare/lookalikes.h"
 
 namespace tensorprobe {
 
@@ -26,6 +27,9 @@ class Tolerance {
   // In each run: the tensor's producer, or else the addend that most stands out among those from
   // calls which the other run lacks.
   Origins likely_origins(Port tensor) const;
+
+  // In msprobe's dump: where the tensor was judged before, if it is no further off now.
+  Port last_judged(Port tensor) const;
 
   // Whether its origins account for all of it.
   bool has_known_origin(Port tensor) const;
@@ -69,8 +73,10 @@ class Tolerance {
   double rounding(Port port, bool is_computed) const;
   double argument_noise(size_t node) const;
   void find_recomputations();
+  void note_gradient_sizes();
   void add_underflow(Port gradient, Expectation& expected) const;
   Expectation of_unrecorded(Port tensor) const;
+  double uncancelled_size(Port vector) const;
 
   const StepPair& pair_;
   const History& history_;
@@ -78,6 +84,9 @@ class Tolerance {
   const Criteria& criteria_;
   Precision precision_;
   GradientSums sums_;
+  std::array<Lookalikes, 2> lookalikes_;  // Of the target, and of the golden run.
+  // For each extent of an axis: the first gradient with one, and the largest norm among them.
+  std::map<int64_t, std::pair<size_t, double>> gradients_by_extent_;
   GoldenDetours golden_;
   OperandSource source_;
   std::map<size_t, size_t> originals_;  // Of the calls that only the target recomputes.

@@ -30,6 +30,7 @@ class Rules {
     if (family == kMove || family == kSum) return summed();
     if (family == kReduction || family == kMean) return spread_out();
     if (family == kRandom) return scaled(0);
+    if (family == kKinked && call_.result) return kink();
     if (call_.input == nullptr || !call_.result) return unknown();
     switch (family) {
       case kProduct:
@@ -44,8 +45,6 @@ class Rules {
       case kSoftStep:
       case kPeriodic:
         return activation();
-      case kKinked:
-        return kink();
       case kNormalization:
         return normalization();
       case kExponential:
@@ -283,7 +282,8 @@ class Rules {
   }
 
   Expectation unknown() {
-    const bool is_vector = call_.input != nullptr && call_.input->tensor->shape.size() <= 1;
+    const bool is_vector = (call_.input != nullptr || gradient_.count() < incoming_.count()) &&
+                           gradient_.tensor->shape.size() <= 1;
     scaled(is_vector && !is_of_first_input() ? incoming_.norm : 0, kUnknownSlack);
     if (call_.result) expected_.inherit(*call_.result, size(), kUnknownSlack);
     if (!forward_.inputs.empty()) expected_.inherit(forward_.inputs[0], size(), kUnknownSlack);

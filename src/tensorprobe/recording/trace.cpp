@@ -10,6 +10,16 @@
 namespace tensorprobe {
 namespace {
 
+// A closure that the optimizer calls runs the model, and is no part of the update.
+bool is_in_optimizer(const Frames& frames) {
+  for (const std::string& frame : frames) {
+    const std::string_view place = std::string_view(frame).substr(0, frame.find('\n'));
+    if (place.find("/torch/optim/") != std::string::npos) return true;
+    if (place.find("/torch/nn/") != std::string::npos || place.ends_with("closure, ")) break;
+  }
+  return false;
+}
+
 class TraceBuilder {
  public:
   explicit TraceBuilder(const Path& folder) { trace_.folder = folder; }
@@ -86,6 +96,7 @@ class TraceBuilder {
     for (Record& record : trace_.records) {
       const Record* forward = find(record.forward);
       if (forward != nullptr) record.stack = forward->stack;
+      if (!trace_.is_ours && record.kind == RecordKind::kCall) place_call(record, forward);
       trace_.links[position_of(&record)].forward = position_of(forward);
       if (record.kind == RecordKind::kModule) module_stacks[record.module] = record.stack;
       if (record.kind == RecordKind::kParameterGradients && module_stacks.contains(record.module)) {
@@ -99,6 +110,18 @@ class TraceBuilder {
   }
 
  private:
+  // msprobe puts a backward record under whichever module is open then, and marks an optimizer's
+  // calls only at level mix.
+  void place_call(Record& record, const Record* forward) {
+    if (forward != nullptr) record.module = forward->module;
+    if (record.is_gradient || record.stack < 0) return;
+    if (is_in_optimizer_.empty()) {
+      for (const Frames& frames : trace_.stacks)
+        is_in_optimizer_.push_back(is_in_optimizer(frames));
+    }
+    if (is_in_optimizer_[static_cast<size_t>(record.stack)]) record.phase = Phase::kOptimizer;
+  }
+
   void read_header(const Json& top, const std::string& origin) {
     trace_.task = top["task"].text();
     trace_.framework = top["framework"].text();
@@ -136,6 +159,7 @@ class TraceBuilder {
   bool needs_side_files_ = false;
   bool has_shared_stacks_ = false;
   bool marks_recomputation_ = false;
+  std::vector<bool> is_in_optimizer_;  // For each stack.
   std::unordered_map<std::string_view, Record*> by_name_;
 };
 

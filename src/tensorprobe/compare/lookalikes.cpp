@@ -1,0 +1,42 @@
+#include "tensorprobe/compare/lookalikes.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace tensorprobe {
+namespace {
+
+// Without the shape, which a call that is not on record may have changed. 0 if many tensors could
+// have these figures.
+uint64_t figures_of(const TensorInfo* tensor) {
+  if (tensor == nullptr || !tensor->max || !tensor->min) return 0;
+  auto hash = static_cast<uint64_t>(element_count(tensor->shape));
+  if (hash > 1 && to_double(*tensor->max) == to_double(*tensor->min)) return 0;
+  for (const auto* statistic : {&tensor->max, &tensor->min, &tensor->mean, &tensor->norm}) {
+    const auto bits = std::bit_cast<uint64_t>(to_double(statistic->value_or(0.0)));
+    hash = std::rotl((hash ^ bits) * 0x9E3779B97F4A7C15, 29);
+  }
+  return hash;
+}
+
+}  // namespace
+
+Port Lookalikes::find(Port tensor, bool must_be_result) const {
+  const uint64_t wanted = graph_.trace().is_ours ? 0 : figures_of(graph_[tensor].tensor);
+  if (wanted == 0) return {};
+  for (size_t node = by_figures_.empty() ? 0 : graph_.size(); node < graph_.size(); ++node) {
+    for (Port port{node, 0}; port.leaf < graph_[node].leaves.size(); ++port.leaf) {
+      if (const uint64_t figures = figures_of(graph_[port].tensor))
+        by_figures_[figures].push_back(port);
+    }
+  }
+  const std::vector<Port>& places = by_figures_.at(wanted);
+  const auto end = std::ranges::lower_bound(places, Port{tensor.node, 0});
+  const auto found = std::find_if(std::reverse_iterator(end), places.rend(), [&](Port port) {
+    return !must_be_result ||
+           (graph_[port].is_output && graph_[port.node].record->kind == RecordKind::kCall);
+  });
+  return found == places.rend() ? Port{} : *found;
+}
+
+}  // namespace tensorprobe
