@@ -72,8 +72,11 @@ def test_an_msprobe_that_is_installed_later_comes_first(environment):
 
 IMPORTERS = """
 import torch
+from msprobe.pytorch.dump.debugger.precision_debugger import PrecisionDebugger as Newer
+from msprobe.pytorch.debugger.precision_debugger import PrecisionDebugger as Older
 from msprobe.pytorch import PrecisionDebugger, seed_all
 
+assert Newer is Older is PrecisionDebugger
 seed_all(mode=False)
 model, x = torch.nn.Linear(3, 2), torch.ones(4, 3)
 debugger = PrecisionDebugger(dump_path="dump", level="mix")

@@ -22,8 +22,8 @@ double largest_input_error(const StepPair& pair, size_t node) {
   return error;
 }
 
-// "input.2 is 1e-05, not 1e-06", for each argument that differs. Devices are meant to.
-std::string differing_arguments(const StepPair& pair, const Node& target, const Node& golden) {
+// For each slot, what the target and the golden run are given there. Devices are meant to differ.
+auto argument_texts(const StepPair& pair, const Node& target, const Node& golden) {
   std::map<std::string, std::array<std::string, 2>> texts;
   const Record& ours = *(pair.target.trace().is_ours ? target : golden).record;
   for (size_t side = 0; side < 2; ++side) {
@@ -34,8 +34,13 @@ std::string differing_arguments(const StepPair& pair, const Node& target, const 
           leaf.tensor != nullptr ? "a tensor" : argument_text(*leaf.argument);
     }
   }
+  return texts;
+}
+
+// "input.2 is 1e-05, not 1e-06", for each argument that differs.
+std::string differing_arguments(const StepPair& pair, const Node& target, const Node& golden) {
   std::vector<std::string> clauses;
-  for (const auto& [slot, sides] : texts) {
+  for (const auto& [slot, sides] : argument_texts(pair, target, golden)) {
     if (sides[0] == sides[1] || slot.starts_with("kwargs.state.") || clauses.size() == 3) continue;
     // We also see the defaults that PyTorch fills in.
     if (pair.is_between_tools() && sides[pair.target.trace().is_ours ? 1 : 0].empty()) continue;

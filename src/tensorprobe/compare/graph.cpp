@@ -98,6 +98,19 @@ bool is_parameter_gradient(const Node& node, const Leaf& leaf) {
          (node.record->kind == RecordKind::kUpdate && leaf.slot == "input.1");
 }
 
+bool is_unnamed_weight(const Graph& graph, Port input) {
+  const Node& node = graph[input.node];
+  const Leaf& leaf = graph[input];
+  if (graph.trace().is_ours || node.record->kind != RecordKind::kCall || node.record->is_gradient ||
+      leaf.is_output || leaf.tensor->requires_grad != true) {
+    return false;
+  }
+  const size_t axes = leaf.tensor->shape.size();
+  return axes == 1 || (multiplies_matrices(node.family) &&
+                       input.leaf == (node.family == Family::kAddProduct ? 2 : 1) &&
+                       (axes == 2 || plain_name(node.subject).starts_with("conv")));
+}
+
 std::string parameter_name(const Node& node, const Leaf& leaf) {
   const Record& record = *node.record;
   if (leaf.tensor == nullptr) return {};

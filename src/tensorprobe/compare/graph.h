@@ -74,6 +74,9 @@ bool is_inside(const std::string& path, const std::string& module);
 
 bool is_parameter_gradient(const Node& node, const Leaf& leaf);
 
+// Whether a call's input in msprobe's dump, which does not name parameters, seems to be one.
+bool is_unnamed_weight(const Graph& graph, Port input);
+
 // The model's name for the parameter that a leaf is, or is the gradient of. Empty for other leaves.
 std::string parameter_name(const Node& node, const Leaf& leaf);
 

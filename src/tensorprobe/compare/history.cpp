@@ -37,7 +37,8 @@ History::Typical History::median_weight(const StepPair& pair) {
       const Leaf& leaf = pair.leaf(port);
       const Measurement& measured = pair.cell(port).measurement;
       if (measured.is_known() && !leaf.is_output && leaf.tensor->requires_grad.value_or(false) &&
-          leaf.tensor->shape.size() > 1 && !parameter_name(node, leaf).empty()) {
+          leaf.tensor->shape.size() > 1 &&
+          (!parameter_name(node, leaf).empty() || is_unnamed_weight(pair.target, port))) {
         errors.push_back(measured.error());
         sizes.push_back(rms_of(*leaf.tensor));
       }

@@ -5,10 +5,18 @@
 
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/spelling.h"
+#include "tensorprobe/base/warning.h"
 #include "tensorprobe/base/yaml.h"
 
 namespace tensorprobe {
 namespace {
+
+Json read_entries(const Path& path) {
+  Json entries = read_yaml(path);
+  if (entries.string() == nullptr && entries.items().empty() && entries.members().empty())
+    warn(path.string() + ": the mapping is empty");
+  return entries;
+}
 
 NamePairs name_pairs(const Json& map, const Path& path, std::string_view form) {
   if (map.object() == nullptr && !map.is_null()) {
@@ -83,15 +91,15 @@ std::string Mappings::golden_subject(std::string_view subject) const {
 }
 
 void read_data_mapping(const Path& path, Mappings& mappings) {
-  mappings.rows = name_pairs(read_yaml(path), path, "<target row>: <golden row>");
+  mappings.rows = name_pairs(read_entries(path), path, "<target row>: <golden row>");
 }
 
 void read_cell_mapping(const Path& path, Mappings& mappings) {
-  mappings.cells = name_pairs(read_yaml(path), path, "<path>.<Class>: <path>.<Class>");
+  mappings.cells = name_pairs(read_entries(path), path, "<path>.<Class>: <path>.<Class>");
 }
 
 void read_api_mapping(const Path& path, Mappings& mappings) {
-  Json entries = read_yaml(path);
+  Json entries = read_entries(path);
   if (entries.object() != nullptr) entries = Json::Array{entries};
   if (entries.string() != nullptr) fail("{}: expected a list of ms_api and pt_api", path.string());
   for (const Json& entry : entries.items()) {
@@ -106,7 +114,7 @@ void read_api_mapping(const Path& path, Mappings& mappings) {
 
 void read_layer_mapping(const Path& path, Mappings& mappings) {
   constexpr std::string_view kForm = "<parent class>: {<target child>: <golden child>}";
-  const Json classes = read_yaml(path);
+  const Json classes = read_entries(path);
   if (classes.object() == nullptr && !classes.is_null()) {
     fail("{}: expected lines of the form '{}'", path.string(), kForm);
   }

@@ -21,6 +21,8 @@ constexpr double kLeastSparseSlack = 1.3;
 // The root mean square of rounding to float16's smallest step.
 constexpr double kFloat16Underflow = 1.7e-8;
 constexpr double kForeignRoundings = 10;
+// How far an optimizer may move an element in one step.
+constexpr double kMostStep = 0.01;
 // Other data is nearly orthogonal, and must never pass for noise.
 constexpr double kMostInputError = 0.5;
 
@@ -165,13 +167,16 @@ double Tolerance::argument_noise(size_t node) const {
   return noise;
 }
 
-bool Tolerance::explains_flip(Port result) const {
-  const Node& node = pair_.target[result.node];
-  const bool inputs_differ = std::ranges::any_of(float_inputs(node), [&](size_t leaf) {
-    const Measurement& measured = pair_.cell({result.node, leaf}).measurement;
+bool Tolerance::have_noisy_inputs(size_t node) const {
+  return std::ranges::any_of(float_inputs(pair_.target[node]), [&](size_t leaf) {
+    const Measurement& measured = pair_.cell({node, leaf}).measurement;
     return measured.differs || !measured.is_known();
   });
-  if (!inputs_differ) return false;
+}
+
+bool Tolerance::explains_flip(Port result) const {
+  const Node& node = pair_.target[result.node];
+  if (!have_noisy_inputs(result.node)) return false;
   // A float that is viewed as an integer changes in its last bits everywhere.
   if (node.family == Family::kMove) return true;
   if (pair_.arguments_differ(result.node) && argument_noise(result.node) == 0) return false;
@@ -207,6 +212,13 @@ Expectation Tolerance::of_result(Port result) const {
   expected.add(argument_noise(node.forward == kNone ? result.node : node.forward) * tensor.norm);
 
   add_underflow(result, expected);
+  // Among an optimizer's calls in msprobe's dump, a division gives a gradient that is only noise a
+  // full step.
+  if (node.record->phase == Phase::kOptimizer && !pair_.arguments_differ(result.node) &&
+      (node.family == Family::kQuotient || node.family == Family::kUnknown) &&
+      have_noisy_inputs(result.node)) {
+    expected.allow(kMostStep * std::sqrt(tensor.count()));
+  }
 
   // What other ranks put in, what a module does inside, or what the forward call was given, is
   // not in this record. And statistics understate the noise that went in.
@@ -340,6 +352,8 @@ Expectation Tolerance::of_unrecorded(Port tensor) const {
     expected.add(history_.expected_drift(parameter, *leaf.tensor) * operand.norm);
     return expected;
   }
+  if (is_unnamed_weight(pair_.target, tensor))
+    expected.add(history_.expected_drift({}, *leaf.tensor) * operand.norm);
 
   double level = std::max(ambient(tensor.node), rounding(tensor, false));
   double slack = kUnrecordedSlack;

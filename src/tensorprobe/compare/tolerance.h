@@ -72,6 +72,7 @@ class Tolerance {
   double ambient(size_t node) const;
   double rounding(Port port, bool is_computed) const;
   double argument_noise(size_t node) const;
+  bool have_noisy_inputs(size_t node) const;
   void find_recomputations();
   void note_gradient_sizes();
   void add_underflow(Port gradient, Expectation& expected) const;

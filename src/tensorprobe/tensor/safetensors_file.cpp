@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "tensorprobe/base/json.h"
 #include "tensorprobe/base/limits.h"
@@ -77,7 +78,10 @@ StoredTensors list_safetensors(const InputFile& file) {
 void write_safetensors(const Path& path, const std::vector<std::pair<std::string, View>>& tensors) {
   Json::Object entries;
   size_t end = 0;
+  std::set<std::string_view> names;
   for (const auto& [name, view] : tensors) {
+    if (!names.insert(name).second)
+      fail("{}: not written, since two tensors are named '{}'", path.string(), name);
     const auto* code = std::ranges::find(kCodes, view.dtype, &Code::dtype);
     if (code == kCodes.end())
       fail("{}: safetensors has no dtype {}", path.string(), traits(view.dtype).name);

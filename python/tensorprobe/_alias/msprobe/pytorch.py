@@ -1,3 +1,5 @@
+import sys
+
 from tensorprobe.pytorch import (
     PrecisionDebugger,
     compare,
@@ -15,3 +17,9 @@ __all__ = [
     "module_dump_end",
     "seed_all",
 ]
+
+# Some programs import the debugger from the module that defines it, which moved in version 26.
+for _name in ("dump", "dump.debugger", "debugger"):
+    sys.modules[f"{__name__}.{_name}"] = sys.modules[__name__]
+for _name in ("dump.debugger", "debugger"):
+    sys.modules[f"{__name__}.{_name}.precision_debugger"] = sys.modules[__name__]
