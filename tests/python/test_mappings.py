@@ -98,3 +98,11 @@ def test_an_api_mapping_renames_an_operator_and_reorders_its_arguments(tmp_path)
 def test_a_bad_mapping_is_named(flag, text, cause, tmp_path):
     answer = mapped(tmp_path / "target", tmp_path / "golden", flag, text)
     assert (answer.status, "mapping.yaml" in answer.err, cause in answer.err) == (2, True, True)
+
+
+@pytest.mark.parametrize("flag", ["-cm", "-dm", "-am", "-lm"])
+def test_an_empty_mapping_is_pointed_out(flag, tmp_path):
+    run = recorded(tmp_path / "run", "net", "ab", (0, 1))
+    answer = mapped(run, run, flag, "# Nothing yet.\n")
+    assert answer.status == 0
+    assert "mapping.yaml: the mapping is empty" in answer.err

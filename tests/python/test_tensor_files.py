@@ -140,3 +140,10 @@ def test_a_source_is_never_replaced(tmp_path):
     before = (tmp_path / "x.pt").read_bytes()
     assert run("convert", tmp_path / "x.pt", "-o", tmp_path / "x.pt").returncode == 2
     assert (tmp_path / "x.pt").read_bytes() == before
+
+
+def test_two_tensors_of_one_name_are_not_merged(tmp_path):
+    torch.save({"a.b": torch.ones(2), "a": {"b": torch.zeros(2)}}, tmp_path / "both.pt")
+    done = run("convert", tmp_path / "both.pt", "-o", tmp_path / "both.safetensors")
+    assert (done.returncode, "two tensors are named 'a.b'" in done.stderr) == (2, True)
+    assert not (tmp_path / "both.safetensors").exists()

@@ -21,6 +21,7 @@ constexpr double kLeastSparseSlack = 1.3;
 // The root mean square of rounding to float16's smallest step.
 constexpr double kFloat16Underflow = 1.7e-8;
 constexpr double kForeignRoundings = 10;
+constexpr double kMomentum = 0.1;  // Of running statistics.
 // How far an optimizer may move an element in one step.
 constexpr double kMostStep = 0.01;
 // Other data is nearly orthogonal, and must never pass for noise.
@@ -336,7 +337,11 @@ void Tolerance::add_underflow(Port gradient, Expectation& expected) const {
     // A fused kernel may also round what it keeps in between, and a pool each window's share.
     const bool is_fused = node.family == Family::kAttention || node.family == Family::kUnknown ||
                           node.family == Family::kMean;
-    expected.add(kFloat16Underflow * std::sqrt(bare(gradient).count()), is_fused ? 3 : 1);
+    // The gradient of a factor that was broadcast is a sum of products, which are rounded first.
+    const TensorInfo* incoming = node.family == Family::kProduct ? node.leaves[0].tensor : nullptr;
+    const double count =
+        std::max(bare(gradient).count(), incoming != nullptr ? count_of(*incoming) : 0);
+    expected.add(kFloat16Underflow * std::sqrt(count), is_fused ? 3 : 1);
   }
 }
 
@@ -350,6 +355,13 @@ Expectation Tolerance::of_unrecorded(Port tensor) const {
   Expectation expected;
   if (!parameter.empty() && !is_gradient) {
     expected.add(history_.expected_drift(parameter, *leaf.tensor) * operand.norm);
+    // A running mean may cancel to nothing.
+    const TensorInfo* averaged = node.leaves[0].tensor;
+    if (node.family == Family::kNormalization && leaf.tensor->requires_grad == false &&
+        averaged != nullptr && history_.has_past()) {
+      expected.add(kMomentum * ambient(tensor.node) * rms_of(*averaged) *
+                   std::sqrt(operand.count()));
+    }
     return expected;
   }
   if (is_unnamed_weight(pair_.target, tensor))

@@ -229,13 +229,49 @@ Expectation expect_inherited(const Invocation& call, const Operand& result, doub
   return expect_unknown(call, result);
 }
 
+// A row that was all zero stays so, and lowers the result's size.
+bool makes_even_rows(const Invocation& call, const Operand& result) {
+  if (call.family != kNormalization || plain_name(call.subject) != "layernorm") return false;
+  double full = call.inputs.size() > 1 ? 0 : 1;
+  for (const Operand& affine : call.inputs.subspan(1)) full = std::hypot(full, affine.rms());
+  return result.rms() > 0.995 * full;
+}
+
+// The most noise that a row of the result may have.
+double worst_row(const Invocation& call) {
+  double floor = 0;
+  for (const Operand& input : call.inputs) {
+    if (call.family == kSum && input.noise.has_even_rows) floor = std::max(floor, input.rms());
+  }
+  double worst = 0;
+  for (const Operand& input : call.inputs) {
+    const double share = floor > 0 ? std::clamp(2 * input.rms() / floor, 0.1, 1.0) : 1;
+    if (input.tensor->parameter.empty()) worst = std::max(worst, share * input.noise.worst);
+  }
+  return worst;
+}
+
+// A learnt token that began at zero is all drift. Each activation that is added to it dilutes that.
+double worst_part(const Invocation& call, double worst) {
+  constexpr double kDilution = 0.7;
+  if (call.family == kMove || call.family == kRandom) return worst;
+  if (call.family != kSum) return 0;
+  const auto is_activation = [](const Operand& input) { return input.tensor->parameter.empty(); };
+  if (std::ranges::count_if(call.inputs, is_activation) == 1) return worst;
+  double inherited = 0;
+  for (const Operand& input : call.inputs) {
+    if (input.noise.worst > input.noise.level) inherited = std::max(inherited, input.noise.worst);
+  }
+  return std::min(worst, kDilution * inherited);
+}
+
 // Dividing each row by its own size makes a row that is all one noisy addend count like any other.
 void carry_worst(const Invocation& call, const Operand& result, Expectation& expected) {
   if (call.inputs.empty() || multiplies_matrices(call.family)) return;
-  double worst = 0;
-  for (const Operand& input : call.inputs) {
-    if (input.tensor->parameter.empty()) worst = std::max(worst, input.noise.worst);
-  }
+  const double worst = worst_row(call);
+  expected.worst_part = worst_part(call, worst);
+  expected.has_even_rows =
+      call.family == kRandom ? call.inputs[0].noise.has_even_rows : makes_even_rows(call, result);
   const bool scales_rows = call.family == kProduct && call.inputs.size() == 2 &&
                            call.inputs[0].count() != call.inputs[1].count() &&
                            std::ranges::all_of(call.inputs, [](const Operand& input) {

@@ -95,13 +95,15 @@ Noise measured_noise(const Expectation& expected, const Operand& result, double 
   const double level =
       std::max({seen, memory * predicted.level, level_of(least, expected, result)});
   return {std::max(distance, least), level, 1,
-          std::max(level, std::min(expected.worst, kMostWorst))};
+          std::max({level, std::min(expected.worst, kMostWorst), expected.worst_part}),
+          expected.has_even_rows};
 }
 
 Noise predicted_noise(const Expectation& expected, const Operand& result) {
   const double slack = expected.typical > 0 ? expected.generous / expected.typical : 1;
   const double level = std::max(expected.level, level_of(expected.typical, expected, result));
-  return {expected.typical, level, std::min(slack, kMostSlack), std::max(level, expected.worst)};
+  return {expected.typical, level, std::min(slack, kMostSlack), std::max(level, expected.worst),
+          expected.has_even_rows};
 }
 
 }  // namespace tensorprobe

@@ -18,6 +18,7 @@ struct Noise {
   double slack = 1;
   // The level of the noisiest addend. In some rows the others may be zero.
   double worst = 0;
+  bool has_even_rows = false;  // They have been normalised, and none is near zero.
 };
 
 // A floating-point input or result.
@@ -50,6 +51,8 @@ struct Expectation {
   double natural = 0;   // The norm that the result would have if nothing in it cancelled.
   double level = 0;     // The least that it inherits.
   double worst = 0;
+  double worst_part = 0;  // The level of rows that are known to have no other addend.
+  bool has_even_rows = false;
   double aligned = 0;     // If errors added up as the values do.
   bool is_guess = false;  // It rests on the noise elsewhere in the run.
 
