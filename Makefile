@@ -28,7 +28,7 @@ test: develop .venv-peer/peer.done ## Run all C++ and Python tests
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
 sweep: develop ## Measure how often compare is right on real architectures
-	-$(BIN)/python tests/sweep/run.py held_out --seeds 8 9
+	-$(BIN)/python tests/sweep/run.py held_out --seeds 10 11
 	-$(BIN)/python tests/sweep/run.py pretrained --seeds 8 --faults 102
 
 fuzz: develop ## Fuzz the parsers under ASan and UBSan

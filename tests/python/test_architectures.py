@@ -14,6 +14,12 @@ def test_sound_runs_raise_no_alarm(name, tmp_path):
     assert len(trials) >= 3 and {trial["verdict"] for trial in trials} == {"within_noise"}
 
 
+@pytest.mark.parametrize("name", ["deit", "hgnet", "focalnet"])
+def test_tokens_from_zero_cancelled_running_means_and_underflow_are_noise(name, tmp_path):
+    trials = [score(trial) for trial in clean_trials(tmp_path, name, seed=8, steps=2)]
+    assert {trial["verdict"] for trial in trials} == {"within_noise"}
+
+
 def test_faults_are_located(tmp_path):
     trials = [
         score(trial)

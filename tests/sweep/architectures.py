@@ -162,9 +162,6 @@ TUNING = {
     "cvt": lambda: hf.CvtForImageClassification(
         hf.CvtConfig(**IMAGES, embed_dim=[16, 32, 48], num_heads=[1, 2, 3], depth=[1, 2, 3])
     ),
-}
-
-HELD_OUT = {
     "stablelm": lambda: hf.StableLmForCausalLM(hf.StableLmConfig(**DECODER)),
     "phi3": lambda: hf.Phi3ForCausalLM(hf.Phi3Config(**DECODER)),
     "codegen": lambda: hf.CodeGenForCausalLM(hf.CodeGenConfig(**TEXT, rotary_dim=8)),
@@ -210,6 +207,44 @@ HELD_OUT = {
         )
     ),
     "stacked_lstm": lambda: Recurrent(functools.partial(nn.LSTM, num_layers=2)),
+}
+
+HELD_OUT = {
+    "gpt_neo": lambda: hf.GPTNeoForCausalLM(
+        hf.GPTNeoConfig(**TEXT, attention_types=[[["global", "local"], 1]], window_size=8)
+    ),
+    "xglm": lambda: hf.XGLMForCausalLM(hf.XGLMConfig(**TEXT, ffn_dim=128)),
+    "persimmon": lambda: hf.PersimmonForCausalLM(hf.PersimmonConfig(**ENCODER)),
+    "bigcode": lambda: hf.GPTBigCodeForCausalLM(hf.GPTBigCodeConfig(**TEXT)),
+    "glm4": lambda: hf.Glm4ForCausalLM(hf.Glm4Config(**DECODER)),
+    "flex_olmo": lambda: hf.FlexOlmoForCausalLM(
+        hf.FlexOlmoConfig(**DECODER, num_experts=4, num_experts_per_tok=2)
+    ),
+    "falcon_h1": lambda: hf.FalconH1ForCausalLM(
+        hf.FalconH1Config(
+            **DECODER, mamba_d_ssm=64, mamba_n_heads=4, mamba_d_state=8, mamba_chunk_size=8
+        )
+    ),
+    "distilbert": lambda: hf.DistilBertForMaskedLM(hf.DistilBertConfig(**TEXT, hidden_dim=128)),
+    "megatron_bert": lambda: hf.MegatronBertForMaskedLM(hf.MegatronBertConfig(**ENCODER)),
+    "blenderbot": lambda: hf.BlenderbotForConditionalGeneration(
+        hf.BlenderbotConfig(**SEQ2SEQ, **BART)
+    ),
+    "vit_msn": lambda: hf.ViTMSNForImageClassification(
+        hf.ViTMSNConfig(**ENCODER, **IMAGES, patch_size=8)
+    ),
+    "swinv2": lambda: hf.Swinv2ForImageClassification(
+        hf.Swinv2Config(**IMAGES, embed_dim=16, depths=[2, 1], num_heads=[2, 4], window_size=4)
+    ),
+    "convnextv2": lambda: hf.ConvNextV2ForImageClassification(
+        hf.ConvNextV2Config(**IMAGES, num_stages=2, hidden_sizes=[16, 32], depths=[1, 2])
+    ),
+    "regnet_x": lambda: hf.RegNetForImageClassification(
+        hf.RegNetConfig(
+            **IMAGES, hidden_sizes=[16, 32], depths=[2, 1], groups_width=8, layer_type="x"
+        )
+    ),
+    "stacked_gru": lambda: Recurrent(functools.partial(nn.GRU, num_layers=2)),
 }
 
 PRETRAINED = {

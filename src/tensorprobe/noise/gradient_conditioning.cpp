@@ -274,7 +274,11 @@ class Rules {
     const double inherited = std::sqrt(size() * gradient_.norm);
     expected_.inherit(incoming_, inherited);
     if (position != 2) expected_.inherit(as_cast(inputs[2], rounding_), inherited);
-    if (position < 2) expected_.inherit(as_cast(inputs[1 - position], rounding_), inherited);
+    // The gradient may lie in a few rows, and those may have the noisiest queries.
+    if (position < 2) {
+      expected_.inherit(as_cast(inputs[1 - position], rounding_), inherited,
+                        position == 1 ? overlap_slack(incoming_) : 1);
+    }
     const double slack = std::max(inputs[0].noise.slack, inputs[1].noise.slack);
     expected_.add(std::min(forward_.score_spread(rounding_), 1.0) * inherited, slack);
     expected_.add(rounding_ * size());
