@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tensorprobe/compare/precision.h"
+
 namespace tensorprobe {
 namespace {
 
@@ -29,7 +31,8 @@ bool is_model_output(const Record& record) {
 bool may_heal(const StepPair& pair, Port port) {
   const Node& node = pair.target[port.node];
   const Mismatch mismatch = pair.cell(port).measurement.mismatch;
-  return (mismatch == Mismatch::kMask || mismatch == Mismatch::kNonFinite) &&
+  return (mismatch == Mismatch::kMask || mismatch == Mismatch::kNonFinite ||
+          underflows(pair, port)) &&
          pair.cell(port).measurement.method >= Method::kSketch &&
          pair.leaf(port).tensor->nan_count + pair.golden_leaf(port)->tensor->nan_count == 0 &&
          node.record->phase == Phase::kForward && node.family != Family::kCollective &&

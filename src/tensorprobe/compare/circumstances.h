@@ -8,7 +8,7 @@ namespace tensorprobe {
 
 bool is_model_output(const Record& record);
 
-// An overflow may vanish in a saturating function, and a mask in a softmax.
+// An overflow may vanish in a saturating function, a mask in a softmax, and an underflow in a sum.
 bool may_heal(const StepPair& pair, Port port);
 
 // Whether the step has gradients of modules and parameters, and each is as close as rounding alone

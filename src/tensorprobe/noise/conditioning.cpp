@@ -79,7 +79,10 @@ Expectation expect_product(const Invocation& call, const Operand& result, double
     }
   }
   if (call.family != kProduct) {
-    for (const Operand& factor : factors) expected.allow_drift(factor, terms);
+    const bool has_one_sign = std::ranges::any_of(factors, [](const Operand& factor) {
+      return factor.tensor->min && to_double(*factor.tensor->min) >= 0;
+    });
+    for (const Operand& factor : factors) expected.allow_drift(factor, terms, has_one_sign);
   }
   return expected;
 }

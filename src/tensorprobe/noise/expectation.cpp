@@ -70,10 +70,10 @@ double Operand::peakedness() const {
 
 void Expectation::allow(double distance) { generous = std::max(generous, distance / kLeastMargin); }
 
-void Expectation::allow_drift(const Operand& factor, double terms) {
+void Expectation::allow_drift(const Operand& factor, double terms, bool meets_one_sign) {
   if (factor.tensor->parameter.empty() || factor.noise.slack == 1) return;
-  const double gain =
-      std::sqrt(std::min(terms, kMostAlignedTerms)) * std::min(factor.noise.slack, 2.5) / 2.2;
+  const double gain = std::sqrt(std::min(terms, (meets_one_sign ? 4 : 1) * kMostAlignedTerms)) *
+                      std::min(factor.noise.slack, 2.5) / 2.2;
   generous = std::hypot(generous, gain * factor.error() * natural / kLeastMargin);
 }
 

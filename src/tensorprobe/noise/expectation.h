@@ -69,9 +69,9 @@ struct Expectation {
   void allow(double distance);
 
   // What training has changed in a weight is made of the very activations and gradients that the
-  // weight meets, so the errors of a sum's terms may all have one sign. For other factors it does
-  // nothing.
-  void allow_drift(const Operand& factor, double terms);
+  // weight meets, so the errors of a sum's terms may all have one sign, most of all if the
+  // activations do. For other factors it does nothing.
+  void allow_drift(const Operand& factor, double terms, bool meets_one_sign = false);
 };
 
 // How many times its expected value a distance may be by chance. A sketch's estimate is itself
