@@ -68,10 +68,11 @@ def test_another_argument(runs):
         assert ";" not in answer.cause["message"]
 
 
-def test_a_missing_backward_pass_is_no_pass(runs):
-    for answer in answers(runs, "attention-forward"):
-        assert (answer.status, answer.verdict) == (2, "inconclusive")
-        assert "no backward pass" in answer.summary["problems"][0]
+def test_a_missing_backward_pass_is_named(runs):
+    for answer, (target, _) in zip(answers(runs, "attention-forward"), PAIRS, strict=True):
+        may_be_cut = target == "msprobe"
+        assert answer.verdict == ("inconclusive" if may_be_cut else "within_noise")
+        assert "no backward pass" in str(answer.summary["problems" if may_be_cut else "notes"])
 
 
 def test_a_dump_that_ends_early_is_no_pass(runs, tmp_path):

@@ -34,8 +34,12 @@ int64_t records_in(const Graph& graph, Phase phase) {
 // msprobe does not mark a step as finished. One that has only the start of the other run's layers
 // has been cut short.
 bool ends_early(const Graph& graph, const std::vector<size_t>& counterparts, const Graph& other) {
-  if (graph.trace().is_ours || counterparts.front() == kNone || counterparts.back() == kNone)
+  if (graph.trace().is_ours || counterparts.front() == kNone || counterparts.back() == kNone ||
+      records_in(graph, Phase::kBackward) > 0) {
     return false;
+  }
+  size_t last = 0;
+  for (const size_t index : counterparts) last = index == kNone ? last : std::max(last, index);
   const auto layers = [&](size_t begin, size_t end) {
     return std::ranges::count_if(
         std::span(other.nodes()).subspan(begin, end - begin), [&](const Node& node) {
@@ -44,7 +48,7 @@ bool ends_early(const Graph& graph, const std::vector<size_t>& counterparts, con
         });
   };
   return layers(0, counterparts.front()) == 0 &&
-         layers(counterparts.back() + 1, other.size()) > 1 + layers(0, counterparts.back() + 1);
+         layers(last + 1, other.size()) > 1 + layers(0, last + 1);
 }
 
 // What one run has no record of at all, to follow "the target ". Else empty.
@@ -132,12 +136,13 @@ void Tally::weigh_common_part(const StepPair& pair, int64_t compared, int64_t re
     return;
   }
   for (const bool target_lacks : {true, false}) {
-    const std::string lack = has_unmatched_part_ ? "" : missing_part(pair, target_lacks);
-    if (lack.empty()) continue;
-    has_unmatched_part_ = true;
-    result_.problems.push_back(fmt::format("In step {} on rank {}, the {} {}.", pair.step,
-                                           pair.rank, target_lacks ? "target" : "golden run",
-                                           lack));
+    const std::string lack = missing_part(pair, target_lacks);
+    if (lack.empty() || !missing_parts_.insert(lack).second) continue;
+    // Our own recordings say that they are whole, so this one was meant to be shorter.
+    const bool is_whole = (target_lacks ? pair.target : pair.golden).trace().is_ours;
+    (is_whole ? result_.notes : result_.problems)
+        .push_back(fmt::format("In step {} on rank {}, the {} {}.", pair.step, pair.rank,
+                               target_lacks ? "target" : "golden run", lack));
   }
 }
 

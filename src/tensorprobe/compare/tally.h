@@ -33,6 +33,7 @@ class Tally {
   Comparison& result_;
   const Criteria& criteria_;
   std::set<std::string> idle_patterns_;
+  std::set<std::string> missing_parts_;
   Results forward_results_;
   Results backward_results_;  // With the updates.
   int64_t unproved_ = 0;      // Pairs of tensors that agree, but have no checksum to prove it.
@@ -40,7 +41,6 @@ class Tally {
   bool is_all_identical_ = true;
   std::optional<int64_t> last_clear_step_;
   bool was_fed_apart_ = false;
-  bool has_unmatched_part_ = false;
   bool has_unmatched_optimizer_ = false;
   bool has_nan_ = false;
   bool has_underflow_ = false;
