@@ -30,7 +30,7 @@ class Cost(NamedTuple):
         return f"{self.seconds:>8.2f} s{self.megabytes:>6.0f} MB"
 
 
-PAIRS = [Pair("statistics", (357, 32, 16), 50, 200), Pair("tensor", (7, 256, 128), 20, 1e9)]
+PAIRS = [Pair("statistics", (272, 32, 16), 50, 200), Pair("tensor", (7, 256, 128), 20, 1e9)]
 SCALINGS = {
     "modules and calls": ("", ""),
     "calls alone": ("flat", "flat"),

@@ -3,6 +3,7 @@
 import signal
 import sys
 
+from tensorprobe import _core
 from tensorprobe._command import run_command
 
 
@@ -11,6 +12,7 @@ def main(as_msprobe: bool = False) -> int:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if sys.argv[1:2] == ["show"]:
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    _core.tune_allocator()
     return run_command(sys.argv[1:], as_msprobe=as_msprobe)
 
 

@@ -180,8 +180,9 @@ class Comparer {
     }
     // Freeing a large step takes as long as aligning it.
     for (Hearing& hearing : hearings) {
-      hearing.judge.reset();
       parallel_for(2, available_cores(), [&](size_t side) {
+        if (side == 0) hearing.judge.reset();
+        if (side == 1) hearing.pair->cells.clear();
         const Graph freed = std::move(side == 0 ? hearing.pair->target : hearing.pair->golden);
       });
     }

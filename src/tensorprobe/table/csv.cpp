@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
 
 #include "tensorprobe/base/error.h"
@@ -68,8 +69,23 @@ void CsvRows::text(std::string_view cell) {
 }
 
 void CsvRows::number(const Number& cell) {
-  append_number(bytes_, cell);
-  bytes_ += ',';
+  constexpr int kRememberedBits = 9;
+  const double* real = std::get_if<double>(&cell);
+  if (real == nullptr) {
+    append_number(bytes_, cell);
+    bytes_ += ',';
+    return;
+  }
+  recent_.resize(size_t{1} << kRememberedBits);
+  const auto bits = std::bit_cast<uint64_t>(*real);
+  Spelling& known = recent_[(bits * 0x9E3779B97F4A7C15) >> (64 - kRememberedBits)];
+  if (known.bits != bits || known.text.empty()) {
+    known.bits = bits;
+    known.text.clear();
+    append_number(known.text, cell);
+    known.text += ',';
+  }
+  bytes_ += known.text;
 }
 
 void CsvRows::estimate(double cell) {

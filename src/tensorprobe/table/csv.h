@@ -24,7 +24,13 @@ class CsvRows final : public CellSink {
   void clear() { bytes_.clear(); }
 
  private:
+  struct Spelling {
+    uint64_t bits = 0;
+    std::string text;
+  };
+
   std::string bytes_;
+  std::vector<Spelling> recent_;  // A tensor's figures recur in the rows of all who use it.
   std::unordered_map<const void*, std::string> stacks_;
 };
 
