@@ -124,7 +124,8 @@ class RowWriter {
     unless_single(d->distance);
     // msprobe subtracts two single numbers in float32, unless one is wider.
     const bool is_narrow = d->count == 1 && is_narrow_float(target) && is_narrow_float(golden);
-    sink_.number(rounded(is_narrow ? static_cast<float>(d->max_absolute_error) : d->max_absolute_error, 1e12));
+    sink_.number(rounded(
+        is_narrow ? static_cast<float>(d->max_absolute_error) : d->max_absolute_error, 1e12));
     sink_.number(rounded(d->max_relative_error, 1e12));
     unless_single(share(d->within_one_thousandth));
     unless_single(share(d->within_five_thousandths));
