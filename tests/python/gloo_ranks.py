@@ -27,6 +27,8 @@ def _run_rank(rank, ranks, folder, cases):
         capture.abandon()
         dist.barrier()
     dist.destroy_process_group()
+    # Freeing a DDP model now would join gloo's threads with the GIL held, which one may be after.
+    os._exit(0)
 
 
 def record_cases(cases, ranks):
