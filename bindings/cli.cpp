@@ -25,8 +25,8 @@ std::string call_for_text(const nb::callable& function, Arguments... arguments) 
 }  // namespace
 
 void bind_cli(nb::module_& module) {
-  // The arguments are bytes, since a path need not be UTF-8.
   module.def("tune_allocator", &tune_allocator);
+  // The arguments are bytes, since a path need not be UTF-8.
   module.def("run_cli",
              [](const nb::list& arguments, const nb::callable& record_demo,
                 const Path& startup_folder, const nb::callable& set_alias, bool is_msprobe) {

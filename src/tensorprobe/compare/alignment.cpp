@@ -5,6 +5,7 @@
 #include <tuple>
 #include <unordered_map>
 
+#include "tensorprobe/base/hash.h"
 #include "tensorprobe/base/parallel.h"
 #include "tensorprobe/compare/mapped_paths.h"
 #include "tensorprobe/compare/sequence_diff.h"
@@ -30,7 +31,7 @@ constexpr Round kSubstitution{false, true, false};
 uint64_t key_of(const Node& node, Round round) {
   const RecordKind kind = node.record->kind;
   auto key = static_cast<uint64_t>(kind);
-  const auto mix = [&](uint64_t value) { key = (key ^ value) * 0x9E3779B97F4A7C15 + (key >> 29); };
+  const auto mix = [&](uint64_t value) { key = mixed(key, value); };
   const std::hash<std::string_view> hash;
   // A module is the one at its path, whatever its class.
   if (kind != RecordKind::kCall) return key;

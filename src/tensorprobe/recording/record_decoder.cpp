@@ -5,6 +5,7 @@
 
 #include "tensorprobe/base/base64.h"
 #include "tensorprobe/base/error.h"
+#include "tensorprobe/base/hash.h"
 #include "tensorprobe/base/limits.h"
 #include "tensorprobe/kernels/sketch.h"
 #include "tensorprobe/recording/names.h"
@@ -87,13 +88,10 @@ auto common_fields(const TensorInfo& tensor) {
 uint64_t hash_of(const TensorInfo& tensor) {
   uint64_t hash =
       std::hash<std::string>()(tensor.checksum) + (tensor.requires_grad == true ? 1 : 0);
-  const auto mix = [&](uint64_t value) {
-    hash = std::rotl((hash ^ value) * 0x9E3779B97F4A7C15, 29);
-  };
   for (const auto* statistic : {&tensor.max, &tensor.min, &tensor.mean, &tensor.norm}) {
-    mix(std::bit_cast<uint64_t>(to_double(statistic->value_or(0.0))));
+    hash = mixed(hash, std::bit_cast<uint64_t>(to_double(statistic->value_or(0.0))));
   }
-  for (const int64_t extent : tensor.shape) mix(static_cast<uint64_t>(extent));
+  for (const int64_t extent : tensor.shape) hash = mixed(hash, static_cast<uint64_t>(extent));
   return hash;
 }
 

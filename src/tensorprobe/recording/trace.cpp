@@ -1,5 +1,6 @@
 #include "tensorprobe/recording/trace.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "tensorprobe/base/error.h"
@@ -96,13 +97,13 @@ class TraceBuilder {
     for (Record& record : trace_.records) {
       const Record* forward = find(record.forward);
       if (forward != nullptr) record.stack = forward->stack;
-      if (!trace_.is_ours && record.kind == RecordKind::kCall) place_call(record, forward);
       trace_.links[position_of(&record)].forward = position_of(forward);
       if (record.kind == RecordKind::kModule) module_stacks[record.module] = record.stack;
       if (record.kind == RecordKind::kParameterGradients && module_stacks.contains(record.module)) {
         record.stack = module_stacks[record.module];
       }
     }
+    if (!trace_.is_ours) place_calls();
     // Only msprobe 26 shares stacks and has no mark for recomputation.
     trace_.hashes_raw_bits = trace_.is_ours || (has_shared_stacks_ && !marks_recomputation_ &&
                                                 trace_.framework == "pytorch");
@@ -112,14 +113,18 @@ class TraceBuilder {
  private:
   // msprobe puts a backward record under whichever module is open then, and marks an optimizer's
   // calls only at level mix.
-  void place_call(Record& record, const Record* forward) {
-    if (forward != nullptr) record.module = forward->module;
-    if (record.is_gradient || record.stack < 0) return;
-    if (is_in_optimizer_.empty()) {
-      for (const Frames& frames : trace_.stacks)
-        is_in_optimizer_.push_back(is_in_optimizer(frames));
+  void place_calls() {
+    std::vector<bool> is_of_optimizer(trace_.stacks.size());
+    std::transform(trace_.stacks.begin(), trace_.stacks.end(), is_of_optimizer.begin(),
+                   is_in_optimizer);
+    for (Record& record : trace_.records) {
+      if (record.kind != RecordKind::kCall) continue;
+      const size_t forward = trace_.links[position_of(&record)].forward;
+      if (forward < trace_.records.size()) record.module = trace_.records[forward].module;
+      if (!record.is_gradient && record.stack >= 0 &&
+          is_of_optimizer[static_cast<size_t>(record.stack)])
+        record.phase = Phase::kOptimizer;
     }
-    if (is_in_optimizer_[static_cast<size_t>(record.stack)]) record.phase = Phase::kOptimizer;
   }
 
   void read_header(const Json& top, const std::string& origin) {
@@ -159,7 +164,6 @@ class TraceBuilder {
   bool needs_side_files_ = false;
   bool has_shared_stacks_ = false;
   bool marks_recomputation_ = false;
-  std::vector<bool> is_in_optimizer_;  // For each stack.
   std::unordered_map<std::string_view, Record*> by_name_;
 };
 

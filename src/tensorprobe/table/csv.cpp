@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "tensorprobe/base/error.h"
+#include "tensorprobe/base/hash.h"
 #include "tensorprobe/base/limits.h"
 #include "tensorprobe/base/typed_text.h"
 
@@ -69,16 +70,16 @@ void CsvRows::text(std::string_view cell) {
 }
 
 void CsvRows::number(const Number& cell) {
-  constexpr int kRememberedBits = 9;
+  constexpr size_t kRemembered = 512;
   const double* real = std::get_if<double>(&cell);
   if (real == nullptr) {
     append_number(bytes_, cell);
     bytes_ += ',';
     return;
   }
-  recent_.resize(size_t{1} << kRememberedBits);
+  recent_.resize(kRemembered);
   const auto bits = std::bit_cast<uint64_t>(*real);
-  Spelling& known = recent_[(bits * 0x9E3779B97F4A7C15) >> (64 - kRememberedBits)];
+  Spelling& known = recent_[mixed(0, bits) % kRemembered];
   if (known.bits != bits || known.text.empty()) {
     known.bits = bits;
     known.text.clear();
