@@ -37,7 +37,15 @@ if(TENSORPROBE_FUZZ)
   add_compile_options(-O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS
     -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
 endif()
-add_library(tensorprobe STATIC ${library_sources})
+file(GLOB_RECURSE web_files CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}"
+  web/*.html web/*.css web/*.js)
+set(embedded_web "${CMAKE_CURRENT_BINARY_DIR}/web_files.cpp")
+add_custom_command(OUTPUT "${embedded_web}"
+  COMMAND "${CMAKE_COMMAND}" "-DFILES=${web_files}" "-DOUTPUT=${embedded_web}" -P cmake/EmbedWeb.cmake
+  WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
+  DEPENDS ${web_files} cmake/EmbedWeb.cmake
+  VERBATIM)
+add_library(tensorprobe STATIC ${library_sources} "${embedded_web}")
 target_include_directories(tensorprobe PUBLIC src)
 target_compile_definitions(tensorprobe PRIVATE
   TENSORPROBE_VERSION="${PROJECT_VERSION}"

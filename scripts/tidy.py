@@ -16,6 +16,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 FOLDERS = [ROOT / name for name in ("src", "bindings", "tests/cpp", "tests/fuzz")]
 PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tensorprobe" / "tidy"
+# The one pinned package whose headers are compiled.
+NANOBIND = re.findall("nanobind==.*", (ROOT / "constraints.txt").read_text())[0]
 # The commands are GCC's, and Clang does not know all of its flags.
 TIDY = [
     "clang-tidy",
@@ -42,7 +44,8 @@ def check(entry: dict[str, str], build: Path, version: bytes) -> bool:
     source = Path(entry["file"])
     configs = [file for folder in source.parents if (file := folder / ".clang-tidy").exists()]
     digest = hashlib.sha256(version + entry["command"].replace(str(ROOT), "").encode())
-    for file in (Path(__file__), ROOT / "constraints.txt", *configs, *included_files(source)):
+    digest.update(NANOBIND.encode())
+    for file in (Path(__file__), *configs, *included_files(source)):
         digest.update(file.read_bytes())
     passed = PASSES / digest.hexdigest()
     if passed.exists():

@@ -8,6 +8,7 @@
 #include "tensorprobe/kernels/closeness.h"
 #include "tensorprobe/kernels/summary.h"
 #include "tensorprobe/nan/nan_search.h"
+#include "tensorprobe/report/page/report_page.h"
 #include "tensorprobe/report/result_rows.h"
 #include "tensorprobe/table/workbook_reader.h"
 #include "tensorprobe/tensor/zip.h"
@@ -51,13 +52,19 @@ void compare_files(std::string_view name, std::string_view bytes, const Path& fo
   saved(folder / "target" / name, bytes.substr(0, zero));
   saved(folder / "golden" / name, bytes.substr(zero + 1));
   CompareHooks hooks;
-  hooks.on_pair = [](const StepPair& pair) {
+  ReportPage page(folder / "output", 1);
+  // With two, the page also packs what links steps and ranks.
+  for (int count = 0; count < 2; ++count) page.expect({});
+  hooks.on_pair = [&](const StepPair& pair) {
+    page.add(pair);
     const TableForm form = TableForm::of(pair);
     CsvRows rows;
     for (size_t at = 0; at < record_count(pair); ++at) write_rows(pair, form, at, rows);
   };
-  compare_runs(folder / "target", folder / "golden", {}, hooks);
-  search_for_nan(folder / "target", [](double /*done*/) {});
+  const Comparison comparison = compare_runs(folder / "target", folder / "golden", {}, hooks);
+  search_for_nan(folder / "target", {.on_graph = [&](const Graph& graph, const Location& location) { page.add(graph, location); }});
+  std::vector<Path> written;
+  page.write(page::answer_of(comparison, "target", "golden", {}), written);
 }
 
 void run(std::string_view parser, std::string_view bytes, const Path& folder) {

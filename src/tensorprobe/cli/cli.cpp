@@ -30,32 +30,34 @@ struct Flags {
   Path config;
   std::string type;
   ShowRequest show;
+  SearchRequest search;
   bool removes = false;
   bool forces = false;
 };
 
-// The parser would cut a Path at its first space.
-CLI::Option* add_path(CLI::App& command, const std::string& names, Path& path,
-                      const std::string& help) {
-  return command
-      .add_option_function<std::string>(
-          names, [&](const std::string& text) { path = text; }, help)
-      ->type_name("PATH");
-}
+constexpr const char* kDumpHelp = "A dump root, step or rank folder, or JSON file";
 
-Command add_find_nan(CLI::App& app, Flags& flags) {
+Command add_find_nan(CLI::App& app, SearchRequest& request) {
   CLI::App* command =
       app.add_subcommand("find-nan", "Find where the first NaN or Inf of a recording was born");
   command->alias("nan_analyze")->alias("overflow_check");
-  const CLI::Option* dump =
-      add_path(*command, "DUMP", flags.path, "A dump root, step or rank folder, or JSON file");
-  const CLI::Option* input = add_path(*command, "-i,--input_path", flags.path,
+  const CLI::Option* dump = add_path(*command, "DUMP", request.dump, kDumpHelp);
+  const CLI::Option* input = add_path(*command, "-i,--input_path", request.dump,
                                       "The same, and also write msprobe's anomaly_analyze file");
-  add_output(*command, flags.output);
-  return {command, [&flags, dump, input] {
+  add_output(*command, request.output);
+  add_report_size(*command, request.report_megabytes);
+  return {command, [&request, dump, input] {
             if (dump->count() + input->count() != 1) fail("find-nan needs DUMP, or -i DUMP");
-            return run_find_nan(flags.path, flags.output, input->count() > 0);
+            return run_find_nan(request, input->count() > 0);
           }};
+}
+
+Command add_report(CLI::App& app, SearchRequest& request) {
+  CLI::App* command = app.add_subcommand("report", "Write a page that shows one recording");
+  add_path(*command, "DUMP", request.dump, kDumpHelp)->required();
+  add_output(*command, request.output);
+  add_report_size(*command, request.report_megabytes);
+  return {command, [&request] { return run_report(request); }};
 }
 
 Command add_show(CLI::App& app, ShowRequest& request) {
@@ -143,7 +145,8 @@ int parse_and_run(const std::vector<std::string>& arguments, const Framework& fr
 
   Flags flags;
   bool is_strict = false;
-  std::vector<Command> commands{add_compare(app), add_find_nan(app, flags),
+  constexpr size_t kJudgingCommands = 3;  // They come first.
+  std::vector<Command> commands{add_compare(app), add_find_nan(app, flags.search), add_graph(app), add_report(app, flags.search),
                                 add_show(app, flags.show), add_convert(app, flags),
                                 add_merge(app, flags)};
   for (const Command& reader : commands) {
@@ -166,7 +169,7 @@ int parse_and_run(const std::vector<std::string>& arguments, const Framework& fr
   for (const Command& command : commands) {
     if (!command.app->parsed()) continue;
     const int status = command.run();
-    const bool is_judging = command.app == commands[0].app || command.app == commands[1].app;
+    const bool is_judging = &command < &commands[kJudgingCommands];
     return framework.is_msprobe && is_judging && status == kSomethingFound ? kNothingFound : status;
   }
   fmt::print(stderr, "{}", app.help());
@@ -174,6 +177,27 @@ int parse_and_run(const std::vector<std::string>& arguments, const Framework& fr
 }
 
 }  // namespace
+
+CLI::Option* add_path(CLI::App& command, const std::string& names, Path& path,
+                      const std::string& help) {
+  // The parser would cut a Path at its first space.
+  return command
+      .add_option_function<std::string>(
+          names, [&](const std::string& text) { path = text; }, help)
+      ->type_name("PATH");
+}
+
+void add_report_size(CLI::App& command, double& megabytes) {
+  const auto set = [&](double value) {
+    if (!(value >= 0 && value <= 1e6)) fail("--report-size must be from 0 to 1000000 megabytes, not {}", value);
+    megabytes = value;
+  };
+  command
+      .add_option_function<double>("--report-size,--report_size", set,
+                  "The most that report.html may take; 0 writes none")
+      ->type_name("MB")
+      ->default_str(fmt::format("{}", megabytes));
+}
 
 void add_output(CLI::App& command, Path& output) {
   add_path(command, "-o,--output_path", output, "Where to write the results")

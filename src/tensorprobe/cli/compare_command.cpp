@@ -14,11 +14,13 @@
 
 namespace tensorprobe {
 
-void read_compare_json(const Path& path, CompareRequest& request) {
+void read_compare_json(const Path& path, CompareRequest& request, bool needs_golden) {
   constexpr std::array<std::string_view, 9> kKeys{
       "npu_path",        "bench_path",           "stack_path", "npu_json_path", "bench_json_path",
       "stack_json_path", "is_print_compare_log", "rank_id",    "step_id"};
   const Json settings = read_settings(path).values;
+  if (!needs_golden && !settings["parallel_merge"].is_null())
+    fail("{}: \"parallel_merge\" is not supported: ranks are shown one by one", path.string());
   for (const auto& [key, value] : settings.members()) {
     if (std::ranges::count(kKeys, key) > 0) continue;
     warn(harmless(
@@ -33,24 +35,33 @@ void read_compare_json(const Path& path, CompareRequest& request) {
     return value.text();
   };
   request.target = path_of("npu", true);
-  request.golden = path_of("bench", true);
+  request.golden = path_of("bench", needs_golden);
   request.criteria.stack_file = path_of("stack", false);
 }
 
 Comparison run_compare(const CompareRequest& request) {
   ResultFiles files(request.outputs);
+  ReportPage page(request.outputs.folder, request.outputs.report_megabytes);
   Comparison comparison;
   {
     ProgressLine progress("comparing", stderr);
+    const auto start = [&](const Pairing& pairing) {
+      files.start(pairing);
+      for (const LocationPair& places : pairing.pairs) page.expect(places.target);
+    };
+    const auto add = [&](const StepPair& pair) {
+      files.add(pair);
+      page.add(pair);
+    };
     comparison = compare_runs(request.target, request.golden, request.criteria,
-                              {.on_start = [&](const Pairing& pairing) { files.start(pairing); },
-                               .on_pair = [&](const StepPair& pair) { files.add(pair); },
-                               .on_progress = [&](double done) { progress.update(done); }});
+                              {start, add, [&](double done) { progress.update(done); }});
   }
-  const std::vector<Path> written = files.finish(comparison);
+  std::vector<Path> written = files.finish(comparison);
   fmt::print(stderr, "{}", terminal_problems(comparison));
-  fmt::print("{}{}{}", terminal_answer(comparison), describe_files(written),
-             terminal_next_step(comparison));
+  fmt::print("{}", terminal_answer(comparison));
+  const std::string left_out = page.write(
+      page::answer_of(comparison, request.target, request.golden, request.criteria.mappings), written);
+  fmt::print("{}{}", describe_files(written, left_out), terminal_next_step(comparison));
   return comparison;
 }
 

@@ -13,7 +13,7 @@ struct CompareRequest {
 };
 
 // Takes the paths from msprobe's compare.json.
-void read_compare_json(const Path& path, CompareRequest& request);
+void read_compare_json(const Path& path, CompareRequest& request, bool needs_golden = true);
 
 // Compares, writes the files, and prints the answer.
 Comparison run_compare(const CompareRequest& request);

@@ -152,6 +152,7 @@ Command add_compare(CLI::App& app) {
   add_output(*compare, flags->request.outputs.folder);
   compare->add_flag("--xlsx", flags->request.outputs.xlsx,
                     "Also write each rank's table as a workbook");
+  add_report_size(*compare, flags->request.outputs.report_megabytes);
   add_criteria(*compare, flags->request.criteria);
   add_mappings(*compare, *flags);
   add_msprobe_flags(*compare, *flags);

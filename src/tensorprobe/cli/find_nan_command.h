@@ -1,10 +1,21 @@
 #pragma once
 
+// The commands that read one recording: find-nan, and report, which also goes on past a NaN.
+
 #include "tensorprobe/cli/cli.h"
+#include "tensorprobe/report/page/report_page.h"
 
 namespace tensorprobe {
 
-// Searches, writes summary.json into `output`, and prints the answer.
-ExitStatus run_find_nan(const Path& dump, const Path& output, bool writes_anomalies);
+struct SearchRequest {
+  Path dump;
+  Path output = "output";
+  double report_megabytes = kDefaultReportMegabytes;
+};
+
+// With `writes_anomalies`, it also writes msprobe's anomaly_analyze file.
+ExitStatus run_find_nan(const SearchRequest& request, bool writes_anomalies);
+
+ExitStatus run_report(const SearchRequest& request);
 
 }  // namespace tensorprobe

@@ -24,10 +24,10 @@ void drop_framework(std::vector<std::string>& arguments) {
 }
 
 void refuse_absent(const std::string& command) {
-  constexpr std::array<std::string_view, 14> kAbsent{
+  constexpr std::array<std::string_view, 12> kAbsent{
       "acc_check",    "multi_acc_check",       "run_ut",
       "multi_run_ut", "api_precision_compare", "run_overflow_check",
-      "op_generate",  "graph_visualize",       "graph",
+      "op_generate",  
       "data2db",      "config_check",          "code_mapping",
       "offline_dump", "install_deps"};
   if (std::ranges::count(kAbsent, command) > 0)
@@ -50,6 +50,8 @@ std::vector<std::string> respelled(std::vector<std::string> arguments) {
                                                         {"-lm", "--layer_mapping"},
                                                         {"-da", "--diff_analyze"},
                                                         {"-hl", "--highlight"},
+{"-oc", "--overflow_check"},
+{"-progress_log", "--is_print_progress_log"},
                                                         {"-config", "--config"},
                                                         {"-tensor_log", "--is_print_compare_log"}};
   drop_framework(arguments);

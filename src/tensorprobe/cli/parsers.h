@@ -16,9 +16,14 @@ struct Command {
 
 Command add_compare(CLI::App& app);
 
+// msprobe's graph_visualize, which is compare, or report if there is no golden run.
+Command add_graph(CLI::App& app);
+
 // `rest` is what follows "--": another program's arguments, however they look.
 Command add_run(CLI::App& app, std::vector<std::string> rest, const Framework& framework);
 
+CLI::Option* add_path(CLI::App& command, const std::string& names, Path& path, const std::string& help);
 void add_output(CLI::App& command, Path& output);
+void add_report_size(CLI::App& command, double& megabytes);
 
 }  // namespace tensorprobe

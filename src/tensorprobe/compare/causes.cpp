@@ -51,6 +51,7 @@ size_t Causes::add(Finding finding, Standing standing) {
       by_place_.try_emplace(sort_of(finding) + "\n" + (is_data ? "" : finding.module), size());
   if (is_new) {
     finding.repeats.ranks = {finding.rank};
+    finding.causes = {size()};
     entries_.push_back({std::move(finding), standing});
     return place->second;
   }
@@ -114,6 +115,7 @@ std::vector<Finding> Causes::ranked() const {
     }
     Finding& kept = findings[first->second];
     ++kept.repeats.places;
+    kept.causes.push_back(entry.finding.causes.front());
     list(kept.repeats.modules, entry.finding.module);
     kept.repeats.ranks.merge(entry.finding.repeats.ranks);
     absorb(kept.consequences, entry.finding.consequences);

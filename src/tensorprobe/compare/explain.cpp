@@ -14,14 +14,6 @@ namespace {
 
 using enum FindingKind;
 
-double largest_input_error(const StepPair& pair, size_t node) {
-  double error = 0;
-  for (Port port{node, 0}; port.leaf < pair.cells[node].size(); ++port.leaf) {
-    if (!pair.leaf(port).is_output) error = std::max(error, pair.cell(port).measurement.error());
-  }
-  return error;
-}
-
 // For each slot, what the target and the golden run are given there. Devices are meant to differ.
 auto argument_texts(const StepPair& pair, const Node& target, const Node& golden) {
   std::map<std::string, std::array<std::string, 2>> texts;
@@ -109,12 +101,18 @@ bool lacks_a_gradient(const StepPair& pair, size_t node) {
   return false;
 }
 
+void exhibit(const StepPair& pair, Port port, Finding& finding) {
+  const Leaf& leaf = pair.leaf(port);
+  std::optional<SavedTensor> target = saved_tensor(pair.target.trace(), *leaf.tensor);
+  if (!target) return;
+  finding.exhibits = {{leaf.slot, std::move(*target)}};
+  if (pair.cell(port).measurement.method == Method::kTensors)
+    finding.exhibits[0].golden = saved_tensor(pair.golden.trace(), *pair.golden_leaf(port)->tensor);
+}
+
 Finding with_errors(Finding finding, const StepPair& pair, Port port, double error_in) {
   const Cell& cell = pair.cell(port);
-  if (cell.measurement.method == Method::kTensors) {
-    finding.target_file = pair.target.trace().tensor_path(*pair.leaf(port).tensor);
-    finding.golden_file = pair.golden.trace().tensor_path(*pair.golden_leaf(port)->tensor);
-  }
+  exhibit(pair, port, finding);
   finding.error_in = error_in;
   finding.error_out = cell.measurement.error();
   finding.allowed = cell.allowed;
@@ -302,6 +300,7 @@ Finding finding_at(const StepPair& pair, const Graph& graph, size_t index, Findi
                   record.module, record.phase,         pair.step,
                   pair.rank,     *graph[index].source, std::move(message)};
   finding.position = static_cast<double>(index) / static_cast<double>(graph.size());
+  finding.place = {pair.target.trace().folder, index, &graph != &pair.target};
   if (&graph == &pair.target && pair.golden_node(index) != nullptr) {
     finding.golden_name = pair.golden_node(index)->record->name;
   }
@@ -323,7 +322,7 @@ Finding explain_result(const StepPair& pair, const Precision& precision, Port re
       is_gradient && has_forwards
           ? differing_arguments(pair, pair.target[node.forward], pair.golden[other.forward])
           : differing_arguments(pair, node, other);
-  const double error_in = largest_input_error(pair, result.node);
+  const double error_in = pair.largest_input_error(result.node);
   const std::string how = how_it_differs(pair, result);
   if (auto stray = explain_stray_result(pair, precision, result)) {
     return with_errors(std::move(*stray), pair, result, error_in);
@@ -392,7 +391,7 @@ Finding explain_setting(const StepPair& pair, Port result) {
           "It is called differently: {}. Any effect on this result is too small to tell from "
           "the other differences between the runs.",
           arguments));
-  return with_errors(finding, pair, result, largest_input_error(pair, result.node));
+  return with_errors(finding, pair, result, pair.largest_input_error(result.node));
 }
 
 Finding explain_arrival(const StepPair& pair, const Precision& precision, Port tensor,
@@ -457,6 +456,7 @@ Finding explain_update(const StepPair& pair, size_t node, const UpdateCheck& che
                   "target, {:.3g} in the golden run){}{}.",
                   target.subject, error_text(check.error), check.target_size, check.golden_size,
                   reason.empty() ? "" : ": ", reason));
+  if (first_result(target) != kNone) exhibit(pair, {node, first_result(target)}, finding);
   finding.error_in = check.gradient_error;
   finding.error_out = check.error;
   finding.allowed = check.allowed;

@@ -7,6 +7,7 @@
 
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/parallel.h"
+#include "tensorprobe/compare/saved_tensor.h"
 
 namespace tensorprobe {
 namespace {
@@ -15,26 +16,6 @@ bool is_same_but_for_ones(Shape a, Shape b) {
   std::erase(a, 1);
   std::erase(b, 1);
   return a == b;
-}
-
-// msprobe names a file for every tensor in that task, and saves just those of the calls it caught.
-bool has_file(const Trace& trace, const TensorInfo& tensor) {
-  if (tensor.data_name.empty() || !parse_dtype(tensor.dtype)) return false;
-  return trace.is_ours || trace.task != "overflow_check" ||
-         tensor.data_name.find('/') != std::string::npos || path_exists(trace.tensor_path(tensor));
-}
-
-StoredTensor as_recorded(const TensorFile& file, const TensorInfo& info) {
-  StoredTensor tensor = file.only();
-  const DType dtype = *parse_dtype(info.dtype);
-  if (dtype == DType::kHiFloat8 && tensor.dtype == DType::kUInt8) tensor.dtype = dtype;
-  const bool is_widened = tensor.dtype == DType::kFloat32 && info.data_name.ends_with(".npy") &&
-                          traits(dtype).category == DTypeClass::kFloat;
-  if (tensor.shape != info.shape || (dtype != tensor.dtype && !is_widened)) {
-    fail("{}: holds {} {}, but its record says {} {}", file.file().path().string(),
-         traits(tensor.dtype).name, shape_text(tensor.shape), info.dtype, shape_text(info.shape));
-  }
-  return tensor;
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "tensorprobe/compare/saved_tensor.h"
 #include "tensorprobe/recording/source_line.h"
 
 namespace tensorprobe {
@@ -41,6 +42,20 @@ struct Repeats {
   std::vector<std::string> modules;  // The first few.
 };
 
+// Where a record is stored.
+struct RecordPlace {
+  Path folder;  // Of the step and rank. In a comparison it is the target's.
+  size_t index = 0;
+  bool is_golden = false;  // The index is among the golden run's records.
+};
+
+// A tensor that shows a finding, and that was saved.
+struct Exhibit {
+  std::string slot;
+  SavedTensor target;
+  std::optional<SavedTensor> golden;  // Of the same size.
+};
+
 struct Finding {
   FindingKind kind;
   std::string name;  // Of the record.
@@ -60,11 +75,11 @@ struct Finding {
   double position = 0;  // How far through its step the record is, from 0 to 1.
 
   std::string golden_name;  // Of the record's counterpart, if it has one.
-  // The files of the tensors that differ, if both runs saved them.
-  std::string target_file;
-  std::string golden_file;
+  RecordPlace place;
+  std::vector<Exhibit> exhibits;  // The blamed tensor first.
   Consequences consequences;
   Repeats repeats;
+  std::vector<size_t> causes;  // The numbers of those that it stands for: itself and its repeats.
 };
 
 }  // namespace tensorprobe

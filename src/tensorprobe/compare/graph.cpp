@@ -88,7 +88,7 @@ Port differentiated(const Graph& graph, Port gradient) {
   return {};
 }
 
-bool is_inside(const std::string& path, const std::string& module) {
+bool is_inside(std::string_view path, std::string_view module) {
   return module.empty() || path == module ||
          (path.starts_with(module) && path[module.size()] == '.');
 }

@@ -70,7 +70,7 @@ size_t first_result(const Node& node);
 Port differentiated(const Graph& graph, Port gradient);
 
 // Whether a path is that of the module, or of one within it.
-bool is_inside(const std::string& path, const std::string& module);
+bool is_inside(std::string_view path, std::string_view module);
 
 bool is_parameter_gradient(const Node& node, const Leaf& leaf);
 

@@ -229,6 +229,7 @@ void Judge::note_passage(size_t index) {
     const size_t setting = court_.causes.add(explain_setting(pair_, result), Standing::kPresumed);
     for (const Leaf& leaf : node.leaves) history_.settings[parameter_name(node, leaf)] = setting;
     pair_.cell(result).outcome = Outcome::kCause;
+    pair_.blamed.emplace_back(index, setting);
   }
 }
 
@@ -510,6 +511,7 @@ Lineage Judge::judge_update(Port port) {
   }
   if (is_learning_) calibration_.note(pair_, port, check->error, check->expected);
   check->allowed += court_.criteria.tolerance(node).value_or(0);
+  pair_.update_errors[port.node] = check->error;
   cell.expected = check->expected;
   cell.allowed = check->allowed = court_.criteria.is_exact ? 0 : check->allowed;
 

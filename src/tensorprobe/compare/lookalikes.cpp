@@ -6,10 +6,7 @@
 #include "tensorprobe/base/hash.h"
 
 namespace tensorprobe {
-namespace {
 
-// Without the shape, which a call that is not on record may have changed. 0 if many tensors could
-// have these figures.
 uint64_t figures_of(const TensorInfo* tensor) {
   if (tensor == nullptr || !tensor->max || !tensor->min) return 0;
   auto hash = static_cast<uint64_t>(element_count(tensor->shape));
@@ -19,6 +16,8 @@ uint64_t figures_of(const TensorInfo* tensor) {
   }
   return hash;
 }
+
+namespace {
 
 std::unordered_map<uint64_t, std::vector<Port>> places_by_figures(const Graph& graph) {
   std::unordered_map<uint64_t, std::vector<Port>> places;

@@ -7,6 +7,10 @@
 
 namespace tensorprobe {
 
+// A hash of the statistics, without the shape, which a call that is not on record may have changed.
+// 0 if many tensors could have these figures.
+uint64_t figures_of(const TensorInfo* tensor);
+
 // msprobe's dumps do not say where a tensor comes from, but its statistics show where it has been.
 // The index is built at the first question, since most comparisons ask none.
 class Lookalikes {

@@ -252,6 +252,14 @@ bool StepPair::uses_float16(size_t node) const {
          (other != nullptr && std::ranges::any_of(other->leaves, is_float16));
 }
 
+double StepPair::largest_input_error(size_t node) const {
+  double error = 0;
+  for (Port port{node, 0}; port.leaf < cells[node].size(); ++port.leaf) {
+    if (!leaf(port).is_output) error = std::max(error, cell(port).measurement.error());
+  }
+  return error;
+}
+
 Port StepPair::target_port(Port golden_port) const {
   const size_t node = alignment.target_of[golden_port.node];
   if (node == kNone) return {};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -44,6 +45,7 @@ struct StepPair {
   bool is_golden_only(Port golden_tensor) const;
   bool arguments_differ(size_t node) const;  // Of those that are not tensors, in either run.
   bool uses_float16(size_t node) const;      // In either run.
+  double largest_input_error(size_t node) const;
   Cell& cell(Port port) { return cells[port.node][port.leaf]; }
   const Cell& cell(Port port) const { return cells[port.node][port.leaf]; }
   const Leaf& leaf(Port port) const { return target[port]; }
@@ -55,6 +57,10 @@ struct StepPair {
   Alignment alignment;
   std::vector<std::vector<Cell>> cells;
   std::vector<std::string> unreadable_files;  // Each with its cause.
+  // The nodes with a cell that is a cause, each with the number of that cause.
+  std::vector<std::pair<size_t, size_t>> blamed;
+  // By node: the error of a parameter's change. It is this that the result's cell has limits for.
+  std::map<size_t, double> update_errors;
   bool hashes_differently = false;  // Some checksums are of widened values in just one run.
 };
 

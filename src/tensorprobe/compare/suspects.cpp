@@ -98,6 +98,7 @@ void Suspects::confirm(size_t suspect) {
   found.state = kConfirmed;
   found.cause = causes_.add(found.finding, standing_of(found));
   pair_.cell(found.port).outcome = Outcome::kCause;
+  pair_.blamed.emplace_back(found.port.node, found.cause);
   if (causes_.matters(found.cause)) {
     history_.cause = std::min(history_.cause, found.cause);
   } else {

@@ -26,7 +26,6 @@ class DeliveryCheck {
   // One rank's part in an exchange.
   struct Part {
     Site site;
-    Path folder;
     Exchange exchange;
     std::string reduction;
     std::vector<TensorInfo> sent;

@@ -300,6 +300,8 @@ class Blamer {
     }
     const Taint& taint = taints_[*blamed];
     Birth birth{finding_at(taint.site, kind_of(taint), std::move(message)), harm};
+    std::vector<Exhibit>& exhibits = birth.finding.exhibits = taint.itself;
+    exhibits.insert(exhibits.end(), taint.saved.begin(), taint.saved.end());
     birth.way.reserve(static_cast<size_t>(way.end() - blamed));
     for (; blamed != way.end(); ++blamed) {
       // A record whose input no other made has two taints.

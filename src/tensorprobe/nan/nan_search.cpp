@@ -40,11 +40,12 @@ std::vector<Loaded> load(std::span<const Location> locations) {
 
 class Searcher {
  public:
-  explicit Searcher(const std::function<void(double)>& on_progress) : on_progress_(on_progress) {}
+  explicit Searcher(const NanHooks& hooks) : hooks_(hooks) {}
 
   NanSearch run(const Path& dump) {
     try {
       layout_ = find_layout(dump);
+      hooks_.on_start(layout_);
       search_steps();
       weigh_coverage(dump);
     } catch (const Error& error) {
@@ -76,6 +77,7 @@ class Searcher {
       has_waited = links_.link(taints_) && !has_waited && !rest.empty();
       if (!has_waited) judge_symptoms();
     }
+    if (hooks_.reads_all) read_each(rest, [](const Graph& /*graph*/, const Location& /*location*/) {});
     result_.coverage.ranks = std::ssize(tracers_);
     for (const Birth& birth : result_.births) {
       std::erase_if(result_.wrong_deliveries, [&](const Finding& delivery) {
@@ -84,22 +86,31 @@ class Searcher {
     }
   }
 
-  void read_step(std::span<const Location> locations) {
-    ++result_.coverage.steps;
-    DeliveryCheck deliveries;
+  template <typename Visit>
+  void read_each(std::span<const Location> locations, Visit visit) {
     for (size_t first = 0; first < locations.size(); first += kMostRanksAtOnce) {
       const auto batch =
           locations.subspan(first, std::min(kMostRanksAtOnce, locations.size() - first));
       std::vector<Loaded> loaded = load(batch);
       for (size_t at = 0; at < batch.size(); ++at) {
-        if (loaded[at].graph) {
-          read_rank(*loaded[at].graph, batch[at], deliveries);
+        if (const Graph* graph = loaded[at].graph.get()) {
+          for (const std::string& problem : graph->trace().problems) add_unreadable(problem);
+          visit(*graph, batch[at]);
+          hooks_.on_graph(*graph, batch[at]);
         } else {
           add_unreadable(std::move(loaded[at].error));
         }
-        on_progress_(static_cast<double>(++done_) / static_cast<double>(layout_.locations.size()));
+        hooks_.on_progress(static_cast<double>(++done_) / static_cast<double>(layout_.locations.size()));
       }
     }
+  }
+
+  void read_step(std::span<const Location> locations) {
+    ++result_.coverage.steps;
+    DeliveryCheck deliveries;
+    read_each(locations, [&](const Graph& graph, const Location& location) {
+      read_rank(graph, location, deliveries);
+    });
     note_missing_ranks(locations);
     Deliveries checked = deliveries.finish();
     result_.coverage.collectives += checked.checked;
@@ -109,7 +120,6 @@ class Searcher {
   }
 
   void read_rank(const Graph& graph, const Location& location, DeliveryCheck& deliveries) {
-    for (const std::string& problem : graph.trace().problems) add_unreadable(problem);
     world_size_ = std::max(world_size_, graph.trace().world_size);
     tally(graph);
     // A process beside a rank's own only shares its number.
@@ -231,7 +241,7 @@ class Searcher {
     }
   }
 
-  const std::function<void(double)>& on_progress_;
+  const NanHooks& hooks_;
   Layout layout_;
   NanSearch result_;
   size_t done_ = 0;
@@ -266,8 +276,8 @@ std::vector<Finding> NanSearch::findings() const {
   return all;
 }
 
-NanSearch search_for_nan(const Path& dump, const std::function<void(double)>& on_progress) {
-  return Searcher(on_progress).run(dump);
+NanSearch search_for_nan(const Path& dump, const NanHooks& hooks) {
+  return Searcher(hooks).run(dump);
 }
 
 }  // namespace tensorprobe

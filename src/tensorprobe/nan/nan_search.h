@@ -36,9 +36,21 @@ struct NanSearch {
   std::vector<Finding> findings() const;
 };
 
+struct NanHooks {
+  // Told once what there is to search.
+  std::function<void(const Layout&)> on_start = [](const Layout& /*layout*/) {};
+  // Given each step of each rank that is read, in order.
+  std::function<void(const Graph&, const Location&)> on_graph =
+      [](const Graph& /*graph*/, const Location& /*location*/) {};
+  // Told the share of the work that is done.
+  std::function<void(double)> on_progress = [](double /*done*/) {};
+  // Whether the steps after the search's end are still read, for `on_graph`.
+  bool reads_all = false;
+};
+
 // `dump` is a dump root, a step folder, a rank folder or a JSON file. The search ends with the
 // first step in which NaN or Inf does harm. What cannot be read becomes a problem, and the rest is
-// still searched. `on_progress` is told the share of the work that is done.
-NanSearch search_for_nan(const Path& dump, const std::function<void(double)>& on_progress);
+// still searched.
+NanSearch search_for_nan(const Path& dump, const NanHooks& hooks = {});
 
 }  // namespace tensorprobe

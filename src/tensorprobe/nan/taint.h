@@ -23,6 +23,7 @@ struct Site {
   int64_t rank = 0;
   SourceLine source;
   size_t order = 0;  // The record's number in its step.
+  Path folder;
 };
 
 Site site_of(const Graph& graph, size_t node, const Location& location);
@@ -65,7 +66,8 @@ struct Taint {
   Masking masking = Masking::kNo;
   bool is_scaled_overflow = false;  // A smaller loss scale would have avoided it.
   std::string forward;              // The record that a gradient record differentiates.
-  std::vector<Path> saved;          // The files of the tensors that show it.
+  std::vector<Exhibit> itself;      // Empty unless it was saved.
+  std::vector<Exhibit> saved;       // The tensors that it was made from, or else itself.
 };
 
 // Taints are known by their place in it.

@@ -100,12 +100,11 @@ std::string story_of(const Graph& graph, Port port, Taint& taint) {
   }
 }
 
-void add_saved(const Graph& graph, const Leaf& leaf, Taint& taint) {
-  if (leaf.tensor == nullptr || taint.saved.size() == kMostSaved) return;
-  const std::string& name = leaf.tensor->data_name;
-  if (!name.empty() && name.find('/') == std::string::npos) {
-    taint.saved.push_back(graph.trace().tensor_path(*leaf.tensor));
-  }
+void add_saved(const Graph& graph, const Leaf& leaf, std::vector<Exhibit>& exhibits,
+               const std::string& prefix = "") {
+  if (leaf.tensor == nullptr || exhibits.size() == kMostSaved) return;
+  if (std::optional<SavedTensor> saved = saved_tensor(graph.trace(), *leaf.tensor))
+    exhibits.push_back({prefix + leaf.slot, std::move(*saved)});
 }
 
 }  // namespace
@@ -115,11 +114,12 @@ void tell_story(const Graph& graph, Port port, Taint& taint) {
   taint.masking = masking_of(graph, port, taint);
   taint.story = story_of(graph, port, taint);
   taint.forward = node.record->forward;
-  if (!graph[port].is_output) return add_saved(graph, graph[port], taint);
+  if (!graph[port].is_output) return add_saved(graph, graph[port], taint.saved);
+  add_saved(graph, graph[port], taint.itself);
   for (const size_t record : {node.forward, port.node}) {
     if (record == kNone) continue;
     for (const Leaf& leaf : graph[record].leaves) {
-      if (!leaf.is_output) add_saved(graph, leaf, taint);
+      if (!leaf.is_output) add_saved(graph, leaf, taint.saved, record == port.node ? "" : "forward ");
     }
   }
 }

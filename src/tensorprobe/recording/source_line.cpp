@@ -6,7 +6,6 @@
 #include <array>
 
 namespace tensorprobe {
-namespace {
 
 bool is_framework(std::string_view frame) {
   constexpr std::array<std::string_view, 7> kFolders{
@@ -32,8 +31,6 @@ SourceLine parse_frame(std::string_view frame) {
   return {between(kFile.size(), line), parse_index(between(line + kLine.size(), in)).value_or(0),
           between(in + kIn.size(), code), between(code + kCode.size(), frame.size())};
 }
-
-}  // namespace
 
 std::string frame_text(const SourceLine& source) {
   return fmt::format("File {}, line {}, in {}, \n {}", source.file, source.line, source.function,

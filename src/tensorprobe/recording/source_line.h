@@ -17,6 +17,12 @@ struct SourceLine {
 // A frame as stack.json holds it.
 std::string frame_text(const SourceLine& source);
 
+// The reverse. Text of another form gives an unknown line.
+SourceLine parse_frame(std::string_view frame);
+
+// Whether a frame is in the framework's own code.
+bool is_framework(std::string_view frame);
+
 // "model.py:41", or nothing where unknown.
 std::string short_location(const SourceLine& source);
 

@@ -40,13 +40,14 @@ std::optional<NextStep> next_step(const Comparison& comparison) {
     return record_again("rule out chance in each run, and compare again",
                         "--seed 1234 --rm_dropout");
   }
-  if (!finding.target_file.empty()) {
+  if (!finding.exhibits.empty() && finding.exhibits[0].golden) {
+    const Exhibit& exhibit = finding.exhibits[0];
     return NextStep{
         "look at the two tensors",
         fmt::format(
             "python -ic 'import sys, torch; target, golden = map(torch.load, sys.argv[1:]); "
             "print(target - golden if target.is_floating_point() else target != golden)' {} {}",
-            shell_word(finding.target_file), shell_word(finding.golden_file))};
+            shell_word(exhibit.target.file), shell_word(exhibit.golden->file))};
   }
   if (comparison.level == "L0" && finding.kind != FindingKind::kWeights &&
       finding.kind != FindingKind::kInput) {

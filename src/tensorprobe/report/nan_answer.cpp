@@ -67,6 +67,8 @@ std::string describe_findings(const NanSearch& search) {
   return out + describe_way(birth) + describe_other_findings(findings);
 }
 
+}  // namespace
+
 std::string describe_coverage(const NanCoverage& coverage) {
   std::string text = fmt::format("Searched {} in {} on {}.", counted(coverage.records, "record"),
                                  counted(coverage.steps, "step"), counted(coverage.ranks, "rank"));
@@ -76,8 +78,6 @@ std::string describe_coverage(const NanCoverage& coverage) {
   }
   return text;
 }
-
-}  // namespace
 
 std::string terminal_answer(const NanSearch& search) {
   std::string out;

@@ -10,4 +10,7 @@ namespace tensorprobe {
 // harmless.
 std::string terminal_answer(const NanSearch& search);
 
+// How much was looked at, as a sentence.
+std::string describe_coverage(const NanCoverage& coverage);
+
 }  // namespace tensorprobe

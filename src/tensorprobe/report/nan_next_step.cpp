@@ -39,7 +39,7 @@ NextStep after_birth(const NanSearch& search, const Path& output) {
   if (taint.saved.empty()) return save_tensors(finding, taint.forward, output);
   std::string command =
       "python -c 'import sys, torch; [print(torch.load(f)) for f in sys.argv[1:]]'";
-  for (const Path& path : taint.saved) command += " " + shell_word(path.string());
+  for (const Exhibit& saved : taint.saved) command += " " + shell_word(saved.target.file);
   return {"look at the tensors that went in", std::move(command)};
 }
 

@@ -4,6 +4,7 @@
 
 #include "tensorprobe/compare/comparison.h"
 #include "tensorprobe/report/advisor.h"
+#include "tensorprobe/report/page/report_page.h"
 #include "tensorprobe/report/result_rows.h"
 
 namespace tensorprobe {
@@ -17,6 +18,7 @@ struct Outputs {
   bool advisor = false;
   bool first_difference = false;
   bool data_mapping = false;
+  double report_megabytes = kDefaultReportMegabytes;
 };
 
 class ResultFiles {

@@ -60,6 +60,8 @@ std::string describe_findings(const std::vector<Finding>& findings) {
   return out + "\n" + describe_cause(first) + describe_other_findings(findings);
 }
 
+}  // namespace
+
 std::string describe_coverage(const Coverage& coverage) {
   std::vector<std::string_view> methods;
   for (const Method method :
@@ -76,8 +78,6 @@ std::string describe_coverage(const Coverage& coverage) {
   }
   return text;
 }
-
-}  // namespace
 
 std::string terminal_answer(const Comparison& comparison) {
   std::string out;

@@ -15,4 +15,7 @@ std::string terminal_problems(const Comparison& comparison);
 // Empty if there is nothing to do.
 std::string terminal_next_step(const Comparison& comparison);
 
+// How much was looked at, as a sentence.
+std::string describe_coverage(const Coverage& coverage);
+
 }  // namespace tensorprobe

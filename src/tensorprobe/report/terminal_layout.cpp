@@ -88,14 +88,14 @@ std::string describe_next_step(const std::string& purpose, const std::string& co
       harmless(command));
 }
 
-std::string describe_files(const std::vector<Path>& files) {
+std::string describe_files(const std::vector<Path>& files, const std::string& remark) {
   constexpr size_t kShown = 3;
   std::string text;
   for (size_t index = 0; index < std::min(kShown, files.size()); ++index) {
     text += (index == 0 ? "Details: " : ", ") + files[index].string();
   }
   if (files.size() > kShown) text += fmt::format(" and {} more", files.size() - kShown);
-  return harmless(text) + "\n";
+  return harmless(text) + "\n" + (remark.empty() ? "" : paragraph(remark));
 }
 
 std::string describe_problems(const std::vector<std::string>& problems) {

@@ -30,8 +30,8 @@ std::string shell_word(const std::string& text);
 // The end of an answer. The command has a line of its own, which is never wrapped.
 std::string describe_next_step(const std::string& purpose, const std::string& command);
 
-// "Details: a, b", of the first few.
-std::string describe_files(const std::vector<Path>& files);
+// "Details: a, b", of the first few, and then any remark on them.
+std::string describe_files(const std::vector<Path>& files, const std::string& remark = "");
 
 // For standard error. Empty if there are none.
 std::string describe_problems(const std::vector<std::string>& problems);

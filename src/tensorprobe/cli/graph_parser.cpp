@@ -1,0 +1,59 @@
+#include <CLI/CLI.hpp>
+
+#include "tensorprobe/base/error.h"
+#include "tensorprobe/cli/compare_command.h"
+#include "tensorprobe/cli/find_nan_command.h"
+#include "tensorprobe/cli/parsers.h"
+
+namespace tensorprobe {
+namespace {
+
+struct Flags {
+  CompareRequest request;
+  Path input_json;
+  std::string layer_mapping;
+  std::string file_type = "db";
+  std::vector<const CLI::Option*> of_merging;
+};
+
+int run(Flags& flags) {
+  CompareRequest& request = flags.request;
+  for (const CLI::Option* option : flags.of_merging) {
+    if (option->count() > 0)
+      fail("{} is not supported: ranks are shown one by one, and not merged", option->get_name());
+  }
+  if (flags.file_type != "db")
+    fail("--file_type {} is not supported: the result is report.html", flags.file_type);
+  if (flags.input_json.empty() == request.target.empty())
+    fail("graph_visualize needs -tp TARGET, perhaps with -gp GOLDEN, or else -i compare.json");
+  if (!flags.input_json.empty()) read_compare_json(flags.input_json, request, false);
+  if (request.golden.empty())
+    return run_report({request.target, request.outputs.folder, request.outputs.report_megabytes});
+  if (!flags.layer_mapping.empty()) read_layer_mapping(flags.layer_mapping, request.criteria.mappings);
+  return exit_status(run_compare(request));
+}
+
+}  // namespace
+
+Command add_graph(CLI::App& app) {
+  const auto flags = std::make_shared<Flags>();
+  CompareRequest& request = flags->request;
+  CLI::App* graph = app.add_subcommand("graph_visualize", "As in msprobe: compare, or report without a golden run")->alias("graph");
+  add_path(*graph, "--target_path", request.target, "-tp: the recording to show");
+  add_path(*graph, "--golden_path", request.golden, "-gp: the run to hold it against");
+  add_path(*graph, "-i,--input_path", flags->input_json, "A compare.json that names them");
+  add_output(*graph, request.outputs.folder);
+  add_report_size(*graph, request.outputs.report_megabytes);
+  graph->add_option("--layer_mapping", flags->layer_mapping, "-lm: renames the children of classes")
+      ->type_name("YAML")
+      ->expected(0, 1);
+  // What these ask for is always done, or refused.
+  for (const char* names : {"-f,--fuzzy_match", "--overflow_check", "--is_print_compare_log", "--is_print_progress_log"})
+    graph->add_flag(names)->group("");
+  graph->add_option("--file_type", flags->file_type)->group("");
+  for (const char* name : {"--rank_size", "--tp", "--pp", "--vpp", "--order"})
+    flags->of_merging.push_back(graph->add_option(name)->expected(1, 2)->group(""));
+  return {graph, [flags] { return run(*flags); }};
+}
+
+}  // namespace tensorprobe

@@ -1,0 +1,105 @@
+#include "tensorprobe/report/page/part.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+#include "tensorprobe/base/parallel.h"
+#include "tensorprobe/report/page/counterparts.h"
+#include "tensorprobe/report/page/details.h"
+#include "tensorprobe/report/page/outline.h"
+#include "tensorprobe/report/page/series.h"
+
+namespace tensorprobe::page {
+namespace {
+
+void summarise(std::span<const Mark> marks, Part& part) {
+  std::vector<double> values;
+  for (const Mark& mark : marks) {
+    ++part.counts[static_cast<size_t>(mark.status)];
+    part.nan = std::max(part.nan, mark.nan);
+    if (!std::isnan(mark.value)) values.push_back(mark.value);
+  }
+  if (values.empty()) return;
+  const auto middle = values.begin() + std::ssize(values) / 2;
+  std::ranges::nth_element(values, middle);
+  part.median = *middle;
+  part.largest = *std::max_element(middle, values.end());
+}
+
+// The pieces of a step, before they have numbers.
+struct Packed {
+  std::string tree;
+  std::string series;
+  std::vector<std::string> outlines;
+  std::vector<std::string> details;
+};
+
+void pack_whole_step(const Sheet& sheet, bool has_series, Packed& packed) {
+  const ModelTree tree = model_tree(sheet.rows, sheet.recomputation);
+  Packer branches;
+  pack_tree(tree, branches);
+  packed.tree = branches.finish();
+  if (!has_series) return;
+  Packer series;
+  pack_series(sheet.rows, find_series(sheet.rows, tree), series);
+  packed.series = series.finish();
+}
+
+void pack_block(const Sheet& sheet, size_t block, std::span<Mark> marks, Packed& packed) {
+  Packer outline;
+  Packer details;
+  for (size_t row = block * kBlockRows; row < std::min(marks.size(), (block + 1) * kBlockRows); ++row) {
+    marks[row] = mark_of(sheet.rows, row);
+    pack_outline(sheet, row, marks[row], outline);
+    pack_details(sheet, row, details);
+  }
+  packed.outlines[block] = outline.finish();
+  packed.details[block] = details.finish();
+}
+
+}  // namespace
+
+size_t Part::row_of(const RecordPlace& place) const {
+  if (!place.is_golden) return place.index < target_rows ? place.index : kNone;
+  const auto found = std::ranges::lower_bound(golden_only, place.index);
+  if (found == golden_only.end() || *found != place.index) return kNone;
+  return target_rows + static_cast<size_t>(found - golden_only.begin());
+}
+
+Part pack_part(const Rows& rows, const PartOptions& options, StackIndex& stacks, Spool& spool) {
+  const Graph& target = rows.target();
+  const StepPair* pair = rows.pair();
+  Part part{options.step, options.rank, target.trace().folder, !target.trace().is_ours, target.size(), rows.golden_only()};
+  if (pair != nullptr) part.blamed = pair->blamed;
+
+  Sheet sheet{rows};
+  Packed packed{.outlines = std::vector<std::string>(part.blocks()),
+                .details = std::vector<std::string>(part.blocks())};
+  const std::array<std::function<void()>, 4> tasks{
+      [&] { sheet.flows[0].emplace(target); },
+      [&] { pack_whole_step(sheet, options.has_others, packed); },
+      [&] {
+        if (!rows.golden_only().empty()) sheet.flows[1].emplace(pair->golden);
+      },
+      [&] {
+        sheet.stacks[0] = stacks.add(target.trace());
+        if (pair != nullptr) sheet.stacks[1] = stacks.add(pair->golden.trace());
+        if (options.has_others) part.gradient_norm = gradient_norm(target);
+      }};
+  const int threads = rows.size() > kBlockRows / 4 ? available_cores() : 1;
+  parallel_for(tasks.size(), threads, [&](size_t task) { tasks[task](); });
+  std::vector<Mark> marks(rows.size());
+  parallel_for(part.blocks(), threads, [&](size_t block) { pack_block(sheet, block, marks, packed); });
+  summarise(marks, part);
+
+  part.tree = spool.add(packed.tree);
+  for (const std::string& piece : packed.outlines) spool.add(piece);
+  for (const std::string& piece : packed.details) spool.add(piece);
+  if (options.has_others) part.series = spool.add(packed.series);
+  if (Packer out; options.has_others && pack_communications(target, options.rank, marks, out))
+    part.communications = spool.add(out.finish());
+  return part;
+}
+
+}  // namespace tensorprobe::page

@@ -1,0 +1,73 @@
+#include "tensorprobe/report/page/report_page.h"
+
+#include "tensorprobe/report/page/head.h"
+#include "tensorprobe/report/page/html.h"
+
+namespace tensorprobe {
+
+using namespace page;
+
+struct ReportPage::Draft {
+  Draft(const Path& page, uint64_t bytes) : path(page), most_bytes(bytes), spool(page) {}
+
+  Path path;
+  uint64_t most_bytes;
+  Spool spool;
+  size_t expected = 0;
+  Axes axes;
+  StackIndex stacks;
+  std::vector<Part> parts;
+
+  void add(const Rows& rows, int64_t step, int64_t rank) {
+    parts.push_back(pack_part(rows, {step, rank, expected > 1}, stacks, spool));
+  }
+};
+
+ReportPage::ReportPage(const Path& folder, double most_megabytes) {
+  if (most_megabytes <= 0) return;
+  make_folders(folder);
+  draft_ = std::make_unique<Draft>(folder / "report.html", static_cast<uint64_t>(most_megabytes * 1e6));
+}
+
+ReportPage::~ReportPage() = default;
+
+void ReportPage::expect(const Location& location) {
+  if (!draft_) return;
+  ++draft_->expected;
+  draft_->axes.steps.insert(location.step);
+  draft_->axes.ranks.insert(location.rank);
+}
+
+void ReportPage::add(const StepPair& pair) {
+  if (draft_) draft_->add(Rows(pair), pair.step, pair.rank);
+}
+
+void ReportPage::add(const Graph& graph, const Location& location) {
+  if (draft_) draft_->add(Rows(graph), location.step, location.rank);
+}
+
+std::string ReportPage::write(const Answer& answer, std::vector<Path>& written) {
+  if (!draft_) return {};
+  constexpr uint64_t kRoomForNote = 1000;
+  const Head head(answer, draft_->parts, draft_->axes);
+  HtmlFile file(draft_->path, answer.text);
+  Packer stacks;
+  draft_->stacks.pack(stacks);
+  file.add_piece("stacks", stacks.finish());
+  for (size_t at = 0; at < head.pictures().size(); ++at)
+    file.add_piece("picture-" + std::to_string(at), head.pictures()[at]);
+
+  const uint64_t used = file.size() + embedded_size(head.pack("").size() + kRoomForNote);
+  Spool& spool = draft_->spool;
+  const Selection selection =
+      select_pieces(draft_->parts, head.foci(), spool, std::max(used, draft_->most_bytes) - used);
+  file.add_piece("head", head.pack(selection.left_out));
+  for (size_t piece = 0; piece < spool.count(); ++piece) {
+    if (selection.pieces[piece]) file.add_piece(std::to_string(piece), spool.read(piece));
+  }
+  file.commit();
+  written.insert(written.begin(), draft_->path);
+  return selection.left_out;
+}
+
+}  // namespace tensorprobe

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+
+#include "tensorprobe/report/page/answer.h"
+
+namespace tensorprobe {
+
+inline constexpr double kDefaultReportMegabytes = 24;
+
+// Gathers a job step by step, and writes report.html. Memory does not grow with the records.
+class ReportPage {
+ public:
+  // With 0 megabytes it does nothing.
+  ReportPage(const Path& folder, double most_megabytes);
+  ~ReportPage();
+
+  // Told of each step and rank before any is added.
+  void expect(const Location& location);
+
+  void add(const StepPair& pair);
+  void add(const Graph& graph, const Location& location);
+
+  // Puts the page first among `written`. Returns sentences on what it had no room for, if anything.
+  std::string write(const page::Answer& answer, std::vector<Path>& written);
+
+ private:
+  struct Draft;
+  std::unique_ptr<Draft> draft_;
+};
+
+}  // namespace tensorprobe
