@@ -4,6 +4,7 @@ BIN := .venv/bin
 BUILD := build/release
 WERROR ?= OFF
 CPP_FILES = $(shell find src bindings tests/cpp tests/fuzz -name '*.cpp' -o -name '*.h')
+DENO := cd web && DENO_NO_UPDATE_CHECK=1 ../$(BIN)/deno
 # Lets one compiler cache serve every checkout.
 export CCACHE_BASEDIR := $(CURDIR)
 
@@ -24,6 +25,7 @@ demo: .venv/run.done ## Record a small model twice, and find the bug planted in 
 	$(BIN)/tensorprobe demo
 
 test: develop .venv-peer/peer.done ## Run all C++ and Python tests
+	@scripts/system-packages.sh browser
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --progress
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
@@ -37,12 +39,15 @@ fuzz: develop ## Fuzz the parsers under ASan and UBSan
 	cmake --build build/fuzz --target tensorprobe_fuzzer
 	$(BIN)/python tests/fuzz/run.py build/fuzz/tensorprobe_fuzzer
 
-lint: develop ## Run clang-format, clang-tidy, ruff and mypy
+lint: develop ## Run clang-format, clang-tidy, ruff, mypy and deno
 	@scripts/system-packages.sh lint
 	clang-format --dry-run --Werror $(CPP_FILES)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
+	$(DENO) fmt --check --quiet
+	$(DENO) lint --quiet
+	$(DENO) check --quiet .
 	$(BIN)/python scripts/tidy.py $(BUILD)
 
 format: .venv/develop.done ## Format all code
@@ -50,9 +55,12 @@ format: .venv/develop.done ## Format all code
 	clang-format -i $(CPP_FILES)
 	$(BIN)/ruff check --select I --fix
 	$(BIN)/ruff format
+	$(DENO) fmt --quiet
 
-bench: develop .venv-peer/peer.done ## Measure the recording's cost, compare, the kernels and the sketch
+bench: develop .venv-peer/peer.done ## Measure the recording's cost, compare, the report and the kernels
+	@scripts/system-packages.sh browser
 	$(BIN)/python benchmarks/compare_speed.py --peer .venv-peer/bin/python
+	$(BIN)/python benchmarks/report_speed.py
 	$(BIN)/python benchmarks/overhead.py --peer .venv-peer/bin/python
 	$(BIN)/python benchmarks/kernel_speed.py
 	$(BIN)/python benchmarks/sketch_accuracy.py

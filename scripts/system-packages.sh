@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the Debian packages that are missing. With "lint" or "fuzz", also those for that.
+# Installs the Debian packages that are missing. With "lint", "fuzz" or "browser", also those for that.
 set -euo pipefail
 
 packages=(g++ make cmake ninja-build ccache git python3-dev python3-venv
@@ -9,6 +9,8 @@ if [[ "${1:-}" == lint ]]; then
   packages+=(clang-format clang-tidy)
 elif [[ "${1:-}" == fuzz ]]; then
   packages+=(clang libclang-rt-dev llvm)
+elif [[ "${1:-}" == browser ]]; then
+  packages+=(chromium-headless-shell fonts-dejavu-core fonts-inter)
 fi
 
 if ! command -v dpkg-query >/dev/null; then

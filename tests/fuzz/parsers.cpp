@@ -62,7 +62,9 @@ void compare_files(std::string_view name, std::string_view bytes, const Path& fo
     for (size_t at = 0; at < record_count(pair); ++at) write_rows(pair, form, at, rows);
   };
   const Comparison comparison = compare_runs(folder / "target", folder / "golden", {}, hooks);
-  search_for_nan(folder / "target", {.on_graph = [&](const Graph& graph, const Location& location) { page.add(graph, location); }});
+  search_for_nan(folder / "target", {.on_graph = [&](const Graph& graph, const Location& location) {
+                   page.add(graph, location);
+                 }});
   std::vector<Path> written;
   page.write(page::answer_of(comparison, "target", "golden", {}), written);
 }

@@ -40,6 +40,7 @@ export function copyButton(word, text) {
  * @param {(value: string) => void} choose
  */
 export function menu(label, options, chosen, choose) {
+  /** @type {HTMLSelectElement} */
   const select = h(
     "select",
     { "aria-label": label, onchange: () => choose(select.value) },

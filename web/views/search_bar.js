@@ -19,6 +19,7 @@ export class SearchBar {
   #filters;
   #chips = h("div", "chips");
   #count = h("span", { class: "note", role: "status" });
+  /** @type {HTMLInputElement} */
   #input = h("input", {
     type: "search",
     placeholder: "Search names, modules and source lines",

@@ -146,8 +146,12 @@ int parse_and_run(const std::vector<std::string>& arguments, const Framework& fr
   Flags flags;
   bool is_strict = false;
   constexpr size_t kJudgingCommands = 3;  // They come first.
-  std::vector<Command> commands{add_compare(app), add_find_nan(app, flags.search), add_graph(app), add_report(app, flags.search),
-                                add_show(app, flags.show), add_convert(app, flags),
+  std::vector<Command> commands{add_compare(app),
+                                add_find_nan(app, flags.search),
+                                add_graph(app),
+                                add_report(app, flags.search),
+                                add_show(app, flags.show),
+                                add_convert(app, flags),
                                 add_merge(app, flags)};
   for (const Command& reader : commands) {
     reader.app->add_flag("--strict-paths,--strict_paths", is_strict,
@@ -189,12 +193,13 @@ CLI::Option* add_path(CLI::App& command, const std::string& names, Path& path,
 
 void add_report_size(CLI::App& command, double& megabytes) {
   const auto set = [&](double value) {
-    if (!(value >= 0 && value <= 1e6)) fail("--report-size must be from 0 to 1000000 megabytes, not {}", value);
+    if (!(value >= 0 && value <= 1e6))
+      fail("--report-size must be from 0 to 1000000 megabytes, not {}", value);
     megabytes = value;
   };
   command
       .add_option_function<double>("--report-size,--report_size", set,
-                  "The most that report.html may take; 0 writes none")
+                                   "The most that report.html may take; 0 writes none")
       ->type_name("MB")
       ->default_str(fmt::format("{}", megabytes));
 }

@@ -60,7 +60,8 @@ Comparison run_compare(const CompareRequest& request) {
   fmt::print(stderr, "{}", terminal_problems(comparison));
   fmt::print("{}", terminal_answer(comparison));
   const std::string left_out = page.write(
-      page::answer_of(comparison, request.target, request.golden, request.criteria.mappings), written);
+      page::answer_of(comparison, request.target, request.golden, request.criteria.mappings),
+      written);
   fmt::print("{}{}", describe_files(written, left_out), terminal_next_step(comparison));
   return comparison;
 }

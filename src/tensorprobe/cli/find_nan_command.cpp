@@ -38,7 +38,8 @@ ExitStatus run_find_nan(const SearchRequest& request, bool writes_anomalies) {
   fmt::print(stderr, "{}", describe_problems(search.problems));
   fmt::print("{}", terminal_answer(search));
   const std::string left_out = page.write(page::answer_of(search, dump, next, "find-nan"), written);
-  fmt::print("{}{}", describe_files(written, left_out), describe_next_step(next.purpose, next.command));
+  fmt::print("{}{}", describe_files(written, left_out),
+             describe_next_step(next.purpose, next.command));
   if (search.verdict == NanVerdict::kInconclusive) return kCouldNotJudge;
   return search.verdict == NanVerdict::kFound ? kSomethingFound : kNothingFound;
 }

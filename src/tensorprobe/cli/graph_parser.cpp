@@ -29,7 +29,8 @@ int run(Flags& flags) {
   if (!flags.input_json.empty()) read_compare_json(flags.input_json, request, false);
   if (request.golden.empty())
     return run_report({request.target, request.outputs.folder, request.outputs.report_megabytes});
-  if (!flags.layer_mapping.empty()) read_layer_mapping(flags.layer_mapping, request.criteria.mappings);
+  if (!flags.layer_mapping.empty())
+    read_layer_mapping(flags.layer_mapping, request.criteria.mappings);
   return exit_status(run_compare(request));
 }
 
@@ -38,7 +39,9 @@ int run(Flags& flags) {
 Command add_graph(CLI::App& app) {
   const auto flags = std::make_shared<Flags>();
   CompareRequest& request = flags->request;
-  CLI::App* graph = app.add_subcommand("graph_visualize", "As in msprobe: compare, or report without a golden run")->alias("graph");
+  CLI::App* graph = app.add_subcommand("graph_visualize",
+                                       "As in msprobe: compare, or report without a golden run")
+                        ->alias("graph");
   add_path(*graph, "--target_path", request.target, "-tp: the recording to show");
   add_path(*graph, "--golden_path", request.golden, "-gp: the run to hold it against");
   add_path(*graph, "-i,--input_path", flags->input_json, "A compare.json that names them");
@@ -48,7 +51,8 @@ Command add_graph(CLI::App& app) {
       ->type_name("YAML")
       ->expected(0, 1);
   // What these ask for is always done, or refused.
-  for (const char* names : {"-f,--fuzzy_match", "--overflow_check", "--is_print_compare_log", "--is_print_progress_log"})
+  for (const char* names : {"-f,--fuzzy_match", "--overflow_check", "--is_print_compare_log",
+                            "--is_print_progress_log"})
     graph->add_flag(names)->group("");
   graph->add_option("--file_type", flags->file_type)->group("");
   for (const char* name : {"--rank_size", "--tp", "--pp", "--vpp", "--order"})

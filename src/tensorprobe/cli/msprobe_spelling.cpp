@@ -25,11 +25,9 @@ void drop_framework(std::vector<std::string>& arguments) {
 
 void refuse_absent(const std::string& command) {
   constexpr std::array<std::string_view, 12> kAbsent{
-      "acc_check",    "multi_acc_check",       "run_ut",
-      "multi_run_ut", "api_precision_compare", "run_overflow_check",
-      "op_generate",  
-      "data2db",      "config_check",          "code_mapping",
-      "offline_dump", "install_deps"};
+      "acc_check",          "multi_acc_check", "run_ut",  "multi_run_ut", "api_precision_compare",
+      "run_overflow_check", "op_generate",     "data2db", "config_check", "code_mapping",
+      "offline_dump",       "install_deps"};
   if (std::ranges::count(kAbsent, command) > 0)
     fail("msprobe's command {} is not in tensorprobe; --help lists those that are", command);
 }
@@ -41,19 +39,20 @@ bool names_type(const std::string& word) {
 }  // namespace
 
 std::vector<std::string> respelled(std::vector<std::string> arguments) {
-  static const std::map<std::string, std::string> flags{{"-tp", "--target_path"},
-                                                        {"-gp", "--golden_path"},
-                                                        {"-fm", "--fuzzy_match"},
-                                                        {"-dm", "--data_mapping"},
-                                                        {"-cm", "--cell_mapping"},
-                                                        {"-am", "--api_mapping"},
-                                                        {"-lm", "--layer_mapping"},
-                                                        {"-da", "--diff_analyze"},
-                                                        {"-hl", "--highlight"},
-{"-oc", "--overflow_check"},
-{"-progress_log", "--is_print_progress_log"},
-                                                        {"-config", "--config"},
-                                                        {"-tensor_log", "--is_print_compare_log"}};
+  static const std::map<std::string, std::string> flags{
+      {"-tp", "--target_path"},
+      {"-gp", "--golden_path"},
+      {"-fm", "--fuzzy_match"},
+      {"-dm", "--data_mapping"},
+      {"-cm", "--cell_mapping"},
+      {"-am", "--api_mapping"},
+      {"-lm", "--layer_mapping"},
+      {"-da", "--diff_analyze"},
+      {"-hl", "--highlight"},
+      {"-oc", "--overflow_check"},
+      {"-progress_log", "--is_print_progress_log"},
+      {"-config", "--config"},
+      {"-tensor_log", "--is_print_compare_log"}};
   drop_framework(arguments);
   if (arguments.empty() || arguments.front() == "run") return arguments;
   refuse_absent(arguments.front());

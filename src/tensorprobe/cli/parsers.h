@@ -22,7 +22,8 @@ Command add_graph(CLI::App& app);
 // `rest` is what follows "--": another program's arguments, however they look.
 Command add_run(CLI::App& app, std::vector<std::string> rest, const Framework& framework);
 
-CLI::Option* add_path(CLI::App& command, const std::string& names, Path& path, const std::string& help);
+CLI::Option* add_path(CLI::App& command, const std::string& names, Path& path,
+                      const std::string& help);
 void add_output(CLI::App& command, Path& output);
 void add_report_size(CLI::App& command, double& megabytes);
 

@@ -212,8 +212,8 @@ void judge_channel(const std::map<int64_t, std::vector<Part>>& by_rank, size_t m
     if (finding && why.empty()) out.findings.push_back(std::move(*finding));
     if (!why.empty() && out.problems.empty()) {
       const Part& first = of_first[sequence];
-      out.problems.push_back(
-          fmt::format("{}: {} was not checked: {}", first.site.folder.string(), first.site.name, why));
+      out.problems.push_back(fmt::format("{}: {} was not checked: {}", first.site.folder.string(),
+                                         first.site.name, why));
     }
   }
 }
@@ -233,8 +233,8 @@ void DeliveryCheck::add(const Graph& graph, const Location& location,
     std::vector<Part>& parts = parts_[exchange.key.channel][location.rank];
     const auto sequence = static_cast<size_t>(exchange.key.sequence);
     parts.resize(std::max(parts.size(), sequence + 1));
-    Part& part = parts[sequence] = {site_of(graph, exchange.node, location),
-                                    exchange, node.record->collective["reduction"].text()};
+    Part& part = parts[sequence] = {site_of(graph, exchange.node, location), exchange,
+                                    node.record->collective["reduction"].text()};
     for (const size_t leaf : exchange.sent) part.sent.push_back(*node.leaves[leaf].tensor);
     for (const size_t leaf : exchange.received) part.received.push_back(*node.leaves[leaf].tensor);
   }

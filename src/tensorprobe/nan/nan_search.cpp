@@ -77,7 +77,8 @@ class Searcher {
       has_waited = links_.link(taints_) && !has_waited && !rest.empty();
       if (!has_waited) judge_symptoms();
     }
-    if (hooks_.reads_all) read_each(rest, [](const Graph& /*graph*/, const Location& /*location*/) {});
+    if (hooks_.reads_all)
+      read_each(rest, [](const Graph& /*graph*/, const Location& /*location*/) {});
     result_.coverage.ranks = std::ssize(tracers_);
     for (const Birth& birth : result_.births) {
       std::erase_if(result_.wrong_deliveries, [&](const Finding& delivery) {
@@ -100,7 +101,8 @@ class Searcher {
         } else {
           add_unreadable(std::move(loaded[at].error));
         }
-        hooks_.on_progress(static_cast<double>(++done_) / static_cast<double>(layout_.locations.size()));
+        hooks_.on_progress(static_cast<double>(++done_) /
+                           static_cast<double>(layout_.locations.size()));
       }
     }
   }

@@ -40,8 +40,8 @@ struct NanHooks {
   // Told once what there is to search.
   std::function<void(const Layout&)> on_start = [](const Layout& /*layout*/) {};
   // Given each step of each rank that is read, in order.
-  std::function<void(const Graph&, const Location&)> on_graph =
-      [](const Graph& /*graph*/, const Location& /*location*/) {};
+  std::function<void(const Graph&, const Location&)> on_graph = [](const Graph& /*graph*/,
+                                                                   const Location& /*location*/) {};
   // Told the share of the work that is done.
   std::function<void(double)> on_progress = [](double /*done*/) {};
   // Whether the steps after the search's end are still read, for `on_graph`.

@@ -6,13 +6,13 @@ namespace tensorprobe {
 
 Site site_of(const Graph& graph, size_t node, const Location& location) {
   const Record& record = *graph[node].record;
-  return {record.name,   record.op,     record.module,       record.phase,
-          location.step, location.rank, *graph[node].source, node, graph.trace().folder};
+  return {record.name,   record.op,           record.module, record.phase,        location.step,
+          location.rank, *graph[node].source, node,          graph.trace().folder};
 }
 
 Finding finding_at(const Site& site, FindingKind kind, std::string message) {
   Finding finding{kind,      site.name, site.op,     site.module,       site.phase,
-          site.step, site.rank, site.source, std::move(message)};
+                  site.step, site.rank, site.source, std::move(message)};
   finding.place = {site.folder, site.order};
   return finding;
 }

@@ -119,7 +119,8 @@ void tell_story(const Graph& graph, Port port, Taint& taint) {
   for (const size_t record : {node.forward, port.node}) {
     if (record == kNone) continue;
     for (const Leaf& leaf : graph[record].leaves) {
-      if (!leaf.is_output) add_saved(graph, leaf, taint.saved, record == port.node ? "" : "forward ");
+      if (!leaf.is_output)
+        add_saved(graph, leaf, taint.saved, record == port.node ? "" : "forward ");
     }
   }
 }

@@ -16,20 +16,31 @@ Json::Array pairs_of(const NamePairs& pairs) {
 
 }  // namespace
 
-Answer answer_of(const Comparison& comparison, const Path& target, const Path& golden, const Mappings& mappings) {
-  Answer answer{"compare", {target, golden}, summary_of(comparison), terminal_answer(comparison),
-                describe_coverage(comparison.coverage), next_step(comparison)};
+Answer answer_of(const Comparison& comparison, const Path& target, const Path& golden,
+                 const Mappings& mappings) {
+  Answer answer{"compare",
+                {target, golden},
+                summary_of(comparison),
+                terminal_answer(comparison),
+                describe_coverage(comparison.coverage),
+                next_step(comparison)};
   for (const Finding& finding : comparison.findings) answer.findings.push_back({finding});
-  answer.mappings = Json::Object{{"data", pairs_of(mappings.rows)}, {"cell", pairs_of(mappings.cells)}};
+  answer.mappings =
+      Json::Object{{"data", pairs_of(mappings.rows)}, {"cell", pairs_of(mappings.cells)}};
   return answer;
 }
 
-Answer answer_of(const NanSearch& search, const Path& dump, const NextStep& next, std::string command) {
-  Answer answer{std::move(command), {dump}, summary_of(search, next.command), terminal_answer(search),
+Answer answer_of(const NanSearch& search, const Path& dump, const NextStep& next,
+                 std::string command) {
+  Answer answer{std::move(command),
+                {dump},
+                summary_of(search, next.command),
+                terminal_answer(search),
                 describe_coverage(search.coverage)};
   if (search.verdict == NanVerdict::kFound) answer.next = next;
   for (const Birth& birth : search.births) {
-    PageFinding& entry = answer.findings.emplace_back(PageFinding{birth.finding, {}, birth.also_ranks});
+    PageFinding& entry =
+        answer.findings.emplace_back(PageFinding{birth.finding, {}, birth.also_ranks});
     for (const Taint& taint : birth.way) entry.way.push_back({taint.site.folder, taint.site.order});
   }
   for (const Finding& finding : search.wrong_deliveries) answer.findings.push_back({finding});

@@ -29,9 +29,11 @@ struct Answer {
   Json mappings;  // Those in use, which a file of further pairs must keep.
 };
 
-Answer answer_of(const Comparison& comparison, const Path& target, const Path& golden, const Mappings& mappings);
+Answer answer_of(const Comparison& comparison, const Path& target, const Path& golden,
+                 const Mappings& mappings);
 
 // `command` is find-nan or report.
-Answer answer_of(const NanSearch& search, const Path& dump, const NextStep& next, std::string command);
+Answer answer_of(const NanSearch& search, const Path& dump, const NextStep& next,
+                 std::string command);
 
 }  // namespace tensorprobe::page

@@ -60,7 +60,8 @@ std::vector<uint64_t> channels_by_arguments(const Node& node, int64_t rank) {
       if (!argument["peer"].is_null())
         channels.push_back(message_channel(argument["op"].text(), rank, argument["peer"]));
     } else if (is_message) {
-      const bool is_peer = leaf.slot == "input.1" || leaf.slot == "kwargs.dst" || leaf.slot == "kwargs.src";
+      const bool is_peer =
+          leaf.slot == "input.1" || leaf.slot == "kwargs.dst" || leaf.slot == "kwargs.src";
       if (is_peer) channels.push_back(message_channel(node.subject, rank, argument["value"]));
     } else if (!argument["group_ranks"].is_null()) {
       channels[0] = mixed(channels[0], hash(compact_json(argument["group_ranks"])));
@@ -83,9 +84,11 @@ std::vector<Communication> inferred_communications(const Graph& graph, int64_t r
 
 }  // namespace
 
-bool pack_communications(const Graph& graph, int64_t rank, std::span<const Mark> marks, Packer& out) {
-  const std::vector<Communication> all = graph.trace().is_ours ? recorded_communications(graph, rank)
-                                                               : inferred_communications(graph, rank);
+bool pack_communications(const Graph& graph, int64_t rank, std::span<const Mark> marks,
+                         Packer& out) {
+  const std::vector<Communication> all = graph.trace().is_ours
+                                             ? recorded_communications(graph, rank)
+                                             : inferred_communications(graph, rank);
   if (all.empty()) return false;
   out.count(all.size());
   for (const Communication& one : all) {

@@ -20,7 +20,13 @@ enum TensorFlag : uint8_t {
   kHasRemark = 8,
 };
 
-enum CellFlag : uint8_t { kIsIdentical = 1, kDiffers = 2, kIsFlipped = 4, kIsGarbage = 8, kIsOfChange = 16 };
+enum CellFlag : uint8_t {
+  kIsIdentical = 1,
+  kDiffers = 2,
+  kIsFlipped = 4,
+  kIsGarbage = 8,
+  kIsOfChange = 16
+};
 
 bool is_described_alike(const TensorInfo& a, const TensorInfo& b) {
   return a.dtype == b.dtype && a.shape == b.shape && a.requires_grad == b.requires_grad &&
@@ -34,7 +40,8 @@ std::string remark_on(const TensorInfo& tensor) {
   std::string remark = tensor.unread;
   for (const Json* extra : {&tensor.form, &tensor.distribution}) {
     for (const auto& [key, value] : extra->members())
-      remark += (remark.empty() ? "" : "; ") + key + ": " + compact_json(value).substr(0, kLongestArgument);
+      remark += (remark.empty() ? "" : "; ") + key + ": " +
+                compact_json(value).substr(0, kLongestArgument);
   }
   return remark;
 }
@@ -42,8 +49,9 @@ std::string remark_on(const TensorInfo& tensor) {
 void pack_description(const TensorInfo& tensor, Packer& out) {
   const std::string remark = remark_on(tensor);
   const bool has_odd_values = (tensor.nan_count | tensor.inf_count | tensor.masked_count) != 0;
-  out.count((tensor.requires_grad == true ? kRequiresGrad : 0) | (tensor.checksum.empty() ? 0 : kHasChecksum) |
-            (has_odd_values ? kHasOddValues : 0) | (remark.empty() ? 0 : kHasRemark));
+  out.count((tensor.requires_grad == true ? kRequiresGrad : 0) |
+            (tensor.checksum.empty() ? 0 : kHasChecksum) | (has_odd_values ? kHasOddValues : 0) |
+            (remark.empty() ? 0 : kHasRemark));
   out.word(tensor.dtype);
   out.word(tensor.device);
   out.word(tensor.parameter);
@@ -61,7 +69,8 @@ void pack_content(const Leaf* leaf, const Leaf* target, Packer& out) {
   const auto announce = [&](Content content) { out.count(static_cast<uint64_t>(content)); };
   if (leaf == nullptr) return announce(Content::kNothing);
   if (leaf->tensor != nullptr) {
-    if (target != nullptr && target->tensor != nullptr && is_described_alike(*leaf->tensor, *target->tensor))
+    if (target != nullptr && target->tensor != nullptr &&
+        is_described_alike(*leaf->tensor, *target->tensor))
       return announce(Content::kAsTarget);
     announce(Content::kTensor);
     return pack_description(*leaf->tensor, out);
@@ -78,7 +87,8 @@ void pack_cell(const StepPair& pair, Port port, Packer& out) {
   const Cell& cell = pair.cell(port);
   const Measurement& measured = cell.measurement;
   const double error = judged_error(pair, port);
-  out.count(static_cast<uint64_t>(cell.outcome == Outcome::kCause ? Status::kCause : status_of(cell.outcome)));
+  out.count(static_cast<uint64_t>(cell.outcome == Outcome::kCause ? Status::kCause
+                                                                  : status_of(cell.outcome)));
   out.count((measured.is_identical ? kIsIdentical : 0) | (measured.differs ? kDiffers : 0) |
             (cell.is_flipped ? kIsFlipped : 0) | (cell.is_garbage ? kIsGarbage : 0) |
             (error != measured.error() ? kIsOfChange : 0));
@@ -89,9 +99,10 @@ void pack_cell(const StepPair& pair, Port port, Packer& out) {
   if (measured.method != Method::kTensors) return;
   const Difference& whole = *measured.difference;
   const auto count = static_cast<double>(std::max<int64_t>(whole.count, 1));
-  for (const double metric : {1 - whole.cosine, whole.distance, whole.max_absolute_error, whole.max_relative_error,
-                              static_cast<double>(whole.within_one_thousandth) / count,
-                              static_cast<double>(whole.within_five_thousandths) / count}) {
+  for (const double metric :
+       {1 - whole.cosine, whole.distance, whole.max_absolute_error, whole.max_relative_error,
+        static_cast<double>(whole.within_one_thousandth) / count,
+        static_cast<double>(whole.within_five_thousandths) / count}) {
     out.estimate(metric);
   }
 }
@@ -124,7 +135,8 @@ class RowPacker {
 
   void pack_target_leaves(const Node& target) {
     const StepPair* pair = rows_.pair();
-    const bool is_blamed = pair != nullptr && std::ranges::count(pair->cells[row_], Outcome::kCause, &Cell::outcome) > 0;
+    const bool is_blamed = pair != nullptr && std::ranges::count(pair->cells[row_], Outcome::kCause,
+                                                                 &Cell::outcome) > 0;
     for (Port port{row_, 0}; port.leaf < target.leaves.size(); ++port.leaf) {
       const Leaf* golden = pair != nullptr ? pair->golden_leaf(port) : nullptr;
       pack_slot(&target.leaves[port.leaf], golden, is_blamed);
@@ -159,7 +171,8 @@ class RowPacker {
   }
 
   void pack_source(size_t side, Port port) {
-    const auto sources = sheet_.flows[side] ? sheet_.flows[side]->sources(port) : std::span<const Port>();
+    const auto sources =
+        sheet_.flows[side] ? sheet_.flows[side]->sources(port) : std::span<const Port>();
     const size_t node = sources.size() == 1 ? sources[0].node : kNone;
     out_.link(side == 1 && node != kNone ? rows_.row_of_golden(node) : node, row_);
   }
@@ -173,6 +186,8 @@ class RowPacker {
 
 }  // namespace
 
-void pack_details(const Sheet& sheet, size_t row, Packer& out) { RowPacker(sheet, row, out).pack(); }
+void pack_details(const Sheet& sheet, size_t row, Packer& out) {
+  RowPacker(sheet, row, out).pack();
+}
 
 }  // namespace tensorprobe::page

@@ -34,7 +34,8 @@ void pack_part(const Part& part, Packer& out) {
 
 Head::Head(const Answer& answer, std::span<const Part> parts, const Axes& axes)
     : answer_(answer), parts_(parts), causes_(parts.size()) {
-  for (size_t part = 0; part < parts.size(); ++part) by_folder_.try_emplace(parts[part].folder, part);
+  for (size_t part = 0; part < parts.size(); ++part)
+    by_folder_.try_emplace(parts[part].folder, part);
   for (const PageFinding& entry : answer.findings) foci_.push_back(focus_of(entry.finding.place));
   find_causes();
   Json::Array places;
@@ -56,7 +57,8 @@ Head::Head(const Answer& answer, std::span<const Part> parts, const Axes& axes)
 
 Focus Head::focus_of(const RecordPlace& place) const {
   const auto found = by_folder_.find(place.folder);
-  return found == by_folder_.end() ? Focus{} : Focus{found->second, parts_[found->second].row_of(place)};
+  return found == by_folder_.end() ? Focus{}
+                                   : Focus{found->second, parts_[found->second].row_of(place)};
 }
 
 void Head::find_causes() {
@@ -64,9 +66,11 @@ void Head::find_causes() {
   for (size_t number = 0; number < answer_.findings.size(); ++number) {
     const PageFinding& entry = answer_.findings[number];
     for (const size_t cause : entry.finding.causes) findings[cause] = number;
-    if (const Focus focus = foci_[number]; focus.part != kNone) causes_[focus.part].emplace(focus.row, number);
+    if (const Focus focus = foci_[number]; focus.part != kNone)
+      causes_[focus.part].emplace(focus.row, number);
     for (size_t part = 0; part < parts_.size() && !entry.also_ranks.empty(); ++part) {
-      if (parts_[part].step == entry.finding.step && std::ranges::count(entry.also_ranks, parts_[part].rank) > 0)
+      if (parts_[part].step == entry.finding.step &&
+          std::ranges::count(entry.also_ranks, parts_[part].rank) > 0)
         causes_[part].emplace(kNone, number);
     }
   }
@@ -103,7 +107,9 @@ Json Head::place_of(const PageFinding& entry) {
   Json::Array way;
   for (const RecordPlace& place : entry.way) way.emplace_back(to_json(focus_of(place)));
   if (!entry.way.empty()) foci_.push_back(focus_of(entry.way.back()));
-  return Json::Object{{"at", to_json(focus_of(entry.finding.place))}, {"way", std::move(way)}, {"exhibits", draw(entry.finding)}};
+  return Json::Object{{"at", to_json(focus_of(entry.finding.place))},
+                      {"way", std::move(way)},
+                      {"exhibits", draw(entry.finding)}};
 }
 
 std::string Head::pack(const std::string& left_out) const {

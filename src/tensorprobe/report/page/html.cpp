@@ -29,7 +29,8 @@ std::string import_map() {
     append_base64(address, fmt::format("{}//# sourceURL={}\n", file.content, file.name));
     imports.emplace_back(file.name, std::move(address));
   }
-  return fmt::format(R"(<script type="importmap">{}</script>)", compact_json(Json::Object{{"imports", imports}}));
+  return fmt::format(R"(<script type="importmap">{}</script>)",
+                     compact_json(Json::Object{{"imports", imports}}));
 }
 
 std::string escaped(std::string_view text) {
@@ -47,7 +48,8 @@ std::string escaped(std::string_view text) {
 }  // namespace
 
 HtmlFile::HtmlFile(const Path& path, std::string_view answer)
-    : file_(path), ending_(std::ranges::find(web_files(), "web/report.html", &WebFile::name)->content) {
+    : file_(path),
+      ending_(std::ranges::find(web_files(), "web/report.html", &WebFile::name)->content) {
   const auto fill = [&](std::string_view mark, std::string_view text) {
     const size_t at = ending_.find(mark);
     file_.write(ending_.substr(0, at));

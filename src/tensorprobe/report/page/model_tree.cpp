@@ -26,7 +26,9 @@ std::vector<size_t> linked_parents(const Rows& rows) {
 // The next path on the way from `from` to `to`. The items of a list go with its name: "layers.3".
 std::string_view step_towards(std::string_view from, std::string_view to) {
   size_t end = to.find('.', from.size() + 1);
-  const auto is_digit = [&](size_t at) { return at < to.size() && std::isdigit(static_cast<uint8_t>(to[at])) != 0; };
+  const auto is_digit = [&](size_t at) {
+    return at < to.size() && std::isdigit(static_cast<uint8_t>(to[at])) != 0;
+  };
   if (end != std::string_view::npos && is_digit(end + 1)) end = to.find('.', end + 1);
   return to.substr(0, end);
 }
@@ -38,7 +40,8 @@ class TreeBuilder {
     const std::vector<size_t> order = rows.in_order();
     std::vector<size_t> parents = linked_parents(rows);
     std::vector<size_t> outermost;
-    for (const size_t row : order) (parents[row] == kNone ? outermost : children_[parents[row]]).push_back(row);
+    for (const size_t row : order)
+      (parents[row] == kNone ? outermost : children_[parents[row]]).push_back(row);
     places_.resize(rows.size());
     for (size_t at = 0; at < order.size(); ++at) places_[order[at]] = at;
     if (!rows.golden_only().empty()) find_target_paths();
@@ -63,7 +66,8 @@ class TreeBuilder {
   }
 
   std::string_view path_of(size_t row) const {
-    const auto found = rows_.is_golden_only(row) ? target_paths_.find(rows_[row].module) : target_paths_.end();
+    const auto found =
+        rows_.is_golden_only(row) ? target_paths_.find(rows_[row].module) : target_paths_.end();
     return found != target_paths_.end() ? found->second : rows_[row].record->module;
   }
 
@@ -117,7 +121,8 @@ class TreeBuilder {
     const auto innermost = [&] { return between.empty() ? around : tree_[between.back()].module; };
     for (const size_t row : rows) {
       const std::string_view path = path_of(row);
-      for (; !between.empty() && !is_inside(path, innermost()); between.pop_back()) close(between.back());
+      for (; !between.empty() && !is_inside(path, innermost()); between.pop_back())
+        close(between.back());
       const bool is_module = rows_[row].record->kind == RecordKind::kModule;
       while (path != innermost() && is_inside(path, innermost()) && between.size() < kDeepest) {
         const std::string_view next = step_towards(innermost(), path);

@@ -10,8 +10,8 @@ namespace tensorprobe::page {
 
 // A line of the tree: a pass, a row, or a module that has no record there.
 struct Branch {
-  size_t depth = 0;    // 0 for a pass.
-  size_t end = 0;      // The place after the last branch inside it.
+  size_t depth = 0;  // 0 for a pass.
+  size_t end = 0;    // The place after the last branch inside it.
   size_t row = kNone;
   std::string_view module;  // The path of one that has no record.
   PassKind pass = PassKind::kForward;

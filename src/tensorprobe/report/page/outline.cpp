@@ -28,7 +28,8 @@ void find_edges(const Sheet& sheet, size_t row, Edges& edges) {
   const auto add = [&](size_t side, const Graph& graph, size_t node) {
     const bool is_own = side == sheet.side_of(row);
     for (Port port{node, 0}; port.leaf < graph[node].leaves.size(); ++port.leaf) {
-      const bool is_handed_on = graph[port].is_output && graph[node].record->kind == RecordKind::kModule;
+      const bool is_handed_on =
+          graph[port].is_output && graph[node].record->kind == RecordKind::kModule;
       for (const Port source : sheet.flows[side]->sources(port)) {
         const size_t other = side == 0 ? source.node : rows.row_of_golden(source.node);
         if (other != row && (is_own || rows.is_golden_only(other)))
@@ -37,7 +38,8 @@ void find_edges(const Sheet& sheet, size_t row, Edges& edges) {
     }
   };
   if (!rows.is_golden_only(row)) add(0, rows.target(), row);
-  if (sheet.flows[1] && rows.golden(row) != nullptr) add(1, rows.pair()->golden, rows.golden_index(row));
+  if (sheet.flows[1] && rows.golden(row) != nullptr)
+    add(1, rows.pair()->golden, rows.golden_index(row));
 }
 
 void pack_rows(std::vector<size_t>& rows, size_t here, Packer& out) {
@@ -59,8 +61,8 @@ void pack_outline(const Sheet& sheet, size_t row, const Mark& mark, Packer& out)
   const Node& node = sheet.rows[row];
   const Record& record = *node.record;
   const Node* golden = sheet.rows.golden(row);
-  const bool has_other_name =
-      golden != nullptr && (golden->record->name != record.name || golden->record->module != record.module);
+  const bool has_other_name = golden != nullptr && (golden->record->name != record.name ||
+                                                    golden->record->module != record.module);
   out.count((record.is_gradient ? kIsGradient : 0) | (golden != nullptr ? kHasGolden : 0) |
             (sheet.recomputation.is_recomputed(row) ? kIsRecomputed : 0) |
             (has_other_name ? kHasOtherName : 0) | (record.raised.empty() ? 0 : kHasRaised));

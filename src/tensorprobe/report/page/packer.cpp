@@ -48,7 +48,9 @@ bool Packer::can_estimate(double value) {
   return (size >= kLeastEstimate && size <= kMostEstimate) || size == 0 || !std::isfinite(size);
 }
 
-void Packer::exact(double value) { append_little_endian(numbers_, std::bit_cast<uint64_t>(value), 8); }
+void Packer::exact(double value) {
+  append_little_endian(numbers_, std::bit_cast<uint64_t>(value), 8);
+}
 
 // 0 is the empty string, 1 the next of the array, and any other an earlier one's place plus 2.
 void Packer::word(std::string_view word) {

@@ -1,7 +1,7 @@
 #pragma once
 
-// A report's data is cut into pieces, which the page unpacks one by one as it needs them. A piece is
-// a zlib stream of a 32-bit length, a JSON array of strings of that length, and then numbers.
+// A report's data is cut into pieces, which the page unpacks one by one as it needs them. A piece
+// is a zlib stream of a 32-bit length, a JSON array of strings of that length, and then numbers.
 // web/data/unpacker.js reads it. The form is private, since each report carries its own reader.
 
 #include <cstdint>
@@ -18,7 +18,9 @@ class Packer {
     for (; value >= 0x80; value >>= 7) numbers_ += static_cast<char>(value | 0x80);
     numbers_ += static_cast<char>(value);
   }
-  void integer(int64_t value) { count(static_cast<uint64_t>(value < 0 ? -2 * value - 1 : 2 * value)); }
+  void integer(int64_t value) {
+    count(static_cast<uint64_t>(value < 0 ? -2 * value - 1 : 2 * value));
+  }
 
   // An index that is often close to `here`, or SIZE_MAX for none.
   void link(size_t index, size_t here);

@@ -49,7 +49,8 @@ void pack_whole_step(const Sheet& sheet, bool has_series, Packed& packed) {
 void pack_block(const Sheet& sheet, size_t block, std::span<Mark> marks, Packed& packed) {
   Packer outline;
   Packer details;
-  for (size_t row = block * kBlockRows; row < std::min(marks.size(), (block + 1) * kBlockRows); ++row) {
+  for (size_t row = block * kBlockRows; row < std::min(marks.size(), (block + 1) * kBlockRows);
+       ++row) {
     marks[row] = mark_of(sheet.rows, row);
     pack_outline(sheet, row, marks[row], outline);
     pack_details(sheet, row, details);
@@ -70,7 +71,8 @@ size_t Part::row_of(const RecordPlace& place) const {
 Part pack_part(const Rows& rows, const PartOptions& options, StackIndex& stacks, Spool& spool) {
   const Graph& target = rows.target();
   const StepPair* pair = rows.pair();
-  Part part{options.step, options.rank, target.trace().folder, !target.trace().is_ours, target.size(), rows.golden_only()};
+  Part part{options.step,  options.rank,      target.trace().folder, !target.trace().is_ours,
+            target.size(), rows.golden_only()};
   if (pair != nullptr) part.blamed = pair->blamed;
 
   Sheet sheet{rows};
@@ -90,7 +92,8 @@ Part pack_part(const Rows& rows, const PartOptions& options, StackIndex& stacks,
   const int threads = rows.size() > kBlockRows / 4 ? available_cores() : 1;
   parallel_for(tasks.size(), threads, [&](size_t task) { tasks[task](); });
   std::vector<Mark> marks(rows.size());
-  parallel_for(part.blocks(), threads, [&](size_t block) { pack_block(sheet, block, marks, packed); });
+  parallel_for(part.blocks(), threads,
+               [&](size_t block) { pack_block(sheet, block, marks, packed); });
   summarise(marks, part);
 
   part.tree = spool.add(packed.tree);

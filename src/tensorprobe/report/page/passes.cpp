@@ -12,7 +12,8 @@ bool is_in_model(const Record& record) {
 
 void number(const Rows& rows, std::vector<Pass>& passes) {
   const auto uses_model = [&](const Pass& pass) {
-    return std::ranges::any_of(pass.rows, [&](size_t row) { return is_in_model(*rows[row].record); });
+    return std::ranges::any_of(pass.rows,
+                               [&](size_t row) { return is_in_model(*rows[row].record); });
   };
   const bool shows_model = std::ranges::any_of(passes, uses_model);
   size_t micro_step = 0;
@@ -20,7 +21,8 @@ void number(const Rows& rows, std::vector<Pass>& passes) {
   for (size_t at = 0; at < passes.size(); ++at) {
     Pass& pass = passes[at];
     if (pass.kind == PassKind::kForward && is_past_backward) {
-      const bool has_backward = at + 1 < passes.size() && passes[at + 1].kind == PassKind::kBackward;
+      const bool has_backward =
+          at + 1 < passes.size() && passes[at + 1].kind == PassKind::kBackward;
       if (shows_model ? uses_model(pass) : has_backward) {
         ++micro_step;
         is_past_backward = false;
@@ -51,7 +53,8 @@ Recomputation::Setting Recomputation::setting_of(const Frames& frames) {
     if (place.ends_with(" in recompute_fn, ")) return Setting::kRecomputing;
     if (place.ends_with(" in backward, "))
       return is_in_module ? Setting::kRecomputing : Setting::kBackward;
-    is_in_module = is_in_module || place.ends_with(" in forward, ") || place.ends_with(" in _call_impl, ");
+    is_in_module =
+        is_in_module || place.ends_with(" in forward, ") || place.ends_with(" in _call_impl, ");
   }
   return Setting::kPlain;
 }
@@ -59,7 +62,8 @@ Recomputation::Setting Recomputation::setting_of(const Frames& frames) {
 Recomputation::Setting Recomputation::setting_at(size_t row) const {
   const Record& record = *rows_[row].record;
   const std::vector<Setting>& settings = settings_[rows_.is_golden_only(row) ? 1 : 0];
-  if (record.is_gradient || record.kind == RecordKind::kParameterGradients) return Setting::kBackward;
+  if (record.is_gradient || record.kind == RecordKind::kParameterGradients)
+    return Setting::kBackward;
   if (record.is_recompute) return Setting::kRecomputing;
   if (record.phase == Phase::kBackward) return Setting::kBackward;
   const auto stack = static_cast<size_t>(record.stack);
@@ -69,7 +73,9 @@ Recomputation::Setting Recomputation::setting_at(size_t row) const {
 }
 
 bool Recomputation::is_in_backward(size_t row) const { return setting_at(row) != Setting::kPlain; }
-bool Recomputation::is_recomputed(size_t row) const { return setting_at(row) == Setting::kRecomputing; }
+bool Recomputation::is_recomputed(size_t row) const {
+  return setting_at(row) == Setting::kRecomputing;
+}
 
 std::vector<Pass> find_passes(const Rows& rows, const Recomputation& recomputation,
                               std::span<const size_t> outermost) {

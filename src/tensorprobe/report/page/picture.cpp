@@ -29,8 +29,10 @@ Shape real_shape(const TensorInfo& info) {
 class Values {
  public:
   explicit Values(const SavedTensor& saved)
-      : file_(saved.file), reader_(file_, as_recorded(file_, saved.info)),
-        type_(traits(reader_.tensor().dtype)), limits_(mask_limits(type_.component)) {}
+      : file_(saved.file),
+        reader_(file_, as_recorded(file_, saved.info)),
+        type_(traits(reader_.tensor().dtype)),
+        limits_(mask_limits(type_.component)) {}
 
   // False for NaN, Inf and the numbers that masks are made of.
   bool is_ordinary(double value) const { return type_.is_exact() || limits_.keeps(value); }
@@ -60,7 +62,8 @@ void for_each_pair(const Exhibit& exhibit, Visit visit) {
   Values target(exhibit.target);
   std::optional<Values> golden;
   if (exhibit.golden) golden.emplace(*exhibit.golden);
-  for (int64_t left = element_count(exhibit.target.info.shape); left > 0; left -= TensorReader::kChunk) {
+  for (int64_t left = element_count(exhibit.target.info.shape); left > 0;
+       left -= TensorReader::kChunk) {
     const int64_t count = std::min(left, TensorReader::kChunk);
     const std::vector<double>& targets = target.next(count);
     const std::vector<double>* goldens = golden ? &golden->next(count) : nullptr;
@@ -135,7 +138,8 @@ class ErrorSizes {
 // Cuts an axis into cells of one size, but for the last.
 struct Cells {
   Cells(int64_t extent, int64_t most)
-      : size(std::max<int64_t>(1, (extent + most - 1) / most)), count(static_cast<size_t>((extent + size - 1) / size)) {}
+      : size(std::max<int64_t>(1, (extent + most - 1) / most)),
+        count(static_cast<size_t>((extent + size - 1) / size)) {}
   size_t of(int64_t index) const { return static_cast<size_t>(index / size); }
 
   int64_t size;

@@ -26,7 +26,8 @@ struct ReportPage::Draft {
 ReportPage::ReportPage(const Path& folder, double most_megabytes) {
   if (most_megabytes <= 0) return;
   make_folders(folder);
-  draft_ = std::make_unique<Draft>(folder / "report.html", static_cast<uint64_t>(most_megabytes * 1e6));
+  draft_ =
+      std::make_unique<Draft>(folder / "report.html", static_cast<uint64_t>(most_megabytes * 1e6));
 }
 
 ReportPage::~ReportPage() = default;

@@ -15,9 +15,11 @@ namespace {
 
 class Selector {
  public:
-  Selector(std::span<const Part> parts, std::span<const Focus> foci, const Spool& spool, uint64_t room)
+  Selector(std::span<const Part> parts, std::span<const Focus> foci, const Spool& spool,
+           uint64_t room)
       : parts_(parts), spool_(spool), left_(static_cast<int64_t>(room)), taken_(spool.count()) {
-    std::ranges::copy_if(foci, std::back_inserter(foci_), [](Focus focus) { return focus.part != kNone; });
+    std::ranges::copy_if(foci, std::back_inserter(foci_),
+                         [](Focus focus) { return focus.part != kNone; });
     if (foci_.empty() && !parts.empty()) foci_.push_back({0, 0});
     for (Focus& focus : foci_) focus.row = focus.row == kNone ? 0 : focus.row;
   }
@@ -47,7 +49,9 @@ class Selector {
 
  private:
   int64_t cost(size_t piece) const {
-    return piece == kNone || taken_[piece] ? 0 : static_cast<int64_t>(embedded_size(spool_.size_of(piece)));
+    return piece == kNone || taken_[piece]
+               ? 0
+               : static_cast<int64_t>(embedded_size(spool_.size_of(piece)));
   }
 
   bool take(size_t piece, bool is_forced = false) {
@@ -62,7 +66,8 @@ class Selector {
   bool take_outline(const Part& part, bool is_forced = false) {
     if (taken_[part.tree]) return true;
     int64_t total = 0;
-    for (size_t piece = part.tree; piece < part.outline(part.blocks()); ++piece) total += cost(piece);
+    for (size_t piece = part.tree; piece < part.outline(part.blocks()); ++piece)
+      total += cost(piece);
     if (total > left_ && !is_forced) return false;
     for (size_t piece = part.tree; piece < part.outline(part.blocks()); ++piece) take(piece, true);
     return true;
@@ -84,9 +89,11 @@ class Selector {
     const Part& first = parts_[foci_[0].part];
     std::vector<int64_t> ordinals;
     for (size_t part = 0; part < parts_.size(); ++part)
-      ordinals.push_back(part == 0 ? 0 : ordinals.back() + (parts_[part].step != parts_[part - 1].step ? 1 : 0));
+      ordinals.push_back(
+          part == 0 ? 0 : ordinals.back() + (parts_[part].step != parts_[part - 1].step ? 1 : 0));
     const auto coarseness = [&](size_t part) {
-      const auto distance = static_cast<uint64_t>(std::abs(ordinals[part] - ordinals[foci_[0].part]));
+      const auto distance =
+          static_cast<uint64_t>(std::abs(ordinals[part] - ordinals[foci_[0].part]));
       return std::tuple(parts_[part].rank != first.rank, -std::countr_zero(distance), distance);
     };
     std::vector<size_t> order(parts_.size());
@@ -106,7 +113,8 @@ class Selector {
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, {}, [&](size_t index) {
       const Part& part = parts_[index];
-      const int64_t distance = part.step > first.step ? 2 * (part.step - first.step) : first.step - part.step;
+      const int64_t distance =
+          part.step > first.step ? 2 * (part.step - first.step) : first.step - part.step;
       return std::tuple(distance, part.blamed.empty(), std::abs(part.rank - first.rank));
     });
     return order;
@@ -129,11 +137,16 @@ class Selector {
         whole += taken_[part.details(block)] ? part.rows_in(block) : 0;
     }
     if (whole == all && lost_series + lost_links == 0) return {};
-    std::string text = fmt::format("To stay within its size, the report has {} of {} in full, those nearest to the findings.",
-                                   whole, counted(all, "record"));
-    if (outlined > whole) text += fmt::format(" Another {} have their name and result, but not their tensors.", outlined - whole);
+    std::string text = fmt::format(
+        "To stay within its size, the report has {} of {} in full, those nearest to the findings.",
+        whole, counted(all, "record"));
+    if (outlined > whole)
+      text += fmt::format(" Another {} have their name and result, but not their tensors.",
+                          outlined - whole);
     const auto add = [&](size_t lost, std::string_view what) {
-      if (lost > 0) text += fmt::format(" It lacks the {} of {} of the job's {} steps and ranks.", what, lost, parts_.size());
+      if (lost > 0)
+        text += fmt::format(" It lacks the {} of {} of the job's {} steps and ranks.", what, lost,
+                            parts_.size());
     };
     add(lost_parts, "records");
     add(lost_series, "modules' statistics");
@@ -150,7 +163,8 @@ class Selector {
 
 }  // namespace
 
-Selection select_pieces(std::span<const Part> parts, std::span<const Focus> foci, const Spool& spool, uint64_t room) {
+Selection select_pieces(std::span<const Part> parts, std::span<const Focus> foci,
+                        const Spool& spool, uint64_t room) {
   return Selector(parts, foci, spool, room).run();
 }
 

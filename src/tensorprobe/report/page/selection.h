@@ -22,6 +22,7 @@ struct Selection {
 
 // What is around the foci comes first, in their order. The first's step and block are taken even if
 // there is no room for them.
-Selection select_pieces(std::span<const Part> parts, std::span<const Focus> foci, const Spool& spool, uint64_t room);
+Selection select_pieces(std::span<const Part> parts, std::span<const Focus> foci,
+                        const Spool& spool, uint64_t room);
 
 }  // namespace tensorprobe::page

@@ -10,14 +10,16 @@
 namespace tensorprobe::page {
 namespace {
 
-// A module's result, or the gradient of that. A scalar, such as a loss, comes last.
+// A module's result, or the gradient of that. A scalar, such as a loss, is the last choice.
 Port boundary_tensor(const Rows& rows, size_t row, bool is_gradient) {
-  if (row == kNone || rows.is_golden_only(row) || rows[row].record->is_gradient != is_gradient) return {};
+  if (row == kNone || rows.is_golden_only(row) || rows[row].record->is_gradient != is_gradient)
+    return {};
   const Node& node = rows[row];
   Port found;
   for (Port port{row, 0}; port.leaf < node.leaves.size(); ++port.leaf) {
     const Leaf& leaf = node.leaves[port.leaf];
-    if (leaf.tensor == nullptr || leaf.is_output == is_gradient || rounding_of(*leaf.tensor) == 0) continue;
+    if (leaf.tensor == nullptr || leaf.is_output == is_gradient || rounding_of(*leaf.tensor) == 0)
+      continue;
     if (!leaf.tensor->shape.empty()) return port;
     if (!found) found = port;
   }
@@ -65,7 +67,8 @@ void add_parameters(const Graph& graph, size_t index, Series& series) {
     if (leaf.tensor == nullptr) continue;
     if (is_parameter_gradient(node, leaf)) {
       add("gradient of ", port);
-    } else if (node.record->kind == RecordKind::kUpdate ? leaf.slot == "input.0" : leaf.slot.starts_with("parameters.")) {
+    } else if (node.record->kind == RecordKind::kUpdate ? leaf.slot == "input.0"
+                                                        : leaf.slot.starts_with("parameters.")) {
       add("", port);
     }
   }
@@ -82,7 +85,8 @@ void add_loss(const Graph& graph, Series& series) {
     }
     const size_t result = first_result(node);
     const TensorInfo* tensor = result == kNone ? nullptr : node.leaves[result].tensor;
-    if (tensor != nullptr && tensor->shape.empty() && tensor->requires_grad == true) loss = {index, result};
+    if (tensor != nullptr && tensor->shape.empty() && tensor->requires_grad == true)
+      loss = {index, result};
   }
 }
 
@@ -109,7 +113,9 @@ double gradient_norm(const Graph& graph) {
     for (const Node& node : graph.nodes()) {
       if (node.record->kind != kind) continue;
       for (const Leaf& leaf : node.leaves) {
-        if (leaf.tensor == nullptr || !is_parameter_gradient(node, leaf) || !has_values(*leaf.tensor)) continue;
+        if (leaf.tensor == nullptr || !is_parameter_gradient(node, leaf) ||
+            !has_values(*leaf.tensor))
+          continue;
         if (non_finite_of(*leaf.tensor)) return std::numeric_limits<double>::infinity();
         squares = squares.value_or(0) + std::pow(norm_of(*leaf.tensor), 2);
       }
@@ -126,7 +132,8 @@ void pack_series(const Rows& rows, const Series& series, Packer& out) {
     out.word(key.first);
     out.word(key.second);
     const Leaf* golden = pair != nullptr ? pair->golden_leaf(port) : nullptr;
-    pack_statistics(rows.target()[port].tensor, golden != nullptr ? golden->tensor : nullptr, false, out);
+    pack_statistics(rows.target()[port].tensor, golden != nullptr ? golden->tensor : nullptr, false,
+                    out);
     const bool is_measured = golden != nullptr && pair->cell(port).measurement.is_known();
     out.estimate(is_measured ? pair->cell(port).measurement.error() : kUnknown);
   }

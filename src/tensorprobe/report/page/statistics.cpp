@@ -20,10 +20,12 @@ struct Figures {
       if (!*statistics[at]) continue;
       values[at] = to_double(**statistics[at]);
       known |= uint64_t{1} << at;
-      needs_all_digits = needs_all_digits || !Packer::can_estimate(values[at]) ||
-                         (!std::holds_alternative<double>(**statistics[at]) && std::abs(values[at]) >= 1e4);
+      needs_all_digits =
+          needs_all_digits || !Packer::can_estimate(values[at]) ||
+          (!std::holds_alternative<double>(**statistics[at]) && std::abs(values[at]) >= 1e4);
     }
-    needs_all_digits = needs_all_digits || tensor->shape.empty() || (tensor->shape.size() == 1 && tensor->shape[0] == 1);
+    needs_all_digits = needs_all_digits || tensor->shape.empty() ||
+                       (tensor->shape.size() == 1 && tensor->shape[0] == 1);
   }
 
   bool has(size_t at) const { return ((known >> at) & 1) != 0; }
@@ -31,7 +33,8 @@ struct Figures {
 
 }  // namespace
 
-void pack_statistics(const TensorInfo* target, const TensorInfo* golden, bool is_exact, Packer& out) {
+void pack_statistics(const TensorInfo* target, const TensorInfo* golden, bool is_exact,
+                     Packer& out) {
   const Figures first(target);
   const Figures second(golden);
   is_exact = is_exact || first.needs_all_digits || second.needs_all_digits;
@@ -42,7 +45,8 @@ void pack_statistics(const TensorInfo* target, const TensorInfo* golden, bool is
   }
   for (size_t at = 0; at < kStatistics; ++at) {
     if (!second.has(at)) continue;
-    is_exact ? out.exact(second.values[at]) : out.estimate_near(second.values[at], first.values[at]);
+    is_exact ? out.exact(second.values[at])
+             : out.estimate_near(second.values[at], first.values[at]);
   }
 }
 
