@@ -77,8 +77,8 @@ export class OrderPlot {
         role: "img",
         "aria-label": `${name} of each record`,
       },
-      this.#passes(),
       report.isComparison && this.#noise(),
+      this.#passes(),
       this.#axes(),
       !report.isComparison && limit > 0 && this.#float16(limit),
       this.#points(),
@@ -154,7 +154,11 @@ export class OrderPlot {
       const height = limit > 0 ? this.#y.at(limit) : bottom;
       return `V${height}H${left + (at + 1) * (right - left) / count}`;
     });
-    return svg("path", { class: "noise", d: `M${left} ${bottom}${steps.join("")}V${bottom}z` });
+    const edge = steps.join("");
+    return [
+      svg("path", { class: "noise", d: `M${left} ${bottom}${edge}V${bottom}z` }),
+      svg("path", { class: "noise-edge", d: `M${left} ${edge.slice("V".length)}` }),
+    ];
   }
 
   /** @param {number} limit */

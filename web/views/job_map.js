@@ -132,7 +132,7 @@ function partSummary(store, state) {
   if (part === null) return [title, absenceNote(report, state)];
   const quantity = report.isComparison ? "error" : "magnitude";
   const counts = part.counts.flatMap((count, status) =>
-    count > 0 ? `${countText(count)} ${report.statusWords[status]}` : []
+    count > 0 ? `${report.statusWords[status]}: ${countText(count)}` : []
   );
   const row = part.causes[0]?.row ?? -1;
   return [
@@ -144,7 +144,7 @@ function partSummary(store, state) {
       part.nan >= Nan.ABSORBED && nanTag(part.nan),
     ),
     facts([
-      ["Records", counts.reverse().join(", ")],
+      ["Records", counts.reverse().map((line) => h("div", "", line))],
       [`Largest ${quantity}`, valueText(report.isComparison, part.largest)],
       [`Median ${quantity}`, valueText(report.isComparison, part.median)],
       ["Gradient norm", !Number.isNaN(part.gradientNorm) && numberText(part.gradientNorm)],

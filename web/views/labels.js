@@ -8,9 +8,11 @@ import { Kind } from "web/data/vocabulary.js";
 /** @import { Sheet } from "web/data/report.js" */
 /** @typedef {{main: string, aside: string}} Label */
 
-/** @param {string} path @param {string} around */
+/** An item of a list keeps the list's name: "layers.3". @param {string} path @param {string} around */
 function relative(path, around) {
-  return around && path.startsWith(`${around}.`) ? path.slice(around.length + 1) : path;
+  if (!around || !path.startsWith(`${around}.`)) return path;
+  const rest = path.slice(around.length + 1);
+  return /^\d+$/.test(rest) ? path.slice(around.search(/[^.]*(\.\d+)*$/)) : rest;
 }
 
 /** @param {number} kind @param {Names} names @param {string} around The path of the module that it is shown in. @returns {Label} */

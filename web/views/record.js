@@ -4,7 +4,7 @@ import { twinOf } from "web/data/dataflow.js";
 import { Flag } from "web/data/outline.js";
 import { NONE } from "web/data/unpacker.js";
 import { Kind, Nan, NAN_LEVELS } from "web/data/vocabulary.js";
-import { copyButton, dotted, facts, link, note, section } from "web/ui/controls.js";
+import { dotted, facts, link, note, section } from "web/ui/controls.js";
 import { h } from "web/ui/dom.js";
 import { nanTag, statusBadge, tag } from "web/ui/marks.js";
 import { counterpartsSection } from "web/views/counterparts.js";
@@ -14,7 +14,7 @@ import { insideSection, overStepsLink } from "web/views/group.js";
 import { pairingSection } from "web/views/pairing.js";
 import { exhibitViews } from "web/views/pictures.js";
 import { mergedSlots, slotSections } from "web/views/slot_table.js";
-import { frameList, stackText } from "web/views/source.js";
+import { stackSection } from "web/views/source.js";
 
 /** @import { Call, Details } from "web/data/details.js" */
 /** @import { Report, Sheet } from "web/data/report.js" */
@@ -71,13 +71,10 @@ function stackSections(report, { outline }, row, details) {
   const golden = outline.hasTarget(row) && details?.goldenStack !== own
     ? details?.goldenStack ?? 0
     : 0;
-  /** @param {string} title @param {number} number */
-  const draw = (title, number) => {
-    const frames = report.stacks[number];
-    return frames.length > 0 &&
-      section(title, copyButton("Copy", () => stackText(frames)), frameList(frames));
-  };
-  return [draw("Stack", own), draw("Stack in the golden run", golden)];
+  return [
+    stackSection("Stack", report.stacks[own]),
+    stackSection("Stack in the golden run", report.stacks[golden]),
+  ];
 }
 
 /** @param {Report} report @param {Sheet} sheet @param {number} row @param {Details} details @param {number | undefined} partner */

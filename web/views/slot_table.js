@@ -15,11 +15,6 @@ import { statusIcon } from "web/ui/marks.js";
 const MOST_SLOTS = 24;
 
 /** @param {Tensor} tensor */
-function typeText({ dtype, shape }) {
-  return `${dtype.replace(/^torch\./, "")} ${shapeText(shape)}`;
-}
-
-/** @param {Tensor} tensor */
 function remarks({ nan, inf, masked, parameter, checksum, remark }) {
   return [
     nan > 0 && `${countText(nan)} NaN`,
@@ -70,13 +65,14 @@ function sideRows(report, slot, side) {
       h("tr", side, name, h("td", { class: "absent", colspan: 4 }, content ?? "not there"));
   }
   const isExact = slot.statistics?.isExact;
-  const figures = (slot.statistics?.[side] ?? []).map((value) => {
+  const figures = (slot.statistics?.[side] ?? []).map((value, at) => {
     if (value === null) return h("td", "absent", "–");
     const text = isExact && Number.isSafeInteger(value)
       ? String(value)
       : numberText(value, isExact ? 6 : 4);
+    const other = slot.statistics?.[side === "target" ? "golden" : "target"][at];
     return h("td", {
-      class: Number.isFinite(value) ? null : "alarm",
+      class: Number.isFinite(value) || value === other ? null : "alarm",
       title: isExact && String(value),
     }, text);
   });
@@ -89,7 +85,13 @@ function inBoth({ target, golden }, text) {
     isTensor(content) ? text(content) : null
   );
   if (first === null || second === null || first === second) return first ?? second ?? "";
-  return `${first || "–"}, golden ${second || "–"}`;
+  return `${first || "–"} (golden: ${second || "–"})`;
+}
+
+/** @param {Slot} slot */
+function typeText(slot) {
+  const dtypes = inBoth(slot, ({ dtype }) => dtype.replace(/^torch\./, ""));
+  return `${dtypes} ${inBoth(slot, ({ shape }) => shapeText(shape))}`;
 }
 
 /** @param {Report} report @param {Slot} slot @param {(row: number) => void} open */
@@ -105,7 +107,7 @@ function tensorRows(report, slot, open) {
     "div",
     "slot",
     h("code", "", slot.name || "value"),
-    h("span", { class: "type", title: setting }, inBoth(slot, typeText)),
+    h("span", { class: "type", title: setting }, typeText(slot)),
     source !== NONE && link("source", () => open(source)),
     cell && h("span", "result", verdictText(cell), statusIcon(status, report.statusWords[status])),
   );

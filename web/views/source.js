@@ -1,7 +1,9 @@
 // Call stacks. Their lines come from the recording, never from files on the reader's disk.
 
-import { shortLocation } from "web/data/stacks.js";
-import { h } from "web/ui/dom.js";
+import { ownFrames, shortLocation } from "web/data/stacks.js";
+import { copyButton, link, section } from "web/ui/controls.js";
+import { fill, h } from "web/ui/dom.js";
+import { counted } from "web/ui/format.js";
 
 /** @import { Frame } from "web/data/stacks.js" */
 
@@ -28,10 +30,22 @@ export function frameList(frames) {
 }
 
 /** As Python prints a traceback. @param {Frame[]} frames */
-export function stackText(frames) {
+function stackText(frames) {
   return frames.toReversed()
     .map(({ file, line, name, code }) =>
       `${file && `  File "${file}", line ${line}, in ${name}\n`}    ${code}\n`
     )
     .join("");
+}
+
+/** The framework's frames are folded away at first. @param {string} title @param {Frame[]} frames */
+export function stackSection(title, frames) {
+  if (frames.length === 0) return null;
+  const own = ownFrames(frames);
+  const body = h("div", "", frameList(own));
+  if (own.length < frames.length) {
+    const word = `Show ${counted(frames.length - own.length, "frame")} of the framework`;
+    body.append(link(word, () => fill(body, frameList(frames))));
+  }
+  return section(title, copyButton("Copy", () => stackText(frames)), body);
 }
