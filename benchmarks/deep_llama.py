@@ -1,4 +1,4 @@
-"""Usage: deep_llama.py LAYERS STEPS SIDE. Trains a narrow Llama; the target has noise and a fault."""
+"""Usage: deep_llama.py LAYERS STEPS SIDE. Trains a Llama. The target has noise and a fault."""
 
 import sys
 

@@ -40,6 +40,7 @@ export function shadesFor(values, text, mostDecades = 8) {
   let [low, high] = extent(values);
   const [leastSize] = extent(values, (value) => value > 0);
   const isLog = low >= 0 && high > 10 * leastSize;
+  const least = low;
   if (isLog) low = Math.max(leastSize, high / 10 ** mostDecades);
   /** @param {number} value */
   const share = (value) => {
@@ -57,7 +58,15 @@ export function shadesFor(values, text, mostDecades = 8) {
       "ul",
       "legend",
       low <= high &&
-        h("li", "", text(low), h("span", "ramp", swatches), text(high), isLog && " (log)"),
+        h(
+          "li",
+          "",
+          least < low && "≤ ",
+          text(low),
+          h("span", "ramp", swatches),
+          text(high),
+          isLog && " (log)",
+        ),
       values.includes(Infinity) && h("li", "", h("span", "swatch broken"), "NaN or Inf"),
     ),
   };

@@ -63,7 +63,7 @@ export function lineChart({ name, lines, steps, step, text, onPick }, width) {
   const [from, to] = [box.bottom - 8, box.top + (hasBroken ? 20 : 0)];
   const y = low > 0 && high > 100 * low
     ? logScale(low, high, from, to, 28)
-    : linearScale(low, high, from, to, 34);
+    : linearScale(low, low === 0 && high === 0 ? 1 : high, from, to, 34);
   const x = linearScale(steps[0], steps[steps.length - 1], box.left + 10, box.right - 6, 60, 1);
   x.ticks = x.ticks.filter((tick) => tick >= steps[0] && tick <= steps[steps.length - 1]);
 

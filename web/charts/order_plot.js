@@ -63,7 +63,8 @@ export class OrderPlot {
     const [least, most] = extent(values, (value) => value > 0);
     const [, limit] = extent(limits, (value) => value > 0 && (value < 1 || !report.isComparison));
     const high = Math.max(most, limit) > 0 ? Math.max(most, limit) * 1.3 : 1;
-    const low = Math.max(Math.min(least, high / 1000), high / 10 ** MOST_DECADES);
+    const [tightest] = extent(limits, (value) => value > 0);
+    const low = Math.max(Math.min(least, tightest / 2, high / 1000), high / 10 ** MOST_DECADES);
     const top = box.top + 8 + (this.#hasNan ? LANE : 0);
     this.#y = logScale(low, high, box.bottom - 8 - (this.#hasZero ? LANE : 0), top, 26);
 
@@ -222,16 +223,29 @@ export class OrderPlot {
     const subject = outline.subject[focus].slice(-40);
     const text = [subject, valueText(this.#report.isComparison, value)].filter(Boolean).join(": ");
     // What differs lies to the right, so the words go to the left if they can.
-    const isLeft = x - left > text.length * 8 + 20 || x > (left + right) / 2;
+    const width = text.length * 7.5 + 14;
+    const isLeft = x - left > width || x > (left + right) / 2;
+    const height = isLeft
+      ? this.#freeHeight(x - width, x - 8, y)
+      : this.#freeHeight(x, x + width, y);
     return svg(
       "g",
       "callout",
-      svg("path", { class: "stem", d: `M${x} ${bottom}V${y}` }),
+      svg("path", { class: "stem", d: `M${x} ${bottom}V${Math.min(y, height)}` }),
       svg("path", { class: "head", d: shapeAt(Status.CAUSE, x, y, 8) }),
-      isLeft
-        ? label(x - 14, y + 4, text, "end")
-        : label(x + 14, y + (y > top + 30 ? -12 : 22), text),
+      label(x + (isLeft ? -14 : 14), height + 4, text, isLeft ? "end" : ""),
     );
+  }
+
+  /** The height nearest to `y` at which words would hide no point. @param {number} from @param {number} to @param {number} y */
+  #freeHeight(from, to, y) {
+    const values = this.#sheet.outline.value.subarray(this.#rowAt(from) + 1, this.#rowAt(to));
+    const taken = values.map((value) => this.#heightOf(value));
+    const { top, bottom } = this.#box;
+    /** @param {number} height */
+    const isFree = (height) =>
+      height > top && height < bottom - 8 && !taken.some((other) => Math.abs(other - height) < 10);
+    return [0, -16, 16, -32, 32, 48, 64, 80].map((shift) => y + shift).find(isFree) ?? y;
   }
 
   /** @param {MouseEvent} event */

@@ -17,7 +17,11 @@ export const NAN_LEVELS = [
   { key: "surge", word: "×100", meaning: "All is finite, but the norm grows a hundredfold." },
   { key: "mask", word: "mask", meaning: "Its result holds -Inf and nothing worse, as masks do." },
   { key: "absorbed", word: "NaN stops", meaning: "NaN or Inf goes in, and none comes out." },
-  { key: "passed", word: "NaN passes", meaning: "NaN or Inf goes in and comes out." },
+  {
+    key: "passed",
+    word: "NaN passes",
+    meaning: "It hands on NaN or Inf from its inputs, or from another rank.",
+  },
   { key: "born", word: "NaN born", meaning: "NaN or Inf comes out, and none went in." },
 ];
 

@@ -29,7 +29,7 @@ export const ANY_DEPTH = 999;
 
 /** The view of a link that says nothing. @param {Report} report @returns {State} */
 export function firstState(report) {
-  const { parts, steps, ranks } = report.head;
+  const { parts, steps, ranks, summary } = report.head;
   const [index, row] = report.findings[0]?.places.at ?? [0, NONE];
   const place = parts[index] ?? report.findings[0] ?? { step: steps[0] ?? 0, rank: ranks[0] ?? 0 };
   return {
@@ -44,7 +44,7 @@ export function firstState(report) {
     query: "",
     filters: [],
     zoom: [],
-    metric: "result",
+    metric: ["within_noise", "clean"].includes(summary.verdict) ? "largest" : "result",
     module: "",
     tensor: "",
     pairs: [],

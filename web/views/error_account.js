@@ -66,7 +66,7 @@ export async function errorAccount(report, sheet, row, { slots }) {
       ),
       tile(
         "Explained",
-        errorText(outline.limit[row]) || "–",
+        error !== Infinity && errorText(outline.limit[row]) || "–",
         "The most that rounding and the inherited error account for.",
       ),
     ),

@@ -75,6 +75,9 @@ function charts(store, state, samples) {
         sized(LINE_CHART_HEIGHT, (width) => lineChart(options, width)),
       );
   };
+  const isScalar = [...samples.values()].every(({ statistics: { target: [max, min, , norm] } }) =>
+    Object.is(max, min) && Object.is(Math.abs(max ?? 0), norm)
+  );
   const keys = [["target", `${isComparison ? "target, " : ""}rank ${state.rank}`]];
   if (isComparison) keys.push(["golden", "golden"]);
   if (others.length > 0) {
@@ -90,10 +93,10 @@ function charts(store, state, samples) {
       "small-charts",
       isComparison &&
         chart("Relative error", errorText, ({ error }) => Number.isNaN(error) ? null : error),
-      ["norm", "mean", "max", "min"].map((name) => {
+      (isScalar ? ["max"] : ["norm", "mean", "max", "min"]).map((name) => {
         const at = STATISTICS.indexOf(name);
         return chart(
-          capitalised(name),
+          isScalar ? "Value" : capitalised(name),
           numberText,
           ({ statistics }) => statistics.target[at],
           ({ statistics }) => statistics.golden[at],

@@ -142,6 +142,7 @@ async function exhibitView({ slot, picture: number, problem }) {
   const quantity = golden ? "absolute error" : "magnitude";
   const shades = shadesFor(picture.errors, sizeText, 4);
   const place = shapeText(indicesOf(worst.index, shape));
+  const word = golden ? "worst" : Number.isFinite(worst.target) ? "largest" : "first broken";
   const pair = golden ? ` in the target and ${numberText(worst.golden, 6)} in the golden run` : "";
   return h(
     "div",
@@ -150,9 +151,7 @@ async function exhibitView({ slot, picture: number, problem }) {
       "p",
       "",
       name,
-      ` ${shapeText(shape)} is ${golden ? "worst" : "largest"} at ${place}: ${
-        numberText(worst.target, 6)
-      }${pair}.`,
+      ` ${shapeText(shape)} is ${word} at ${place}: ${numberText(worst.target, 6)}${pair}.`,
     ),
     h(
       "div",

@@ -48,7 +48,9 @@ function recordFacts(store, sheet, row, details) {
         details,
         (call) =>
           call.phase +
-          (call.isGradEnabled || call.phase !== "forward" ? "" : ", without gradients"),
+          (call.isGradEnabled || call.phase !== "forward" || twin !== NONE
+            ? ""
+            : ", without gradients"),
       ),
     ],
     ["Autocast", ofCalls(details, (call) => call.autocast)],

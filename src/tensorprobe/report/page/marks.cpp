@@ -67,7 +67,8 @@ NanLevel nan_level(const Graph& graph, size_t index) {
   if (out.is_broken) {
     const auto is_broken = [](const Values& side) { return side.is_broken; };
     const bool is_handed_on =
-        in.is_broken || node.record->kind == RecordKind::kParameterGradients ||
+        in.is_broken || node.family == Family::kCollective ||
+        node.record->kind == RecordKind::kParameterGradients ||
         (node.forward != kNone && std::ranges::any_of(values_of(graph, node.forward), is_broken));
     return is_handed_on ? NanLevel::kPassed : NanLevel::kBorn;
   }
