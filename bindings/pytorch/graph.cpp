@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "../python_calls.h"
+#include "node_freeing.h"
 #include "value_encoder.h"
 
 namespace nb = nanobind;
@@ -27,7 +28,12 @@ const Names& names() {
   return interned;
 }
 
-uint64_t number_of(nb::handle node) { return nb::cast<uint64_t>(names().sequence_nr.call(node)); }
+// Each node that is looked at comes by here.
+uint64_t number_of(nb::handle node) {
+  bound_depth_of_freeing(node);
+  return nb::cast<uint64_t>(names().sequence_nr.call(node));
+}
+
 size_t position_of(nb::handle tensor) { return nb::cast<size_t>(names().output_nr.of(tensor)); }
 nb::handle item(nb::handle tuple, Py_ssize_t index) { return PyTuple_GET_ITEM(tuple.ptr(), index); }
 

@@ -14,7 +14,7 @@ from torch import nn
 
 import oracle
 import small_net
-from recordings import calls, capturing, load, own, record, records, unpack
+from recordings import calls, capturing, load, own, record, records, run_python, unpack
 from small_net import Net, trained
 from tensorprobe._debugger import Start
 
@@ -365,3 +365,31 @@ def test_nothing_is_left_behind(tmp_path):
     assert patched() == before
     assert not torch.overrides.has_torch_function((torch.ones(1),))
     assert not any(parameter._backward_hooks for parameter in model.parameters())
+
+
+LONG_CHAIN = """
+import threading, torch
+from tensorprobe.pytorch import PrecisionDebugger
+
+class Chain(torch.nn.Module):
+    def forward(self, x):
+        for _ in range(10_000):
+            x = x.sin()
+        return x
+
+def train():
+    debugger = PrecisionDebugger(dump_path="dump", level="{level}")
+    debugger.start(model := Chain())
+    model(torch.ones(2, requires_grad=True)).sum().backward()
+    debugger.step()
+    print("trained")
+
+threading.stack_size(1 << 20)
+threading.Thread(target=train).start()
+"""
+
+
+@pytest.mark.parametrize("level", ["L0", "L1"])
+def test_freeing_a_long_graph_does_not_overflow_the_stack(tmp_path, level):
+    done = run_python(LONG_CHAIN.format(level=level), tmp_path)
+    assert (done.returncode, done.stdout) == (0, "trained\n"), done.stderr
