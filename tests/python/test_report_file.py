@@ -24,11 +24,8 @@ def long_job(tmp_path_factory):
         def run_step(step, side=side):
             x = torch.randn(8, generator=torch.Generator().manual_seed(step))
             for at in range(CALLS):
-                x = (
-                    x.cos()
-                    if at % 2
-                    else x.add(at / 99 + ((side, step, at) == ("target", BAD_STEP, 4500)))
-                )
+                is_faulty = (side, step, at) == ("target", BAD_STEP, 4500)
+                x = x.cos() if at % 2 else x.add(0.5 if is_faulty else at / 99)
 
         record(folder / side, None, run_step, steps=STEPS, level="L1")
     return folder / "target", folder / "golden"
@@ -82,14 +79,22 @@ def test_a_size_of_zero_writes_no_page_and_a_bad_one_is_refused(long_job, tmp_pa
         assert (answer.status, "--report-size" in answer.err) == (2, True)
 
 
-def test_a_failed_command_leaves_the_earlier_report(tmp_path):
+def test_a_wrong_path_leaves_the_earlier_report(tmp_path):
     assert run("report", recorded(tmp_path / "dump"), "-o", tmp_path / "out").returncode == 0
     before = (tmp_path / "out/report.html").read_bytes()
-    for command in (["report"], ["find-nan"], ["compare", tmp_path / "dump"]):
-        done = run(*command, tmp_path / "absent", "-o", tmp_path / "out")
-        assert (done.returncode, "absent" in done.stderr) == (2, True)
-        assert (tmp_path / "out/report.html").read_bytes() == before
-        assert not list((tmp_path / "out").glob("*report.html?*"))
+    done = run("report", tmp_path / "absent", "-o", tmp_path / "out")
+    assert (done.returncode, "absent" in done.stderr) == (2, True)
+    assert [path.read_bytes() for path in (tmp_path / "out").iterdir()] == [before]
+
+
+@pytest.mark.parametrize("command", [["find-nan"], ["compare", "."]])
+def test_the_page_agrees_with_the_summary_when_nothing_can_be_read(open_report, tmp_path, command):
+    assert run(*command, "absent", "-o", "out", cwd=tmp_path).returncode == 2
+    report = open_report(tmp_path / "out")
+    assert report.heading().startswith("Inconclusive")
+    for key in "23":
+        report.press(key)
+        assert report.page.inner_text("main")
 
 
 def test_names_arguments_and_source_lines_stay_text(open_report, tmp_path):

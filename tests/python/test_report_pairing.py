@@ -1,7 +1,6 @@
 """Records that are paired by hand in the report become mapping files that compare takes."""
 
 import torch
-import torch.nn.functional as F
 import yaml
 from torch import nn
 
@@ -18,8 +17,8 @@ def saved(report, name, folder):
 
 def test_two_calls_are_paired_with_their_gradients(open_report, tmp_path):
     x = torch.randn(5, 6, requires_grad=True)
-    for side, square in (("target", lambda y: y.pow(2)), ("golden", torch.square)):
-        record(tmp_path / side, None, lambda _, f=square: F.gelu(f(x.sin())).sum().backward())
+    record(tmp_path / "target", None, lambda _: (x.pow(2) + x.sin().exp()).sum().backward())
+    record(tmp_path / "golden", None, lambda _: (x.sin().exp() + torch.square(x)).sum().backward())
     sides = tmp_path / "target", tmp_path / "golden"
     (tmp_path / "given.yaml").write_text("Tensor.sin.0.forward: Tensor.sin.0.forward\n")
     before = compare(*sides, tmp_path / "before", "-dm", tmp_path / "given.yaml")

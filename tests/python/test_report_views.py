@@ -34,7 +34,7 @@ def tensor(job, side, name, step=BAD_STEP):
 
 def true_error(job, name, step=BAD_STEP):
     target, golden = (tensor(job, side, name, step) for side in ("target", "golden"))
-    return np.linalg.norm(target - golden) / np.linalg.norm(golden)
+    return np.linalg.norm(target - golden) / max(np.linalg.norm(target), np.linalg.norm(golden))
 
 
 def marked_line(mark):
@@ -271,7 +271,8 @@ def test_the_dataflow_is_followed_by_clicks(job, open_report):
     report.click(nodes("Consumers").filter(has_text="__add__"))
     assert report.heading() == "Tensor.__add__.1.forward"
     assert names("Producers") == [FIRST, "Tensor.__add__.0.forward"]
-    assert names("Consumers") == ["Functional.layer_norm.2.forward", "Tensor.__add__.2.forward"]
+    first, recomputed = (f"Functional.layer_norm.{at}.forward" for at in (2, 3))
+    assert names("Consumers") == [first, recomputed, "Tensor.__add__.2.forward"]
     report.click("Tensor.__add__.1.backward")
     assert "Function.Tanh.1.backward" in names("Consumers")
 

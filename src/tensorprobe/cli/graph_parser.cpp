@@ -20,7 +20,7 @@ int run(Flags& flags) {
   CompareRequest& request = flags.request;
   for (const CLI::Option* option : flags.of_merging) {
     if (option->count() > 0)
-      fail("{} is not supported: ranks are shown one by one, and not merged", option->get_name());
+      fail("--{} is not supported: ranks are shown one by one", option->get_lnames().front());
   }
   if (flags.file_type != "db")
     fail("--file_type {} is not supported: the result is report.html", flags.file_type);
