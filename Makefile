@@ -14,7 +14,7 @@ build = @echo "Building in $(BUILD)" && \
 	-Cbuild-dir=$(BUILD) -Ccmake.define.TENSORPROBE_TESTS=$(1) \
 	-Ccmake.define.TENSORPROBE_WERROR=$(WERROR)
 
-.PHONY: help demo test sweep fuzz lint format bench clean system develop
+.PHONY: help demo test sweep fuzz lint format bench picture clean system develop
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -64,6 +64,10 @@ bench: develop .venv-peer/peer.done ## Measure the recording's cost, compare, th
 	$(BIN)/python benchmarks/overhead.py --peer .venv-peer/bin/python
 	$(BIN)/python benchmarks/kernel_speed.py
 	$(BIN)/python benchmarks/sketch_accuracy.py
+
+picture: develop ## Make the README's screenshot from the report of `make demo`
+	@scripts/system-packages.sh browser
+	PYTHONPATH=benchmarks $(BIN)/python scripts/screenshot.py output/report.html docs/report.png
 
 clean: ## Delete the build and the virtual environments
 	rm -rf build .venv .venv-peer

@@ -28,7 +28,7 @@ class Job(NamedTuple):
 JOBS = {
     "one step, mix": Job("mix", 1400, 1),
     "20 steps, mix": Job("mix", 70, 20),
-    "20 steps, L0": Job("L0", 250, 20),
+    "20 steps, L0": Job("L0", 228, 20),
 }
 
 # Each frame scrolls by more than the window's height, so that all of its lines are new.

@@ -84,7 +84,6 @@ function readCell(input) {
     method,
     mismatch: evidence & 3,
     error: evidence === 0 ? NaN : input.estimate(),
-    allowed: evidence === 0 ? NaN : input.estimate(),
     metrics: method !== Method.TENSORS ? null : {
       cosine: 1 - input.estimate(),
       distance: input.estimate(),

@@ -64,9 +64,8 @@ export class Outline {
     this.producers = new Edges(size);
     /** For a module: the calls inside it that made its results. */
     this.handedOn = new Edges(size);
-    // Mark in marks.h says what these three are.
+    // Mark in marks.h says what these two are.
     this.value = new Float32Array(size);
-    this.typical = new Float32Array(size);
     this.limit = new Float32Array(size);
   }
 
@@ -91,7 +90,6 @@ export class Outline {
       this.producers.read(input, row);
       this.handedOn.read(input, row);
       this.value[row] = input.estimate();
-      this.typical[row] = input.estimate();
       this.limit[row] = input.estimate();
     }
   }

@@ -16,7 +16,9 @@ const NODE_PITCH = 48;
 /** @param {Report} report @param {Sheet} sheet @param {number} row @param {(() => void) | null} onclick */
 function node(report, { outline }, row, onclick) {
   const status = outline.status[row];
-  const { main } = recordLabel(outline.kind[row], outline.names(row));
+  // There is room for the end of a module's path only.
+  const around = outline.module[row].replace(/\.?[^.]*$/, "");
+  const { main } = recordLabel(outline.kind[row], outline.names(row), around);
   const value = valueText(report.isComparison, outline.value[row]);
   return h(
     onclick ? "button" : "div",

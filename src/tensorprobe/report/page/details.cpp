@@ -95,7 +95,6 @@ void pack_cell(const StepPair& pair, Port port, Packer& out) {
   out.count(static_cast<uint64_t>(measured.method) << 2 | static_cast<uint64_t>(measured.mismatch));
   if (!measured.is_known()) return;
   out.estimate(error);
-  out.estimate(cell.is_judged || cell.allowed > 0 ? cell.allowed : kUnknown);
   if (measured.method != Method::kTensors) return;
   const Difference& whole = *measured.difference;
   const auto count = static_cast<double>(std::max<int64_t>(whole.count, 1));

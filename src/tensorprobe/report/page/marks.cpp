@@ -96,7 +96,6 @@ void mark_errors(const StepPair& pair, size_t node, Mark& mark) {
     if (weight <= worst || cell.is_garbage || !cell.measurement.is_known()) continue;
     worst = weight;
     mark.value = error;
-    mark.typical = cell.expected;
     mark.limit = cell.allowed;
   }
   // Beside a result that passes, one without values is no reason to doubt the record.
@@ -118,7 +117,6 @@ void mark_magnitudes(const Graph& graph, size_t node, Mark& mark) {
     const double peak = tensor->positions.empty() ? peak_of(*tensor) : rms_of(*tensor);
     if (!has_values(*tensor) || peak <= mark.value) continue;
     mark.value = peak;
-    mark.typical = rms_of(*tensor);
     mark.limit = parse_dtype(tensor->dtype) == DType::kFloat16 ? kLargestFloat16 : kUnknown;
   }
   if (mark.nan >= NanLevel::kPassed) {

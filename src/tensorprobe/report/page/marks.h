@@ -28,11 +28,9 @@ struct Mark {
   Status status = Status::kPass;
   NanLevel nan = NanLevel::kNo;
 
-  // Of the row's most telling tensor. In a comparison they are its relative error, what noise
-  // typically leaves, and the most that it may. Else they are its largest magnitude, its root mean
-  // square, and the most that its dtype holds.
+  // Of the row's most telling tensor. In a comparison they are its relative error, and the most
+  // that noise explains. Else they are its largest magnitude, and the most that its dtype holds.
   double value = kUnknown;
-  double typical = kUnknown;
   double limit = kUnknown;
 };
 

@@ -76,7 +76,8 @@ void pack_outline(const Sheet& sheet, size_t row, const Mark& mark, Packer& out)
   find_edges(sheet, row, edges);
   pack_rows(edges.producers, row, out);
   pack_rows(edges.handed_on, row, out);
-  for (const double figure : {mark.value, mark.typical, mark.limit}) out.estimate(figure);
+  out.estimate(mark.value);
+  out.estimate(mark.limit);
 }
 
 }  // namespace tensorprobe::page

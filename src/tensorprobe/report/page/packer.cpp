@@ -12,7 +12,7 @@
 namespace tensorprobe::page {
 namespace {
 
-// Higher levels take twice as long, and save a twentieth.
+// Higher levels are slower, and save only a twentieth.
 constexpr int kCompressionLevel = 1;
 constexpr double kLeastEstimate = 1e-37;
 constexpr double kMostEstimate = 3e38;
