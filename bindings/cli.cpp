@@ -4,6 +4,7 @@
 
 #include "areas.h"
 #include "python_text.h"
+#include "tensorprobe/base/allocator.h"
 #include "tensorprobe/base/error.h"
 
 namespace nb = nanobind;

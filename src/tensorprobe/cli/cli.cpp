@@ -4,9 +4,6 @@
 
 #include <CLI/CLI.hpp>
 #include <cstdio>
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
 
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/strict_paths.h"
@@ -208,15 +205,6 @@ void add_output(CLI::App& command, Path& output) {
   add_path(command, "-o,--output_path", output, "Where to write the results")
       ->type_name("DIR")
       ->default_str(output);
-}
-
-void tune_allocator() {
-#ifdef __GLIBC__
-  // Reading a dump makes and frees millions of small blocks, which fast bins would merge at length.
-  mallopt(M_MXFAST, 0);
-  mallopt(M_TOP_PAD, 1 << 24);
-  mallopt(M_MMAP_THRESHOLD, 1 << 22);
-#endif
 }
 
 int run_cli(const std::vector<std::string>& arguments, const Framework& framework) {

@@ -26,7 +26,4 @@ struct Framework {
 // `arguments` are without the program's name. Errors are printed, never thrown.
 int run_cli(const std::vector<std::string>& arguments, const Framework& framework);
 
-// For a process that does nothing but run the command.
-void tune_allocator();
-
 }  // namespace tensorprobe

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "tensorprobe/base/allocator.h"
 #include "tensorprobe/noise/measurement.h"
 #include "tensorprobe/recording/names.h"
 
@@ -34,6 +35,7 @@ Graph::Graph(Trace trace, const Mappings* mappings) : trace_(std::move(trace)), 
   std::unordered_map<std::string, Port> outputs;
   nodes_.reserve(trace_.records.size());
   for (const Record& record : trace_.records) {
+    expect_heap_growth(nodes_.size());
     const auto [entry, is_new] = subjects_.try_emplace(parse_name(record.name).subject);
     auto& [subject, family] = entry->second;
     if (is_new) {

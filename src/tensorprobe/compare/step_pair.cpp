@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "tensorprobe/base/allocator.h"
 #include "tensorprobe/base/parallel.h"
 #include "tensorprobe/compare/checksums.h"
 #include "tensorprobe/compare/file_comparisons.h"
@@ -141,6 +142,7 @@ template <typename Visit>
 void for_each_node_in_parallel(const Graph& graph, Visit visit) {
   constexpr size_t kBlock = 1024;
   parallel_for((graph.size() + kBlock - 1) / kBlock, available_cores(), [&](size_t block) {
+    expect_heap_growth(block * kBlock);
     for (size_t node = block * kBlock; node < std::min(graph.size(), (block + 1) * kBlock); ++node)
       visit(node);
   });

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "tensorprobe/base/allocator.h"
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/recording/journal.h"
 #include "tensorprobe/recording/names.h"
@@ -31,6 +32,7 @@ class TraceBuilder {
     RecordDecoder decoder;
     std::string damage;  // Held back, since a newer format would explain it.
     const Json top = parse([&](std::string_view name, const Json& stored) {
+      expect_heap_growth(trace_.records.size());
       try {
         marks_recomputation_ = marks_recomputation_ || !stored["is_recompute"].is_null();
         trace_.records.push_back(decoder.decode(name, stored));
