@@ -33,7 +33,7 @@ target_compile_options(tensorprobe_warnings INTERFACE
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/tensorprobe/*.cpp)
 if(TENSORPROBE_FUZZ)
-  list(FILTER library_sources EXCLUDE REGEX "/src/tensorprobe/(capture|cli|inspect)/")
+  list(FILTER library_sources EXCLUDE REGEX "/src/tensorprobe/(capture|check|cli|inspect|stream)/|check_answer")
   add_compile_options(-O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS
     -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
 endif()
@@ -59,7 +59,7 @@ set_source_files_properties(src/tensorprobe/kernels/tile.cpp PROPERTIES
 target_link_libraries(tensorprobe
   PUBLIC fmt::fmt
   PRIVATE CLI11::CLI11 EXPAT::EXPAT hwy::hwy libdeflate libxlsxwriter simdjson::simdjson
-          Threads::Threads libyaml-cpp ZLIB::ZLIB tensorprobe_warnings)
+          OpenSSL::SSL Threads::Threads libyaml-cpp ZLIB::ZLIB tensorprobe_warnings)
 
 if(TENSORPROBE_PYTHON)
   execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir

@@ -23,26 +23,29 @@ std::string call_for_text(const nb::callable& function, Arguments... arguments) 
   }
 }
 
+// They are bytes, since a path need not be UTF-8.
+std::vector<std::string> words_of(const nb::list& list) {
+  std::vector<std::string> words;
+  for (const nb::handle word : list) words.emplace_back(nb::cast<nb::bytes>(word).c_str());
+  return words;
+}
+
 }  // namespace
 
 void bind_cli(nb::module_& module) {
   module.def("tune_allocator", &tune_allocator);
-  // The arguments are bytes, since a path need not be UTF-8.
-  module.def("run_cli",
-             [](const nb::list& arguments, const nb::callable& record_demo,
-                const Path& startup_folder, const nb::callable& set_alias, bool is_msprobe) {
-               std::vector<std::string> words;
-               for (const nb::handle argument : arguments)
-                 words.emplace_back(nb::cast<nb::bytes>(argument).c_str());
-               return run_cli(words, {[&](const Path& dump, bool is_target) {
-                                        return call_for_text(record_demo, dump, is_target);
-                                      },
-                                      startup_folder,
-                                      [&](bool is_on, bool is_forced) {
-                                        return call_for_text(set_alias, is_on, is_forced);
-                                      },
-                                      is_msprobe});
-             });
+  module.def("run_cli", [](const nb::list& arguments, const nb::callable& record_demo,
+                           const Path& startup_folder, const nb::callable& set_alias,
+                           const nb::list& worker_command, bool is_msprobe) {
+    return run_cli(words_of(arguments), {[&](const Path& dump, bool is_target) {
+                                           return call_for_text(record_demo, dump, is_target);
+                                         },
+                                         startup_folder,
+                                         [&](bool is_on, bool is_forced) {
+                                           return call_for_text(set_alias, is_on, is_forced);
+                                         },
+                                         words_of(worker_command), is_msprobe});
+  });
 }
 
 }  // namespace tensorprobe::bindings

@@ -28,6 +28,7 @@ require_package(CLI11 libcli11-dev)
 require_package(EXPAT libexpat1-dev)
 require_package(fmt libfmt-dev)
 require_package(hwy libhwy-dev)
+require_package(OpenSSL libssl-dev)
 require_package(simdjson libsimdjson-dev)
 require_package(ZLIB zlib1g-dev)
 

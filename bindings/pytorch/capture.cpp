@@ -68,6 +68,7 @@ void bind_types(nb::module_& module) {
       .def_prop_ro("is_selected", [](const CallHandle& self) { return self.call->is_selected; })
       .def_prop_ro("wants_gradient",
                    [](const CallHandle& self) { return self.call->wants_gradient; })
+      .def_prop_ro("name", [](const CallHandle& self) { return to_python(self.call->record.name); })
       .def_prop_ro("operator", [](const CallHandle& self) { return self.call->record.op; })
       .def("set_collective", [](const CallHandle& self, nb::handle details) {
         self.call->record.collective = to_json(details);
@@ -118,6 +119,13 @@ void bind_steps(Class& type) {
                    [](Observer& self) { return self.recorder.config().enable_dataloader; })
       .def_prop_ro("step", [](Observer& self) { return self.recorder.step(); })
       .def_prop_ro("folder", [](Observer& self) { return self.recorder.output().folder(); })
+      .def_prop_ro("free_benchmark",
+                   [](Observer& self) { return self.recorder.config().free_benchmark; })
+      .def("source_of",
+           [](Observer& self, const CallHandle& handle) {
+             return to_python(
+                 short_location(self.recorder.output().source_of(handle.call->record.stack)));
+           })
       .def("selects_step", [](Observer& self) { return self.recorder.selects_step(); })
       .def(
           "start",

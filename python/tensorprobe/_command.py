@@ -2,10 +2,16 @@
 
 import importlib.util
 import os
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 from tensorprobe import _core
+
+# The working folder may be a recording from elsewhere, so nothing is imported from it.
+_WORKER = (
+    b"import sys; sys.path[:] = filter(None, sys.path); import tensorprobe._worker as w; w.main()"
+)
 
 
 def _record_demo(dump: Path, is_target: bool) -> str:
@@ -25,4 +31,5 @@ def _set_alias(is_on: bool, is_forced: bool) -> str:
 def run_command(arguments: Iterable[str], *, as_msprobe: bool = False) -> int:
     words = [os.fsencode(argument) for argument in arguments]
     startup = Path(__file__).resolve().with_name("_startup")
-    return _core.run_cli(words, _record_demo, startup, _set_alias, as_msprobe)
+    worker = [os.fsencode(sys.executable), b"-c", _WORKER]
+    return _core.run_cli(words, _record_demo, startup, _set_alias, worker, as_msprobe)

@@ -13,6 +13,8 @@ using Table = ScratchTest;
 using Rows = std::vector<std::vector<std::string>>;
 using testing::HasSubstr;
 
+void read_whole_csv(const Path& path, const RowVisitor& visit) { read_csv(path, visit); }
+
 Rows rows_of(void (*read)(const Path&, const RowVisitor&), const Path& path) {
   Rows rows;
   read(path, [&](const std::vector<std::string>& cells) { rows.push_back(cells); });
@@ -49,7 +51,7 @@ TEST_F(Table, RandomCellsSurviveBothFormats) {
     for (const std::string& cell : row) book.text(cell);
   }
   book.commit();
-  EXPECT_EQ(rows_of(read_csv, write("t.csv", csv.bytes())), rows);
+  EXPECT_EQ(rows_of(read_whole_csv, write("t.csv", csv.bytes())), rows);
   EXPECT_EQ(rows_of(read_workbook, folder / "t.xlsx"), rows);
 }
 

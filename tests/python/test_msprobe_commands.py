@@ -120,7 +120,7 @@ def test_the_nan_analysis(command, tmp_path):
 
 @pytest.mark.parametrize(
     "words",
-    [["acc_check", "-api_info", "a"], ["compare", "-m", "atb"], ["compare", "--consistent_check"]],
+    [["offline_dump", "-gp", "a"], ["compare", "-m", "atb"], ["compare", "--consistent_check"]],
 )
 def test_what_is_not_here_says_so(words):
     done = run(*words)

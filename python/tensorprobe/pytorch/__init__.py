@@ -1,4 +1,4 @@
-"""Record a PyTorch run."""
+"""Record a PyTorch run, and check its operators."""
 
 from pathlib import Path
 
@@ -7,14 +7,18 @@ from torch import nn
 from tensorprobe._debugger import Capture, Debugger
 from tensorprobe._msprobe_compare import compare, compare_distributed
 from tensorprobe.pytorch._capture import TorchCapture
+from tensorprobe.pytorch._dispatch import PtdbgDispatch
+from tensorprobe.pytorch._references import register_reference
 from tensorprobe.pytorch._seeding import seed_all
 
 __all__ = [
     "PrecisionDebugger",
+    "PtdbgDispatch",
     "compare",
     "compare_distributed",
     "module_dump",
     "module_dump_end",
+    "register_reference",
     "seed_all",
 ]
 

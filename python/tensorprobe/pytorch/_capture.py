@@ -20,8 +20,9 @@ from tensorprobe.pytorch._collectives import Collectives
 from tensorprobe.pytorch._compiled import CompiledRegions
 from tensorprobe.pytorch._custom_apis import CustomApis
 from tensorprobe.pytorch._device_queue import DeviceQueue
+from tensorprobe.pytorch._free_benchmark.benchmark import FreeBenchmark
 from tensorprobe.pytorch._functions import CustomFunctions
-from tensorprobe.pytorch._host import place_in_job
+from tensorprobe.pytorch._host import numerical_settings, place_in_job
 from tensorprobe.pytorch._kernels import Kernels
 from tensorprobe.pytorch._models import Models, models_by_path
 from tensorprobe.pytorch._modules import ModuleCalls
@@ -49,6 +50,7 @@ class TorchCapture:
         self._module_calls = ModuleCalls(session, self.models, self._mode)
         self._optimizer_steps = OptimizerSteps(session, self._mode)
         self._kernels = Kernels(session, device_queue)
+        self._free_benchmark = FreeBenchmark(session)
         self._saving = Saving(session)
         custom_apis = CustomApis(recorder)
         self.wrap_api, self.unwrap_api = custom_apis.wrap, custom_apis.unwrap
@@ -103,6 +105,7 @@ class TorchCapture:
         self._uninstall()
         self._optimizer_steps.remove_hooks()
         self._recorder.close(finished)
+        self._free_benchmark.sum_up()
 
     def abandon(self) -> None:
         self._recorder.abandon()
@@ -160,12 +163,14 @@ class TorchCapture:
             if self._rank is None or world_size > max(1, self._rank)
             else None,
             threads=torch.get_num_threads(),
-            settings=_numerical_settings(),
+            settings=numerical_settings(),
             token_range=start.token_range,
             scheduled_tokens=start.scheduled_tokens,
             overflow_flag=flag,
         )
         self._has_opened |= is_open
+        if is_open and self._recorder.task == "free_benchmark":
+            self._free_benchmark.begin_step(rank if self._rank is None else self._rank)
         return is_open
 
     def _turn_on(self) -> None:
@@ -174,6 +179,8 @@ class TorchCapture:
         if not was_on:
             recorder.run_collective = self._collectives.run
             recorder.run_listed = self._kernels.run if recorder.level == "L2" else None
+            if recorder.task == "free_benchmark":
+                recorder.run_listed = self._free_benchmark.run
             self._module_calls.update()
             self._optimizer_steps.install(self._patches)
             self._mode.is_wanted = recorder.level != "L0"
@@ -218,19 +225,3 @@ class TorchCapture:
         self._saving.forget()
         self._collectives.forget()
         self._recorder.forget_step()
-
-
-def _numerical_settings() -> dict[str, object]:
-    backends: Any = torch.backends
-    if hasattr(backends, "fp32_precision"):
-        # Once these have been set, reading the older switches raises.
-        matmul, convolution = backends.cuda.matmul, backends.cudnn.conv
-        tf32 = [switch.fp32_precision == "tf32" for switch in (matmul, convolution)]
-    else:
-        tf32 = [backends.cuda.matmul.allow_tf32, backends.cudnn.allow_tf32]
-    return {
-        "cuda_tf32_matmul": tf32[0],
-        "cuda_tf32_convolution": tf32[1],
-        "deterministic": torch.are_deterministic_algorithms_enabled(),
-        "default_dtype": str(torch.get_default_dtype()),
-    }

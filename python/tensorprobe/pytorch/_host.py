@@ -1,9 +1,11 @@
-"""This process's place in its job, and tensors as memory on its host."""
+"""This process's place in its job, its numerical switches, and tensors as memory on its host."""
 
 from __future__ import annotations
 
 import os
+from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -34,3 +36,19 @@ def view_of(tensor: Tensor) -> tuple[int, str, tuple[int, ...], tuple[int, ...]]
     """The memory of a dense host tensor, which must outlive the use of the result."""
     with _internals.torch_function_disabled():
         return _internals.data_ptr(tensor), str(tensor.dtype), tuple(tensor.shape), tensor.stride()
+
+
+def numerical_settings() -> dict[str, object]:
+    backends: Any = torch.backends
+    if hasattr(backends, "fp32_precision"):
+        # Once these have been set, reading the older switches raises.
+        matmul, convolution = backends.cuda.matmul, backends.cudnn.conv
+        tf32 = [switch.fp32_precision == "tf32" for switch in (matmul, convolution)]
+    else:
+        tf32 = [backends.cuda.matmul.allow_tf32, backends.cudnn.allow_tf32]
+    return {
+        "cuda_tf32_matmul": tf32[0],
+        "cuda_tf32_convolution": tf32[1],
+        "deterministic": torch.are_deterministic_algorithms_enabled(),
+        "default_dtype": str(torch.get_default_dtype()),
+    }

@@ -60,7 +60,7 @@ class own_operations:
         self._guards = []
         if dispatch_mode_count():
             self._guards.append(_python_dispatch._disable_current_modes())
-        if _C._are_functorch_transforms_active():
+        if is_in_transform():
             self._guards.append(_C._DisableFuncTorch())
         if any_autocast_enabled():
             self._guards.append(_C._DisableAutocast())
@@ -260,6 +260,20 @@ def written_arguments(operator: Any, args: Any, kwargs: dict[str, Any]) -> list[
     return [tensor for tensor in written if isinstance(tensor, Tensor)]
 
 
+def named_arguments(operator: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Each argument of an ATen operator's schema, with its default if it is not given."""
+    return {
+        formal.name: args[at] if at < len(args) else kwargs.get(formal.name, formal.default_value)
+        for at, formal in enumerate(operator._schema.arguments)
+    }
+
+
+def dispatcher_operators() -> set[tuple[str, str]]:
+    """The namespace and the name of each."""
+    names = (name.partition(".")[0].partition("::") for name in _C._dispatch_get_all_op_names())
+    return {(space, name) for space, _, name in names}
+
+
 def intercept(
     namespace: str,
     names: list[str],
@@ -372,6 +386,7 @@ def not_compiled(function: _F) -> _F:
     return function
 
 
+is_in_transform: Callable[[], bool] = _C._are_functorch_transforms_active
 is_jit_tracing: Callable[[], bool] = _C._is_tracing
 frame_callback = getattr(_eval_frame, "get_eval_frame_callback", lambda: None)
 

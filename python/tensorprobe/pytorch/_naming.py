@@ -58,6 +58,10 @@ _WRITE_UNSEEN = frozenset(
 _LEND_MEMORY = frozenset({"numpy", "__array__", "__dlpack__"})
 
 
+def handles_no_values(name: str) -> bool:
+    return name in _BOOKKEEPING
+
+
 def _hazard(name: str) -> Hazard:
     if name in _LEND_MEMORY:
         return Hazard.LENDS

@@ -10,7 +10,6 @@
 #include <cstdlib>
 
 #include "tensorprobe/base/error.h"
-#include "tensorprobe/base/files.h"
 
 namespace tensorprobe {
 namespace {
@@ -68,6 +67,21 @@ int run_child(const std::vector<std::string>& command, const Environment& additi
   if (has_failed)
     fail("{}: cannot start it: {}", command[0], std::generic_category().message(cause));
   return status;
+}
+
+int start_worker(const std::vector<std::string>& command, const Descriptor& channel) {
+  constexpr int kChannel = 3;
+  const pid_t child = fork();
+  if (child < 0)
+    fail("{}: cannot start it: {}", command.at(0), std::generic_category().message(errno));
+  if (child > 0) return child;
+  dup2(channel.get(), kChannel);
+  fcntl(kChannel, F_SETFD, 0);
+  dup2(STDERR_FILENO, STDOUT_FILENO);
+  std::signal(SIGINT, SIG_IGN);  // It would only add a traceback to its parent's end.
+  sigset_t none;
+  sigemptyset(&none);
+  become(command, {}, none, -1);
 }
 
 }  // namespace tensorprobe

@@ -17,7 +17,8 @@ template <size_t Count>
 using Words = std::array<std::string_view, Count>;
 
 // Each is in the order of its enum.
-constexpr Words<5> kTasks{"statistics", "tensor", "structure", "overflow_check", "nan_check"};
+constexpr Words<6> kTasks{"statistics",     "tensor",    "structure",
+                          "overflow_check", "nan_check", "free_benchmark"};
 constexpr Words<5> kLevels{"L0", "L1", "L2", "mix", "debug"};
 constexpr Words<3> kSummaryModes{"statistics", "md5", "xor"};
 constexpr Words<3> kRiskLevels{"ALL", "FOCUS", "CORE"};
@@ -37,9 +38,8 @@ struct Key {
 // For msprobe's keys that nothing here acts on: they get a warning if they ask for something.
 void unsupported(Config& config, const Setting& setting) {
   static const Json idle = parse_json(
-      R"({"acl_config": "", "file_format": "npy", "backward_input": [], "online_run_ut": false,
-          "online_run_ut_recompute": false, "nfs_path": "", "host": "", "port": -1, "tls_path": "",
-          "check_mode": "all", "device": "host", "is_online": false, "rank_list": []})",
+      R"({"acl_config": "", "file_format": "npy", "backward_input": [], "check_mode": "all",
+          "device": "host", "is_online": false, "rank_list": []})",
       "defaults");
   if (setting.value == idle[setting.key]) return;
   config.warnings.push_back(fmt::format(R"({}: "{}" is ignored: this version does not support it)",
@@ -54,6 +54,10 @@ void read_dump_path(Config& config, const Setting& setting) {
 void read_scope(Config& config, const Setting& setting) {
   config.scope = setting.strings();
   if (config.scope.size() > 2) setting.refuse("the names of a first and a last record");
+}
+
+void read_checker(Config& config, const Setting& setting) {
+  read_endpoint(setting, config.checker);
 }
 
 using enum Place;
@@ -95,14 +99,29 @@ constexpr auto kKeys = std::to_array<Key>({
     {"diff_nums", kSection, [](C c, S s) { c.diff_nums = s.limit(); }},
     {"file_format", kSection, unsupported},
     {"backward_input", kSection, unsupported},
-    {"online_run_ut", kSection, unsupported},
-    {"online_run_ut_recompute", kSection, unsupported},
+    {"online_run_ut", kSection, [](C c, S s) { c.is_online = s.flag(); }},
+    {"online_run_ut_recompute", kSection, [](C c, S s) { c.sends_gradients = !s.flag(); }},
+    {"nfs_path", kSection, read_checker},
+    {"host", kSection, read_checker},
+    {"port", kSection, read_checker},
+    {"tls_path", kSection, read_checker},
+    {"pert_mode", kSection,
+     [](C c,
+        S s) { c.free_benchmark.perturbation = static_cast<Perturbation>(s.choice(kPerturbations)); }},
+    {"handler_type", kSection,
+     [](C c, S s) { c.free_benchmark.fixes = s.choice(Words<2>{"check", "fix"}) == 1; }},
+    {"fuzz_stage", kSection,
+     [](C c,
+        S s) { c.free_benchmark.checks_backward = s.choice(Words<2>{"forward", "backward"}) == 1; }},
+    {"fuzz_device", kSection, [](C /*c*/, S s) { s.choice(Words<3>{"cpu", "npu", "cuda"}); }},
+    {"fuzz_level", kSection, [](C /*c*/, S s) { s.choice(Words<1>{"L1"}); }},
+    {"if_preheat", kSection, [](C c, S s) { c.free_benchmark.preheats = s.flag(); }},
+    {"preheat_step", kSection,
+     [](C c, S s) { c.free_benchmark.preheat_steps = s.whole(1, INT64_MAX); }},
+    {"max_sample", kSection,
+     [](C c, S s) { c.free_benchmark.most_samples = s.whole(1, INT64_MAX); }},
     {"is_online", kSection, unsupported},
     {"rank_list", kSection, unsupported},
-    {"nfs_path", kSection, unsupported},
-    {"host", kSection, unsupported},
-    {"port", kSection, unsupported},
-    {"tls_path", kSection, unsupported},
     {"check_mode", kSection, unsupported},
     {"device", kSection, unsupported},
 });
@@ -178,6 +197,32 @@ void reconcile_live_check(Config& config, std::string_view origin) {
   }
 }
 
+void require_calls(const Config& config, std::string_view origin, std::string_view check) {
+  if (config.level == Level::kL1 || config.level == Level::kMix) return;
+  fail(R"({}: "{}" needs the level "L1" or "mix")", origin, check);
+}
+
+void reconcile_free_benchmark(const Config& config, std::string_view origin) {
+  require_calls(config, origin, "free_benchmark");
+  const FreeBenchmarkOptions& options = config.free_benchmark;
+  const bool is_better = options.perturbation == Perturbation::kImprovePrecision ||
+                         options.perturbation == Perturbation::kToCpu;
+  if (options.fixes && (!is_better || options.checks_backward || options.preheats)) {
+    fail(
+        R"({}: "fix" needs the "pert_mode" "improve_precision" or "to_cpu", the "fuzz_stage" "forward", and no "if_preheat")",
+        origin);
+  }
+}
+
+void reconcile_online_check(Config& config, std::string_view origin) {
+  require_calls(config, origin, "online_run_ut");
+  if (config.task != Task::kTensor) fail(R"({}: "online_run_ut" needs the task "tensor")", origin);
+  if (!config.checker.is_set())
+    fail(R"({}: "online_run_ut" needs a "port" or an "nfs_path")", origin);
+  config.summary_mode = SummaryMode::kCrc;  // A stream's tensors go by their CRC.
+  config.data_mode.backward = config.data_mode.backward && config.sends_gradients;
+}
+
 void reconcile(Config& config, std::string_view origin) {
   if (config.task == Task::kStructure && config.level != Level::kL0) config.level = Level::kMix;
   if (config.task == Task::kStructure && !config.extra_info) {
@@ -190,6 +235,8 @@ void reconcile(Config& config, std::string_view origin) {
   // The job may change its working directory.
   config.dump_path = std::filesystem::absolute(config.dump_path).lexically_normal();
   reconcile_live_check(config, origin);
+  if (config.task == Task::kFreeBenchmark) reconcile_free_benchmark(config, origin);
+  if (config.is_online) reconcile_online_check(config, origin);
 }
 
 }  // namespace

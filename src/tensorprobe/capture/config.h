@@ -7,6 +7,8 @@
 
 #include "tensorprobe/base/files.h"
 #include "tensorprobe/base/json.h"
+#include "tensorprobe/capture/free_benchmark_options.h"
+#include "tensorprobe/stream/endpoint.h"
 
 namespace tensorprobe {
 
@@ -28,7 +30,14 @@ struct Slice {
   std::optional<int64_t> size;
 };
 
-enum class Task : uint8_t { kStatistics, kTensor, kStructure, kOverflowCheck, kNanCheck };
+enum class Task : uint8_t {
+  kStatistics,
+  kTensor,
+  kStructure,
+  kOverflowCheck,
+  kNanCheck,
+  kFreeBenchmark
+};
 enum class Level : uint8_t { kL0, kL1, kL2, kMix, kDebug };
 enum class SummaryMode : uint8_t { kStatistics, kCrc, kXor };
 enum class RiskLevel : uint8_t { kAll, kFocus, kCore };
@@ -71,6 +80,11 @@ struct Config {
   int64_t overflow_nums = 1;
   Path bench_path;
   int64_t diff_nums = 1;
+  FreeBenchmarkOptions free_benchmark;
+
+  bool is_online = false;
+  bool sends_gradients = true;
+  Endpoint checker;
 
   // About settings that were understood but have no effect, or not understood at all.
   std::vector<std::string> warnings;

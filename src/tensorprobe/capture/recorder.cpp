@@ -23,6 +23,7 @@ bool is_recomputation(const CallSite& site, const Call* parent) {
 Recorder::Recorder(ConfigSource source) : source_(std::move(source)), config_(source_.config()) {
   make_folders(config_.dump_path);
   for (const std::string& warning : config_.warnings) warn(warning);
+  if (config_.is_online) output_.send_to(config_.checker);
 }
 
 bool Recorder::selects_step() {
@@ -58,6 +59,7 @@ bool Recorder::start(const Run& run) {
       *share /= std::max<uint64_t>(1, config_.ranks.count_below(run.world_size.value_or(1)));
     output_.open(config_.dump_path, step_, run.rank, header(run), share);
     check_.begin_step(step_, run.rank);
+    if (Outbox* outbox = output_.outbox()) outbox->begin_step(step_, run.rank, run.settings);
   }
   check_.use_flag(run.overflow_flag);
   return output_.is_open();
@@ -65,7 +67,9 @@ bool Recorder::start(const Run& run) {
 
 Json::Object Recorder::header(const Run& run) const {
   const bool may_save =
-      config_.task == Task::kTensor || !config_.tensor_list.empty() || config_.has_live_check();
+      !config_.is_online &&
+      (config_.task == Task::kTensor || !config_.tensor_list.empty() || config_.has_live_check());
+  const bool is_checked_otherwise = config_.is_online || config_.task == Task::kFreeBenchmark;
   Json::Object own{{"format", kFormatVersion},
                    {"version", TENSORPROBE_VERSION},
                    {"framework_version", run.framework_version},
@@ -75,7 +79,7 @@ Json::Object Recorder::header(const Run& run) const {
                    {"gradient_order", "inputs"},
                    {"settings", run.settings}};
   if (!config_.extra_info) own.emplace_back("extra_info", false);
-  return {{"task", task_name(config_.task)},
+  return {{"task", task_name(is_checked_otherwise ? Task::kStatistics : config_.task)},
           {"level", level_name(config_.level)},
           {"framework", run.framework},
           {"dump_data_dir", may_save ? Json(kTensorFolder) : Json()},
@@ -102,6 +106,7 @@ void Recorder::close(bool finished) {
   end_step(finished);
   if (finished) silence_.note_exit();
   check_.sum_up();
+  if (Outbox* outbox = output_.outbox()) outbox->close(finished);
 }
 
 void Recorder::abandon() {
@@ -122,6 +127,7 @@ void Recorder::end_step(bool finished) {
     silence_.note_step_end(step_, output_.record_count() + unwritten, selection_->unmatched(stems),
                            token_range_ && token_ < token_range_->first);
   }
+  if (Outbox* outbox = output_.outbox()) outbox->end_step();
   output_.close(finished);
   counters_.clear();
   selection_.emplace(config_);

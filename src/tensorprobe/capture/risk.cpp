@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "tensorprobe/base/word_list.h"
+
 namespace tensorprobe {
 namespace {
 
@@ -24,13 +26,6 @@ constexpr std::array<std::string_view, 5> kCoreParts{"conv", "_norm", "embedding
 constexpr std::array<std::string_view, 5> kOwnPrefixes{"Functional", "Torch", "Tensor", "VF",
                                                        "Aten"};
 
-bool has_word(std::string_view words, std::string_view word) {
-  for (size_t at = words.find(word, 1); at != std::string::npos; at = words.find(word, at + 1)) {
-    if (words[at - 1] == ' ' && words.substr(at + word.size()).starts_with(' ')) return true;
-  }
-  return false;
-}
-
 }  // namespace
 
 bool passes_risk_level(RiskLevel level, std::string_view subject) {
@@ -39,8 +34,8 @@ bool passes_risk_level(RiskLevel level, std::string_view subject) {
   if (std::ranges::count(kOwnPrefixes, subject.substr(0, subject.find('.'))) == 0) return true;
   std::string_view name = subject.substr(subject.rfind('.') + 1);
   if (name.ends_with('_') && !name.ends_with("__")) name.remove_suffix(1);
-  if (level == RiskLevel::kFocus) return !has_word(kLowRisk, name);
-  return has_word(kProducts, name) || std::ranges::any_of(kCoreParts, [&](std::string_view part) {
+  if (level == RiskLevel::kFocus) return !is_one_of(name, kLowRisk);
+  return is_one_of(name, kProducts) || std::ranges::any_of(kCoreParts, [&](std::string_view part) {
            return name.find(part) != std::string::npos;
          });
 }

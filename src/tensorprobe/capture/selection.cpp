@@ -56,7 +56,8 @@ void Selection::enter(Call& call) {
   Record& record = call.record;
   const std::vector<std::string>& scope = config_.scope;
   const bool at_level = is_at_level(call);
-  const bool saves_all = config_.task == Task::kTensor;
+  const bool saves_all =
+      config_.task == Task::kTensor && (!config_.is_online || record.kind == kCall);
   if (record.kind == kSaved) {
     call.is_selected = at_level && is_in_direction(record);
     call.wants_gradient = at_level && config_.data_mode.backward;

@@ -88,6 +88,18 @@ int64_t Setting::limit() const {
   return static_cast<int64_t>(count);
 }
 
+int64_t Setting::whole(int64_t least, int64_t most) const {
+  const std::string typed = value.string() != nullptr ? value.text() : compact_json(value);
+  const double count = to_double(parse_number(trimmed(typed)).value_or(NAN));
+  if (!(count >= static_cast<double>(least) &&
+        count <= std::min(static_cast<double>(most), 0x1p62)) ||
+      count != std::floor(count)) {
+    refuse(most == INT64_MAX ? fmt::format("a whole number from {} up", least)
+                             : fmt::format("a whole number from {} to {}", least, most));
+  }
+  return static_cast<int64_t>(count);
+}
+
 DataMode Setting::data_mode() const {
   constexpr std::array<std::string_view, 5> kModes{"all", "forward", "backward", "input", "output"};
   std::array<bool, kModes.size()> named{};
@@ -118,6 +130,24 @@ std::vector<Slice> Setting::slices() const {
         {integer("dim").value_or(0), integer("begin"), integer("end"), integer("size")});
   }
   return found;
+}
+
+bool read_endpoint(const Setting& setting, Endpoint& endpoint) {
+  const auto folder = [&] {
+    return setting.text().empty() ? Path() : std::filesystem::absolute(setting.text());
+  };
+  if (setting.key == "host") {
+    if (!setting.text().empty()) endpoint.host = setting.text();
+  } else if (setting.key == "port") {
+    endpoint.port = static_cast<int>(setting.whole(-1, UINT16_MAX));
+  } else if (setting.key == "tls_path") {
+    endpoint.tls_folder = folder();
+  } else if (setting.key == "nfs_path") {
+    endpoint.shared_folder = folder();
+  } else {
+    return false;
+  }
+  return true;
 }
 
 }  // namespace tensorprobe

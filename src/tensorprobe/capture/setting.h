@@ -22,8 +22,12 @@ struct Setting {
   IndexSet indices() const;
   uint64_t bytes() const;  // A number, or text such as "1.5 GB".
   int64_t limit() const;   // A count from 1 up, or -1 for kNoLimit.
+  int64_t whole(int64_t least, int64_t most) const;
   DataMode data_mode() const;
   std::vector<Slice> slices() const;
 };
+
+// Reads host, port, tls_path or nfs_path. False for any other key.
+bool read_endpoint(const Setting& setting, Endpoint& endpoint);
 
 }  // namespace tensorprobe

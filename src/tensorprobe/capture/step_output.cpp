@@ -48,6 +48,11 @@ void StepOutput::write(Work work) {
   }
 }
 
+void StepOutput::send_to(const Endpoint& checker) {
+  outbox_ =
+      std::make_unique<Outbox>(checker, [this](const std::string& message) { add_gap(message); });
+}
+
 void StepOutput::open(const Path& root, int64_t step, int64_t rank, Json::Object header,
                       std::optional<uint64_t> budget) {
   budget_ = budget.value_or(UINT64_MAX);
@@ -109,6 +114,8 @@ void StepOutput::add_record(std::shared_ptr<Record> record, Finality finality) {
     return close(true);
   }
   ++record_count_;
+  if (outbox_ && finality == Finality::kFinal)
+    outbox_->add_record(*record, source_of(record->stack));
   const std::string_view frames =
       record->stack < 0 ? std::string_view() : stacks_[static_cast<size_t>(record->stack)];
   write([&] { journal_->add_record(std::move(record), frames, finality); });
@@ -117,6 +124,10 @@ void StepOutput::add_record(std::shared_ptr<Record> record, Finality finality) {
 std::string StepOutput::add_tensor(std::string_view name, const View& view,
                                    const Summary& summary) {
   if (tensors_failed_ || !journal_) return {};
+  if (outbox_) {
+    outbox_->add_tensor(view, summary);
+    return {};
+  }
   // The last fifth is for records, which say far more for their size.
   const uint64_t limit = budget_ - budget_ / 5;
   try {
@@ -153,6 +164,7 @@ void StepOutput::add_gap(const std::string& message, std::string_view detail) {
 }
 
 void StepOutput::publish() {
+  if (outbox_) outbox_->flush();
   write([&] {
     if (journal_) journal_->publish(true);
   });
@@ -169,6 +181,7 @@ void StepOutput::close(bool finished) {
 }
 
 void StepOutput::abandon() {
+  if (outbox_) outbox_->abandon();
   journal_.reset();
   claims_.clear();
   reserve_ = {};

@@ -9,6 +9,7 @@
 #include "tensorprobe/recording/source_line.h"
 #include "tensorprobe/recording/tensor_store.h"
 #include "tensorprobe/recording/trace.h"
+#include "tensorprobe/stream/outbox.h"
 
 namespace tensorprobe {
 
@@ -16,6 +17,10 @@ namespace tensorprobe {
 // what it lacks, and the job goes on.
 class StepOutput {
  public:
+  // From now on tensors go to this checker, with their records, and not to the disk. This throws.
+  void send_to(const Endpoint& checker);
+  Outbox* outbox() { return outbox_.get(); }
+
   // `budget` is for all that this process writes, in bytes. Once it is spent, no step opens.
   void open(const Path& root, int64_t step, int64_t rank, Json::Object header,
             std::optional<uint64_t> budget);
@@ -62,6 +67,7 @@ class StepOutput {
   int64_t record_count_ = 0;
   TensorStore tensors_;
   bool tensors_failed_ = false;
+  std::unique_ptr<Outbox> outbox_;
 
   uint64_t budget_ = UINT64_MAX;
   uint64_t exhausted_budget_ = 0;

@@ -142,10 +142,13 @@ int parse_and_run(const std::vector<std::string>& arguments, const Framework& fr
 
   Flags flags;
   bool is_strict = false;
-  constexpr size_t kJudgingCommands = 3;  // They come first.
+  constexpr size_t kJudgingCommands = 5;  // They come first.
   std::vector<Command> commands{add_compare(app),
                                 add_find_nan(app, flags.search),
+                                add_check(app, framework),
+                                add_precision_compare(app),
                                 add_graph(app),
+                                add_repro(app, framework),
                                 add_report(app, flags.search),
                                 add_show(app, flags.show),
                                 add_convert(app, flags),
@@ -202,7 +205,7 @@ void add_report_size(CLI::App& command, double& megabytes) {
 }
 
 void add_output(CLI::App& command, Path& output) {
-  add_path(command, "-o,--output_path", output, "Where to write the results")
+  add_path(command, "-o,--output_path,--out_path", output, "Where to write the results")
       ->type_name("DIR")
       ->default_str(output);
 }

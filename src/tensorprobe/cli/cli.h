@@ -19,6 +19,8 @@ struct Framework {
   Path startup_folder;
   // Turns the alias on or off, perhaps by force, and says what it has done.
   std::function<std::string(bool is_on, bool is_forced)> set_alias;
+  // Starts a process that replays calls; see check/worker_pool.h.
+  std::vector<std::string> worker_command;
   // Whether the command was called by that alias. msprobe's scripts take only 0 for success.
   bool is_msprobe = false;
 };

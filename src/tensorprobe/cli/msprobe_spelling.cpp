@@ -5,6 +5,7 @@
 #include <map>
 
 #include "tensorprobe/base/error.h"
+#include "tensorprobe/base/number.h"
 
 namespace tensorprobe {
 namespace {
@@ -24,12 +25,32 @@ void drop_framework(std::vector<std::string>& arguments) {
 }
 
 void refuse_absent(const std::string& command) {
-  constexpr std::array<std::string_view, 12> kAbsent{
-      "acc_check",          "multi_acc_check", "run_ut",  "multi_run_ut", "api_precision_compare",
-      "run_overflow_check", "op_generate",     "data2db", "config_check", "code_mapping",
-      "offline_dump",       "install_deps"};
+  constexpr std::array<std::string_view, 5> kAbsent{"data2db", "config_check", "code_mapping",
+                                                    "offline_dump", "install_deps"};
   if (std::ranges::count(kAbsent, command) > 0)
     fail("msprobe's command {} is not in tensorprobe; --help lists those that are", command);
+}
+
+// msprobe has a command for each way to check operators, and its -d takes several words.
+void respell_check(std::vector<std::string>& arguments) {
+  static const std::map<std::string, std::vector<std::string>> commands{
+      {"run_ut", {}},
+      {"acc_check", {}},
+      {"multi_run_ut", {"--all_cores"}},
+      {"multi_acc_check", {"--all_cores"}},
+      {"run_overflow_check", {"--overflow"}}};
+  if (const auto command = commands.find(arguments.front()); command != commands.end()) {
+    arguments.front() = "check-ops";
+    arguments.insert(arguments.begin() + 1, command->second.begin(), command->second.end());
+  }
+  for (size_t at = 1; arguments.front() == "check-ops" && at + 2 < arguments.size(); ++at) {
+    if (arguments[at] != "-d" && arguments[at] != "--device") continue;
+    for (const auto next = static_cast<ptrdiff_t>(at + 2);
+         at + 2 < arguments.size() && parse_index(arguments[at + 2]);) {
+      arguments[at + 1] += "," + arguments[at + 2];
+      arguments.erase(arguments.begin() + next);
+    }
+  }
 }
 
 bool names_type(const std::string& word) {
@@ -52,10 +73,16 @@ std::vector<std::string> respelled(std::vector<std::string> arguments) {
       {"-oc", "--overflow_check"},
       {"-progress_log", "--is_print_progress_log"},
       {"-config", "--config"},
+      {"-api_info", "--api_info_file"},
+      {"-csv_path", "--result_csv_path"},
+      {"-save_error_data", "--save_error_data"},
+      {"-npu", "--npu_csv_path"},
+      {"-gpu", "--gpu_csv_path"},
       {"-tensor_log", "--is_print_compare_log"}};
   drop_framework(arguments);
   if (arguments.empty() || arguments.front() == "run") return arguments;
   refuse_absent(arguments.front());
+  respell_check(arguments);
   if (arguments.front() == "parse" && std::ranges::none_of(arguments, names_type))
     arguments.insert(arguments.begin() + 1, "--type=pt");
   for (auto word = arguments.begin(); word != arguments.end() && *word != "--"; ++word) {

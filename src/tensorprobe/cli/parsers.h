@@ -19,6 +19,10 @@ Command add_compare(CLI::App& app);
 // msprobe's graph_visualize, which is compare, or report if there is no golden run.
 Command add_graph(CLI::App& app);
 
+Command add_check(CLI::App& app, const Framework& framework);
+Command add_repro(CLI::App& app, const Framework& framework);
+Command add_precision_compare(CLI::App& app);
+
 // `rest` is what follows "--": another program's arguments, however they look.
 Command add_run(CLI::App& app, std::vector<std::string> rest, const Framework& framework);
 

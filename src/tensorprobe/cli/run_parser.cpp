@@ -34,7 +34,7 @@ CLI::App* add_flags(CLI::App& app, RunRequest& request) {
          "A config.json")
       ->type_name("FILE");
   add_text("--task", "task", "TASK",
-           "statistics (default), tensor, structure, overflow_check or nan_check");
+           "statistics (default), tensor, structure, overflow_check, nan_check or free_benchmark");
   add_text("--level", "level", "LEVEL", "mix (default without --config), L0, L1, L2 or debug");
   add_list("--step,--steps", "step", "N,A-B", "The steps to record (default: all)");
   add_list("--rank,--ranks", "rank", "N,A-B", "The ranks to record (default: all)");
@@ -52,6 +52,11 @@ CLI::App* add_flags(CLI::App& app, RunRequest& request) {
   add_text("--bench_path,--bench-path", "bench_path", "DIR",
            "Compare each call with this recording, and keep those that differ");
   add_text("--diff_nums,--diff-nums", "diff_nums", "N", "How many of those (default 1; -1: all)");
+  add_text("--pert_mode,--pert-mode", "pert_mode", "MODE",
+           "For free_benchmark: improve_precision (default), add_noise, bit_noise, change_value, "
+           "no_change or to_cpu");
+  add_text("--handler_type,--handler-type", "handler_type", "TYPE", "check (default) or fix");
+  add_text("--fuzz_stage,--fuzz-stage", "fuzz_stage", "STAGE", "forward (default) or backward");
   CLI::Option* seed =
       run->add_option("--seed", request.seed, "Call seed_all(N) at the start")->type_name("N");
   run->add_flag("--rm_dropout,--rm-dropout", request.removes_dropout, "Make dropout drop nothing")

@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <span>
 
+#include "tensorprobe/base/random.h"
 #include "tensorprobe/tensor/dtype.h"
 
 namespace tensorprobe {
@@ -31,12 +32,7 @@ struct Scramble {
 
 // Output number `key` of SplitMix64 with seed 54. Under this seed a constant tile's partial sums
 // have the tile's own norm, so the table that all tiles share does not bias constant errors.
-constexpr uint64_t sketch_hash(uint64_t key) {
-  uint64_t bits = 54 + (key + 1) * 0x9E3779B97F4A7C15;
-  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
-  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB;
-  return bits ^ (bits >> 31);
-}
+constexpr uint64_t sketch_hash(uint64_t key) { return random_bits(54, key); }
 
 // Each mask occurs once in every aligned run of 32 rows.
 inline constexpr auto kRowScrambles = [] {

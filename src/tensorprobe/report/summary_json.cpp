@@ -7,32 +7,16 @@
 namespace tensorprobe {
 namespace {
 
-Json finite(double value) { return std::isfinite(value) ? Json(value) : Json(); }
-
 template <typename Range>
 Json array_of(const Range& items) {
   return Json::Array(items.begin(), items.end());
 }
 
-Json::Object identity(const Finding& finding) {
-  return Json::Object{{"kind", kind_name(finding.kind)},
-                      {"name", finding.name},
-                      {"operator", finding.op},
-                      {"module", finding.module},
-                      {"phase", phase_name(finding.phase)},
-                      {"step", finding.step},
-                      {"rank", finding.rank},
-                      {"source", short_location(finding.source)},
-                      {"file", finding.source.file},
-                      {"code", finding.source.code},
-                      {"message", finding.message}};
-}
-
 Json to_json(const Finding& finding) {
-  Json::Object members = identity(finding);
-  members.emplace_back("error_in", finite(finding.error_in));
-  members.emplace_back("error_out", finite(finding.error_out));
-  members.emplace_back("error_allowed", finite(finding.allowed));
+  Json::Object members = identity_of(finding);
+  members.emplace_back("error_in", finite_or_null(finding.error_in));
+  members.emplace_back("error_out", finite_or_null(finding.error_out));
+  members.emplace_back("error_allowed", finite_or_null(finding.allowed));
   const Consequences& consequences = finding.consequences;
   members.emplace_back("consequences", Json::Object{{"records", consequences.records},
                                                     {"ranks", array_of(consequences.ranks)},
@@ -57,7 +41,7 @@ Json to_json(const Taint& taint) {
 Json to_json(const Birth& birth) {
   Json::Array way;
   for (const Taint& taint : birth.way) way.push_back(to_json(taint));
-  Json::Object members = identity(birth.finding);
+  Json::Object members = identity_of(birth.finding);
   members.emplace_back("also_ranks", array_of(birth.also_ranks));
   members.emplace_back("reaches", harm_name(birth.harm));
   members.emplace_back("way", std::move(way));
@@ -83,6 +67,22 @@ Json evidence(const Coverage& coverage) {
 
 }  // namespace
 
+Json finite_or_null(double value) { return std::isfinite(value) ? Json(value) : Json(); }
+
+Json::Object identity_of(const Finding& finding) {
+  return Json::Object{{"kind", kind_name(finding.kind)},
+                      {"name", finding.name},
+                      {"operator", finding.op},
+                      {"module", finding.module},
+                      {"phase", phase_name(finding.phase)},
+                      {"step", finding.step},
+                      {"rank", finding.rank},
+                      {"source", short_location(finding.source)},
+                      {"file", finding.source.file},
+                      {"code", finding.source.code},
+                      {"message", finding.message}};
+}
+
 Json summary_of(const Comparison& comparison) {
   Json::Array findings;
   for (const Finding& finding : comparison.findings) findings.push_back(to_json(finding));
@@ -101,7 +101,8 @@ Json summary_of(const Comparison& comparison) {
 Json summary_of(const NanSearch& search, const std::string& next_command) {
   Json::Array findings;
   for (const Birth& birth : search.births) findings.push_back(to_json(birth));
-  for (const Finding& finding : search.wrong_deliveries) findings.emplace_back(identity(finding));
+  for (const Finding& finding : search.wrong_deliveries)
+    findings.emplace_back(identity_of(finding));
   const NanCoverage& seen = search.coverage;
   return Json::Object{
       {"schema", 1},

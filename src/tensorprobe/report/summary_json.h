@@ -9,4 +9,8 @@ namespace tensorprobe {
 Json summary_of(const Comparison& comparison);
 Json summary_of(const NanSearch& search, const std::string& next_command);
 
+// The members that the findings of every command have. The first is "kind".
+Json::Object identity_of(const Finding& finding);
+Json finite_or_null(double value);
+
 }  // namespace tensorprobe

@@ -107,9 +107,10 @@ void CsvRows::frames(const std::vector<std::string>& cell) {
   stack->second = bytes_.substr(start);
 }
 
-void read_csv(const Path& path, const RowVisitor& visit) {
+void read_csv(const Path& path, const RowVisitor& visit, LastLine last) {
   const MappedFile file{InputFile(path, kMostTableBytes)};
   std::string_view rest = without_byte_order_mark(file.bytes(), path);
+  if (last == LastLine::kMayBeTorn) rest = rest.substr(0, rest.rfind('\n') + 1);
   while (!rest.empty()) {
     std::vector<std::string> cells;
     while (take_cell(rest, cells.emplace_back(), path)) {

@@ -10,6 +10,9 @@
 
 namespace tensorprobe {
 
+// Tells a spreadsheet that the file is UTF-8.
+inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
 class CsvRows final : public CellSink {
  public:
   void end_row() override;
@@ -36,7 +39,9 @@ class CsvRows final : public CellSink {
 
 using RowVisitor = std::function<void(const std::vector<std::string>& cells)>;
 
-// Blank lines are skipped.
-void read_csv(const Path& path, const RowVisitor& visit);
+enum class LastLine : uint8_t { kIsWhole, kMayBeTorn };
+
+// Blank lines are skipped, and so is a line that may be torn and has no end.
+void read_csv(const Path& path, const RowVisitor& visit, LastLine last = LastLine::kIsWhole);
 
 }  // namespace tensorprobe

@@ -2,6 +2,7 @@ import sys
 
 from tensorprobe.pytorch import (
     PrecisionDebugger,
+    PtdbgDispatch,
     compare,
     compare_distributed,
     module_dump,
@@ -11,6 +12,7 @@ from tensorprobe.pytorch import (
 
 __all__ = [
     "PrecisionDebugger",
+    "PtdbgDispatch",
     "compare",
     "compare_distributed",
     "module_dump",
@@ -19,7 +21,7 @@ __all__ = [
 ]
 
 # Some programs import the debugger from the module that defines it, which moved in version 26.
-for _name in ("dump", "dump.debugger", "debugger"):
+for _name in ("dump", "dump.debugger", "debugger", "online_dispatch", "online_dispatch.dispatch"):
     sys.modules[f"{__name__}.{_name}"] = sys.modules[__name__]
 for _name in ("dump.debugger", "debugger"):
     sys.modules[f"{__name__}.{_name}.precision_debugger"] = sys.modules[__name__]

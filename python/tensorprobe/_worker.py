@@ -1,0 +1,33 @@
+"""A process that replays calls for check-ops and repro. check/worker_pool.cpp is the other end.
+
+Each message is a line of JSON on descriptor 3: a greeting, and then one request after another.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import signal
+import socket
+from typing import Any
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with socket.socket(fileno=3) as link, link.makefile("rb") as lines:
+
+        def send(message: dict[str, Any]) -> None:
+            link.sendall(json.dumps(message, ensure_ascii=False).encode(errors="replace") + b"\n")
+
+        greeting = json.loads(next(lines))
+        if importlib.util.find_spec("torch") is None:
+            return send({"refusal": "replaying calls needs PyTorch: pip install torch"})
+        from tensorprobe.pytorch._replay.worker import Worker
+
+        try:
+            worker = Worker(greeting, lambda stage: send({"stage": stage}))
+        except ValueError as error:
+            return send({"refusal": str(error)})
+        send(worker.welcome)
+        for line in lines:
+            send(worker.answer(json.loads(line.decode(errors="replace"))))

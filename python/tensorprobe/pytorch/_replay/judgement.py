@@ -1,0 +1,170 @@
+"""Holds a call's results against its float64 run, and draws noisy runs while any is in doubt."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from tensorprobe import _core
+from tensorprobe.pytorch._host import view_of
+from tensorprobe.pytorch._replay.float64 import Float64, NoisyFloat64, widest
+from tensorprobe.pytorch._replay.invocation import HOST, Argument, Gradients, Invocation, Run
+from tensorprobe.pytorch._replay.layout import copy_of, is_inexact
+from tensorprobe.pytorch._replay.refusal import Refusal, Side, Unchecked, first_line
+
+FORWARD, BACKWARD = "forward", "backward"
+Results = dict[str, Gradients]  # By direction.
+
+
+class Products(NamedTuple):
+    """Where the device may have multiplied in TF32 or HF32."""
+
+    matrices: bool
+    convolutions: bool
+
+
+@dataclasses.dataclass
+class Judged:
+    """One output, or the gradient of one input."""
+
+    index: int
+    result: Tensor
+    expected: Tensor
+    judge: _core.ResultJudge
+
+
+def dense(tensor: Tensor) -> Tensor:
+    tensor = tensor.detach().to(HOST)
+    if tensor.layout is not torch.strided:
+        tensor = tensor.to_dense()
+    return tensor.resolve_conj().resolve_neg().contiguous()
+
+
+def depends_on_dtype(call: Invocation) -> bool:
+    """Whether it means something else in float64. Such operators do not round."""
+    name = call.operator.name.rstrip("_")
+    given = [*call.args, *call.kwargs.values()]
+    reinterprets = name == "view" and any(isinstance(value, torch.dtype) for value in given)
+    return reinterprets or name in ("nan_to_num", "nextafter")
+
+
+def _reference_of(call: Invocation) -> Callable[..., Any]:
+    reference = call.operator.reference
+    if call.operator.name != "rms_norm" or call.arguments[0].values.dtype == torch.float64:
+        return reference
+
+    def rms_norm(
+        input: Tensor, normalized_shape: Any, weight: Any = None, eps: float | None = None
+    ) -> Any:
+        eps = torch.finfo(torch.float32).eps if eps is None else eps
+        return reference(input, normalized_shape, weight, eps)
+
+    return rms_norm
+
+
+def _in_float64(call: Invocation, mode: Float64, narrow: torch.dtype | None = None) -> Results:
+    """With `narrow`, the inputs are first rounded to it, as autocast does."""
+    if depends_on_dtype(call):
+        run = Run(call, HOST, lambda argument: copy_of(argument.values))
+        outputs = run.forward(call.operator.reference, None)
+        return {FORWARD: list(outputs), BACKWARD: run.backward()}
+
+    def place(argument: Argument) -> Tensor:
+        values = argument.values
+        if narrow and values.is_floating_point():
+            values = values.to(narrow)
+        return values.to(widest(values.dtype), memory_format=torch.contiguous_format, copy=True)
+
+    run = Run(call, HOST, place)
+    with mode:
+        outputs = run.forward(_reference_of(call), None)
+        mode.is_forward = False
+        return {FORWARD: list(outputs), BACKWARD: run.backward()}
+
+
+def expected_of(call: Invocation) -> tuple[Results, Float64]:
+    mode = Float64()
+    try:
+        return _in_float64(call, mode), mode
+    except Refusal:
+        raise
+    except Exception as error:
+        raise Unchecked(f"It does not run in float64 on the CPU ({first_line(error)}).") from error
+
+
+def _noise_model(
+    call: Invocation, found: Results, plain: Float64, products: Products
+) -> tuple[_core.NoiseModel, dict[str, _core.NoiseProfile]]:
+    tensors = [argument.values for argument in call.arguments]
+    tensors += [tensor for side in found.values() for tensor in side if tensor is not None]
+    # Among larger tensors, one without axes is a scalar, and does not set the dtype.
+    shaped = [tensor for tensor in tensors if tensor.dim() and is_inexact(tensor)]
+    dtypes = {tensor.dtype for tensor in shaped or tensors}
+    dtypes |= {tensor.dtype for tensor in found.get(FORWARD, []) if tensor is not None}
+    dtypes |= call.output_dtypes
+    multiplies = any(use.name in ("mm", "addmm", "bmm", "convolution") for use, _ in plain.uses)
+    if call.autocast and multiplies:
+        dtypes.add(call.autocast)
+    model = _core.NoiseModel([str(dtype) for dtype in dtypes], *products)
+    profiles = {}
+    for direction in (FORWARD, BACKWARD):
+        for use, is_forward in plain.uses:
+            if is_forward == (direction == FORWARD):
+                model.observe(use, is_forward)
+        profiles[direction] = model.profile
+    return model, profiles
+
+
+def _pairs(call: Invocation, direction: str, found: Gradients, expected: Gradients) -> list[int]:
+    """The places of the results that can be judged."""
+    most = call.operator.judged_outputs if direction == FORWARD else None
+    pairs = list(zip(found, expected, strict=False))[:most]
+    return [
+        at
+        for at, (result, reference) in enumerate(pairs)
+        if result is not None
+        and reference is not None
+        # What a kernel returns for its own backward pass is empty on some devices.
+        and (at == 0 or (result.numel() == 0) == (reference.numel() == 0))
+    ]
+
+
+def judge(
+    call: Invocation, found: Results, products: Products, is_thorough: bool = False
+) -> dict[str, list[Judged]]:
+    """With `is_thorough`, the limits are fit for other results than these too."""
+    expected, plain = expected_of(call)
+    model, profiles = _noise_model(call, found, plain, products)
+    sides: dict[str, list[Judged]] = {}
+    for direction, results in found.items():
+        sides[direction] = []
+        for at in _pairs(call, direction, results, expected[direction]):
+            result, reference = (dense(side[direction][at]) for side in (found, expected))  # type: ignore[arg-type]
+            own = _core.ResultJudge(at, view_of(result), view_of(reference), profiles[direction])
+            sides[direction].append(Judged(at, result, reference, own))
+    judged = [(direction, one) for direction, side in sides.items() for one in side]
+    is_narrowed = call.autocast in {one.result.dtype for _, one in judged} | call.output_dtypes
+    for sample in range(_core.ResultJudge.MOST_SAMPLES):
+        doubtful = [(way, one) for way, one in judged if is_thorough or one.judge.wants_samples]
+        if not doubtful:
+            break
+        narrow = call.autocast if is_narrowed and sample % 2 else None
+        try:
+            noisy = _in_float64(call, NoisyFloat64(model, plain, sample), narrow)
+        except (RuntimeError, IndexError):
+            continue  # Noise can take an argument out of its domain.
+        for direction, one in doubtful:
+            for tensor in noisy[direction][one.index : one.index + 1]:
+                values = dense(tensor)  # type: ignore[arg-type]
+                one.judge.add_sample(view_of(values))
+    return sides
+
+
+def side_of(judged: list[Judged], evidence: str) -> Side:
+    if not judged:
+        return {"result": "left_out", "message": "It gives no values."}
+    return {"evidence": evidence, "outputs": [one.judge.outcome() for one in judged]}

@@ -1,0 +1,146 @@
+"""Builds the values that check/call_request.cpp describes."""
+
+from __future__ import annotations
+
+import base64
+import math
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tensorprobe import _core
+from tensorprobe.pytorch._host import view_of
+from tensorprobe.pytorch._replay.invocation import HOST, Argument, Device
+from tensorprobe.pytorch._replay.layout import laid_out
+from tensorprobe.pytorch._replay.refusal import Unchecked, Unreadable, first_line
+
+Message = dict[str, Any]
+
+_DEVICE = re.compile(r"(cpu|cuda|npu|xpu|mps|mlu|musa|hpu|xla)(:(\d+|None))?")
+_CONSTANTS = {
+    "torch.dtype": torch.dtype,
+    "torch.layout": torch.layout,
+    "torch.memory_format": torch.memory_format,
+}
+
+
+def path_of(encoded: str) -> Path:
+    return Path(os.fsdecode(base64.b64decode(encoded)))
+
+
+def _walk(value: Message | None, on_tensor: Any, on_plain: Any) -> Any:
+    if value is None:
+        return None
+    ((kind, content),) = value.items()
+    if kind == "dict":
+        return {key: _walk(item, on_tensor, on_plain) for key, item in content.items()}
+    if kind in ("list", "tuple"):
+        items = [_walk(item, on_tensor, on_plain) for item in content]
+        return items if kind == "list" else tuple(items)
+    return on_tensor(content) if kind == "tensor" else on_plain(content)
+
+
+def arguments_of(request: Message, name: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """With an Argument for each tensor, and a Device for each device."""
+    was_on_host = request["device"] in ("", "cpu")
+
+    def argument(tensor: Message) -> Argument:
+        values = tensor_of(tensor)
+        if strides := tensor.get("strides"):
+            values = laid_out(values, strides, HOST)
+        stays = not was_on_host and tensor["device"] == "cpu"
+        return Argument(values, tensor["requires_grad"], stays)
+
+    def retargeted(value: Any, is_device: bool) -> Any:
+        if isinstance(value, str) and is_device and _DEVICE.fullmatch(value):
+            return Device(is_host=value.startswith("cpu") and not was_on_host)
+        if isinstance(value, str) and name == "type":  # As in "torch.cuda.FloatTensor".
+            return re.sub(r"^torch\.\w+\.", "torch.", value)
+        return Device(is_host=False) if type(value) is int and is_device else value
+
+    def plain(value: Message) -> Any:
+        is_device = value.get("type") == "torch.device"
+        return retargeted(str(value.get("value")), True) if is_device else _plain(value)
+
+    args = _walk({"tuple": request["args"]}, argument, plain)
+    kwargs = _walk({"dict": request["kwargs"]}, argument, plain)
+    return (
+        tuple(retargeted(value, name == "to" and isinstance(value, str)) for value in args),
+        {key: retargeted(value, key == "device") for key, value in kwargs.items()},
+    )
+
+
+def results_of(values: list[Message | None]) -> list[Any]:
+    """Tensors and numbers, and None for anything else."""
+
+    def number(value: Message) -> Any:
+        return _plain(value) if value.get("type") in ("bool", "int", "float") else None
+
+    return [_walk(value, tensor_of, number) for value in values]
+
+
+def dtypes_in(values: list[Message | None]) -> list[str]:
+    names: list[str] = []
+    _walk({"list": values}, lambda tensor: names.append(tensor["dtype"]), lambda _: None)
+    return names
+
+
+def _constant(kind: type, name: object) -> Any:
+    found = vars(torch).get(str(name).removeprefix("torch."))
+    if not isinstance(found, kind):
+        raise Unchecked(f"This PyTorch has no {kind.__name__} {name}.")
+    return found
+
+
+def _plain(value: Message) -> Any:
+    kind, content = str(value.get("type")), value.get("value", value.get("format"))
+    if kind in _CONSTANTS:
+        return _constant(_CONSTANTS[kind], content)
+    try:
+        if kind == "slice":
+            return slice(*(None if part is None else int(part) for part in content))
+        if kind == "torch.Size":
+            return torch.Size(map(int, content))
+        # NumPy's scalars go by names such as "float32".
+        stem = kind.rstrip("0123456789_").removeprefix("u")
+        if stem in ("bool", "int", "float", "complex", "str"):
+            return {"bool": bool, "int": int, "float": float, "complex": complex, "str": str}[stem](
+                content
+            )
+    except (TypeError, ValueError, OverflowError) as error:
+        raise Unreadable(
+            f"An argument of the type {kind} is broken ({first_line(error)})."
+        ) from None
+    if kind == "ellipsis":
+        return ...
+    raise Unchecked(f"An argument of the type {kind} cannot be rebuilt.")
+
+
+def tensor_of(tensor: Message) -> Tensor:
+    """A contiguous one, on the host."""
+    dtype, shape = _constant(torch.dtype, tensor["dtype"]), tensor["shape"]
+    if math.prod(shape) == 0:
+        return torch.empty(shape, dtype=dtype)
+    if "recipe" in tensor:
+        values = torch.empty(shape, dtype=torch.float64)
+        _core.rebuild(tensor["recipe"], view_of(values))
+        return values.to(dtype)
+    path = path_of(tensor["file"])
+    try:
+        if "position" in tensor:
+            with path.open("rb") as file:
+                file.seek(tensor["position"])
+                content = file.read(tensor["size"])
+            stored = dtype, shape
+        else:
+            stored_dtype, stored_shape, content = _core.read_pt(path)
+            stored = _constant(torch.dtype, stored_dtype), stored_shape
+    except (OSError, ValueError) as error:
+        raise Unreadable(str(error)) from None
+    if stored != (dtype, shape) or len(content) != math.prod(shape) * dtype.itemsize:
+        raise Unreadable(f"{path}: it holds {stored[0]} {stored[1]}, not {dtype} {shape}")
+    return torch.frombuffer(bytearray(content), dtype=dtype).reshape(shape)

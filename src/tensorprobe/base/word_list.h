@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string_view>
+
+namespace tensorprobe {
+
+// Whether `word` is one of `words`, which spaces separate.
+constexpr bool is_one_of(std::string_view word, std::string_view words) {
+  if (word.empty()) return false;
+  for (size_t at = words.find(word); at != std::string_view::npos; at = words.find(word, at + 1)) {
+    const size_t end = at + word.size();
+    if ((at == 0 || words[at - 1] == ' ') && (end == words.size() || words[end] == ' '))
+      return true;
+  }
+  return false;
+}
+
+}  // namespace tensorprobe

@@ -1,0 +1,42 @@
+#pragma once
+
+// Turns a call's records into what a worker needs to replay it. pytorch/_replay/request.py reads
+// it.
+
+#include <functional>
+
+#include "tensorprobe/recording/record.h"
+
+namespace tensorprobe {
+
+// A call as it was recorded.
+struct RecordedCall {
+  const Record* forward = nullptr;
+  const Record* backward = nullptr;  // May be null.
+  bool is_ours = true;
+  const Json* settings = nullptr;
+  // An object with "file", and for raw bytes "position" and "size". Null if no values were kept.
+  std::function<Json(const TensorInfo&)> locate;
+};
+
+struct RequestOptions {
+  uint64_t seed = 1234;
+  bool replays = false;   // Run it on the device, even if its results were recorded.
+  bool rebuilds = false;  // Make up its inputs, even if they were recorded.
+};
+
+Json::Object request_for(const RecordedCall& call, const RequestOptions& options);
+
+// A path need not be UTF-8, as text in JSON must.
+Json encoded_path(const Path& path);
+
+// Why the record does not say enough to replay it, or nothing.
+std::string why_incomplete(const Record& forward);
+
+// Equal for calls that differ only in the values of their tensors.
+std::string signature_of(const RecordedCall& call);
+
+// "gelu", of Functional.gelu.2.forward.
+std::string_view bare_name(const Record& record);
+
+}  // namespace tensorprobe
