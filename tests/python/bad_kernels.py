@@ -14,6 +14,9 @@ def replaces(name, dtype=torch.float32):
         kernel = torch.library.get_kernel(f"aten::{name}", "CPU")
 
         def choose(keys, *args, **kwargs):
+            if name.endswith(".Tensor"):  # Its second operand may come as a number.
+                args = args[0], torch.as_tensor(args[1])
+
             def sound(*args, **kwargs):
                 return kernel.call_boxed(keys, *args, **kwargs)
 

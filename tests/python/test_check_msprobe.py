@@ -193,4 +193,7 @@ def test_a_fused_operator_is_judged_without_its_device(tmp_path):
 def test_dumps_of_other_versions(name, tmp_path):
     if not (FIXTURES / name).exists():
         pytest.skip("the fixtures are not here")
-    assert GELU in check(FIXTURES / name / "target", tmp_path).passes().calls
+    assert GELU in check(FIXTURES / name / "golden", tmp_path / "golden").passes().calls
+    if "tensor" in name:
+        answer = check(FIXTURES / name / "target", tmp_path / "target")
+        assert answer.failures == {f"{GELU}.forward": "inaccurate"}

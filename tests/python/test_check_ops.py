@@ -34,7 +34,7 @@ def stall():
     open("stalled", "w").close()
     while not os.path.exists("go"):
         time.sleep(0.05)
-replace("cos", stall)
+replace("erf", stall)
 """
 CUSTOM = """
 import torch
@@ -144,13 +144,13 @@ def test_a_killed_check_is_resumed(dumps, whole, tmp_path):
     assert 0 < len(table(output, "accuracy_checking_result")) < len(whole.calls)
     for path in output.glob("*.csv"):
         with path.open("a") as file:
-            file.write('Torch.cos.0,pass,"a torn li')
+            file.write('Torch.erf.0,pass,"a torn li')
     # Were it replayed again, sin would fail.
     (kernels := tmp_path / "later.py").write_text(BREAKING + 'replace("sin", lambda: 1 / 0)')
-    answer = check(dumps / "statistics", output, "--resume", "--import", kernels, "--skip", "cos")
+    answer = check(dumps / "statistics", output, "--resume", "--import", kernels, "--skip", "erf")
     assert answer.passes().calls["Torch.sin.0"] == whole.calls["Torch.sin.0"]
     assert list(answer.calls) == list(whole.calls)
-    assert answer.details == {k: v for k, v in whole.details.items() if ".cos." not in k}
+    assert answer.details == {k: v for k, v in whole.details.items() if ".erf." not in k}
 
 
 def test_the_table_of_another_recording_is_not_resumed(dumps, whole, tmp_path):

@@ -109,7 +109,8 @@ def test_the_faults_of_a_running_job_are_found(transport, tls, tmp_path):
         answer = answer_of(checker, tmp_path)
     assert (answer.status, answer.failures) == (1, FAULTS), answer.out + answer.err
     assert "fails: Functional.gelu.0.forward (step 1, rank 0, " in answer.out
-    assert len(table(answer.folder, "accuracy_checking_result")) == 12
+    rows = table(answer.folder, "accuracy_checking_result")
+    assert [row["Backward Result"] for row in rows if "relu_" in row["API name"]] == ["passed"] * 2
     assert "not checked" not in err
     assert not list(tmp_path.rglob("*.calls")) and not list(tmp_path.rglob("*.pt"))
 
@@ -130,7 +131,7 @@ def test_wrong_certificates_are_refused_on_both_sides(tls, tmp_path):
     stranger = issue_certificates(tmp_path / "stranger")
     with checking(tmp_path, "--listen", 0, "--tls", tls) as checker:
         _, err = run_job(tmp_path, over_socket(checker, stranger), 1)
-        assert "certificate verify failed" in err and "12 of 12 records were not checked" in err
+        assert "its certificate is refused" in err and "12 of 12 records were not checked" in err
         (stranger / "ca.crt").write_bytes((tls / "ca.crt").read_bytes())
         _, err = run_job(tmp_path, over_socket(checker, stranger), 1)
         assert "unknown ca" in err and "12 of 12 records were not checked" in err

@@ -56,7 +56,7 @@ def test_rounding_passes_and_a_fault_fails_at_any_scale(name, dtype):
 def test_an_overflow_that_the_dtype_forces_is_no_fault_of_the_kernel():
     x = torch.tensor([1.0, 12.0, math.nan]).half()
     assert verdict(torch.exp, (x,), x.exp()) == "passed"
-    assert verdict(torch.exp, (x,), x.exp().nan_to_num(math.nan)) == "nan_or_inf"
+    assert verdict(torch.exp, (x,), x.exp().nan_to_num(math.nan)) == "inaccurate"
     assert verdict(torch.exp, (x,), x.exp().nan_to_num(0, math.inf)) == "nan_or_inf"
 
 
@@ -64,6 +64,22 @@ def test_any_of_equal_maxima_may_be_chosen():
     x = torch.tensor([1.0, 3.0, 3.0, 2.0])
     verdicts = [verdict(torch.argmax, (x,), torch.tensor(at)) for at in range(4)]
     assert verdicts == ["inaccurate", "passed", "passed", "inaccurate"]
+
+
+def test_tied_values_may_come_in_any_order_but_each_once():
+    x = torch.tensor([[2, 1, 2, 1]])
+    orders = {(3, 1, 2, 0): "passed", (1, 1, 0, 2): "inaccurate", (0, 2, 1, 3): "inaccurate"}
+    for order, result in orders.items():
+        assert verdict(torch.argsort, (x,), torch.tensor([order])) == result
+
+
+def test_an_unsorted_top_k_may_come_in_any_order():
+    def top(x):
+        return x.topk(2, sorted=False).indices
+
+    orders = {(0, 2): "passed", (2, 0): "passed", (2, 1): "inaccurate", (2, 9): "inaccurate"}
+    for order, result in orders.items():
+        assert verdict(top, (torch.tensor([5.0, 1.0, 7.0]),), torch.tensor(order)) == result
 
 
 def test_long_integers_are_compared_to_the_last_digit():

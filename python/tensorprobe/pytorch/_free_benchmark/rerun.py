@@ -59,7 +59,7 @@ def _refusing_randomness(device: torch.device) -> Iterator[None]:
 
 def rerun(call: Invocation, variant: Variant) -> Rerun:
     """Raises LeftOut if it draws random numbers, and whatever the call raises."""
-    with _refusing_randomness(variant.device), torch.set_grad_enabled(call.upstream is not None):
+    with _refusing_randomness(variant.device):
         run = Run(call, variant.device, variant.place)
         outputs = run.forward(call.operator.reference, variant.autocast)
         return Rerun(run, list(outputs) if call.upstream is None else run.backward())

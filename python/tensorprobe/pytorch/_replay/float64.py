@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from tensorprobe._core import Behaviour
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._host import view_of
 from tensorprobe.pytorch._references.products import ATEN_PRODUCTS
+from tensorprobe.pytorch._replay.choices import followed
 from tensorprobe.pytorch._replay.layout import is_inexact
 from tensorprobe.pytorch._replay.nesting import leaves, mapped, tensors_in
 from tensorprobe.pytorch._replay.refusal import LeftOut
@@ -96,12 +97,16 @@ def _change(tensor: Tensor, how: Callable[[Any], None]) -> Tensor:
 
 
 class Float64(_internals.DispatchMode):
-    """Every floating dtype becomes float64. It lists the operators that it meets."""
+    """Every floating dtype becomes float64. It lists the operators that it meets.
 
-    def __init__(self) -> None:
+    `found` are the outputs that the device gave.
+    """
+
+    def __init__(self, found: Sequence[Tensor] = ()) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.uses: list[tuple[_core.OperatorUse, bool]] = []
         self.is_forward = True
+        self.found = list(found)
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -115,7 +120,11 @@ class Float64(_internals.DispatchMode):
     def _dispatch(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         result = _run(func, args, kwargs)
         is_pointwise = torch.Tag.pointwise in func.tags
-        if _core.behaviour_of(name, is_pointwise) not in (Behaviour.EXACT, Behaviour.SELECTS):
+        behaviour = _core.behaviour_of(name, is_pointwise)
+        if behaviour == Behaviour.SELECTS:
+            chosen = followed(func, args, kwargs, result, self.found)
+            return result if chosen is None else chosen
+        if behaviour != Behaviour.EXACT:
             outputs = _outputs(func, args, kwargs, result)
             self.uses.append(
                 (_use_of(name, is_pointwise, (args, kwargs), outputs), self.is_forward)
@@ -131,7 +140,7 @@ class NoisyFloat64(Float64):
     """One sample. The odd ones round scalars, and order ties the other way than the one before."""
 
     def __init__(self, model: _core.NoiseModel, plain: Float64, sample: int) -> None:
-        super().__init__()
+        super().__init__(plain.found)
         self._model, self._sample = model, sample
         self._uses = iter(plain.uses)
         self._seeds = iter(range(sample << 32, (sample + 1) << 32))
@@ -186,8 +195,10 @@ class NoisyFloat64(Float64):
         return leaf
 
     def _select(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        """Its indices come from a run on values among which none are equal."""
+        """Unless the device's indices are known, they come from a run without equal values."""
         result = _run(func, args, kwargs)
+        if (known := followed(func, args, kwargs, result, self.found)) is not None:
+            return known
         values, *others = args
         has_indices = not all(map(is_inexact, tensors_in(result))) and len(tensors_in(args)) == 1
         if kwargs.get("stable") or tensors_in(kwargs) or not has_indices:

@@ -103,7 +103,8 @@ class Run:
                 self.inputs.append(self.inputs[call.twins[at]])
             else:
                 self._leaves.append(place(argument).requires_grad_(call.wants_gradient(argument)))
-                self.inputs.append(writable(self._leaves[-1]))
+                with torch.enable_grad():
+                    self.inputs.append(writable(self._leaves[-1]))
         self._edges = [tensor.grad_fn for tensor in self.inputs]
         self.result: Any = None
         self.outputs: list[Tensor] = []

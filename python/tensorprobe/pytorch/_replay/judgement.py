@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +14,7 @@ from tensorprobe.pytorch._host import view_of
 from tensorprobe.pytorch._replay.float64 import Float64, NoisyFloat64, widest
 from tensorprobe.pytorch._replay.invocation import HOST, Argument, Gradients, Invocation, Run
 from tensorprobe.pytorch._replay.layout import copy_of, is_inexact
+from tensorprobe.pytorch._replay.nesting import tensors_in
 from tensorprobe.pytorch._replay.refusal import Refusal, Side, Unchecked, first_line
 
 FORWARD, BACKWARD = "forward", "backward"
@@ -86,8 +87,8 @@ def _in_float64(call: Invocation, mode: Float64, narrow: torch.dtype | None = No
         return {FORWARD: list(outputs), BACKWARD: run.backward()}
 
 
-def expected_of(call: Invocation) -> tuple[Results, Float64]:
-    mode = Float64()
+def expected_of(call: Invocation, outputs: Sequence[Tensor] = ()) -> tuple[Results, Float64]:
+    mode = Float64(outputs)
     try:
         return _in_float64(call, mode), mode
     except Refusal:
@@ -137,7 +138,7 @@ def judge(
     call: Invocation, found: Results, products: Products, is_thorough: bool = False
 ) -> dict[str, list[Judged]]:
     """With `is_thorough`, the limits are fit for other results than these too."""
-    expected, plain = expected_of(call)
+    expected, plain = expected_of(call, tensors_in(found.get(FORWARD)))
     model, profiles = _noise_model(call, found, plain, products)
     sides: dict[str, list[Judged]] = {}
     for direction, results in found.items():

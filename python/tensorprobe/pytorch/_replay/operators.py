@@ -120,7 +120,8 @@ class Operators:
         source = next(filter(self._kernel, places), None)
         kernel = self._kernel(source) if source else None
         is_own = prefix in _PLACES and prefix != "NPU"
-        keys = [*places, subject, *([] if is_own and prefix != "Aten" else [name])]
+        packets = [".".join(place.split(".")[:4]) for place in places]  # Without an overload.
+        keys = [*places, *packets, subject, *([] if is_own and prefix != "Aten" else [name])]
         if given := next(filter(None, map(_references.find, keys)), None):
             return Operator(name, given.kernel or kernel, given.function, source, given.outputs)
         if is_own and name in _UNINITIALISED:

@@ -91,8 +91,7 @@ class Trial:
                 "evidence": evidence,
             }
             return
-        found = {way: found[way] for way in self._directions if way in found}
-        if not found:
+        if not any(direction in found for direction in self._directions):
             return
         if recorded:
             products = products_on(self._request["device"], self._request["settings"])
@@ -104,9 +103,9 @@ class Trial:
             apart = dataclasses.replace(call, twins={})
             if _passes((judged := judge(apart, found, products, is_thorough))[BACKWARD]):
                 self.call, self.judged = apart, judged
-        for direction, judged_side in self.judged.items():
+        for direction in self.judged.keys() & self._directions:
             evidence = self._evidence(direction, direction in recorded)
-            self.sides[direction] = side_of(judged_side, evidence)
+            self.sides[direction] = side_of(self.judged[direction], evidence)
 
     def check_overflow(self) -> None:
         """Whether the device and the CPU, both in the recorded dtypes, agree on overflowing."""

@@ -1,0 +1,51 @@
+"""Among equal values, a kernel may choose any. The float64 run follows it where it chose rightly."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tensorprobe.pytorch import _internals
+from tensorprobe.pytorch._replay.nesting import tensors_in, with_tensors
+
+
+def followed(func: Any, args: Any, kwargs: dict[str, Any], result: Any, found: list[Tensor]) -> Any:
+    """`result`, with the right ones of the indices in `found`. None if it has none that fit."""
+    given = _internals.named_arguments(func, args, kwargs)
+    *own_values, own = tensors_in(result)
+    fitting = (one for one in found if (one.dtype, one.shape) == (torch.int64, own.shape))
+    theirs = next(fitting, None)
+    is_free = "dim" in given and not given.get("stable") and len(tensors_in((args, kwargs))) == 1
+    if (
+        theirs is None
+        or not is_free
+        or own.dtype != torch.int64
+        or 0 in (own.numel(), args[0].dim())
+    ):
+        return None
+    values, axis = (args[0].flatten(), 0) if given["dim"] is None else (args[0], given["dim"])
+    shape = list(values.shape)
+    shape[axis] = -1
+    ours, theirs = own.reshape(shape), theirs.reshape(shape)
+    is_right = (theirs >= 0) & (theirs < values.shape[axis])
+    theirs = theirs.where(is_right, ours)
+    if not func.overloadpacket.__name__.startswith("cum"):
+        uses = torch.zeros(values.shape, dtype=torch.int64)
+        is_right &= (
+            uses.scatter_add(axis, theirs, torch.ones_like(theirs)).gather(axis, theirs) == 1
+        )
+    due, chosen = values.gather(axis, ours), values.gather(axis, theirs)
+    if given.get("sorted", True):
+        is_right &= _same(due, chosen)
+    else:
+        is_right &= _same(due.sort(axis).values, chosen.sort(axis).values)
+        is_right = is_right.all(axis, keepdim=True)
+    indices = theirs.where(is_right, ours)
+    outputs = [values.gather(axis, indices) for _ in own_values] + [indices]
+    return with_tensors(result, [output.reshape(own.shape) for output in outputs])
+
+
+def _same(one: Tensor, other: Tensor) -> Tensor:
+    return (one == other) | (one.isnan() & other.isnan())
