@@ -21,13 +21,15 @@ def main() -> None:
 
         greeting = json.loads(next(lines))
         if importlib.util.find_spec("torch") is None:
-            return send({"refusal": "replaying calls needs PyTorch: pip install torch"})
+            send({"refusal": "replaying calls needs PyTorch: pip install torch"})
+            return
         from tensorprobe.pytorch._replay.worker import Worker
 
         try:
             worker = Worker(greeting, lambda stage: send({"stage": stage}))
         except ValueError as error:
-            return send({"refusal": str(error)})
+            send({"refusal": str(error)})
+            return
         send(worker.welcome)
         for line in lines:
             send(worker.answer(json.loads(line.decode(errors="replace"))))

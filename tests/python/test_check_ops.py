@@ -53,7 +53,8 @@ from tensorprobe.pytorch import PrecisionDebugger
 debugger = PrecisionDebugger(task="tensor", dump_path="dump")
 x = torch.randn(40, requires_grad=True)
 debugger.start()
-custom.halve(x.detach(), False), custom.halve(x.detach(), True), custom.halve(x, False).sum().backward()
+custom.halve(x.detach(), False), custom.halve(x.detach(), True)
+custom.halve(x, False).sum().backward()
 debugger.stop()
 """
 
@@ -100,6 +101,23 @@ def test_only_chance_and_uninitialised_memory_are_left_out(whole):
     assert whole.calls["Functional.dropout.0"]["Backward Test Success"] == "pass"
     assert whole.calls["Torch.empty.0"]["Forward Test Success"] == "SKIP"
     assert "rebuilt from statistics" in " ".join(whole.out.split())
+
+
+def test_odd_but_sound_calls_pass(tmp_path):
+    def odd(_step):
+        x, y = torch.randn(2, 40, 40).requires_grad_()
+        torch.sgn(x).sum().backward(retain_graph=True)
+        torch.div(x.half() * 99, y.half(), rounding_mode="trunc")
+        F.interpolate(x[None, None], scale_factor=1.7, mode="bicubic").sum().backward()
+        z = x.detach().requires_grad_() * 1
+        z[3:, 1].mul_(y.detach()[0, 3:])
+        hidden = torch.zeros(40, 40, dtype=torch.bool).index_fill(0, torch.tensor(2), True)
+        F.scaled_dot_product_attention(*[z[None, None]] * 3, attn_mask=~hidden).sum().backward()
+
+    dump = record(tmp_path / "dump", None, odd, level="L1", task="tensor")
+    for flags in ([], ["--replay"]):
+        answer = check(dump, tmp_path / f"out{len(flags)}", *flags).passes()
+        assert answer.summary["coverage"]["unchecked"] == 0
 
 
 def test_lists_and_repeats(dumps, tmp_path):

@@ -1,4 +1,4 @@
-"""Each reference against NumPy loops or PyTorch's own operators, and each backward against autograd."""
+"""Each reference against NumPy loops or PyTorch's operators, each backward against autograd."""
 
 import itertools
 import math

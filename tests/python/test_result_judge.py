@@ -82,6 +82,17 @@ def test_an_unsorted_top_k_may_come_in_any_order():
         assert verdict(top, (torch.tensor([5.0, 1.0, 7.0]),), torch.tensor(order)) == result
 
 
+@pytest.mark.parametrize("function", [torch.linalg.eigh, torch.linalg.svd])
+def test_vectors_of_a_decomposition_may_have_either_sign(function):
+    x = torch.randn(6, 6)
+    call = invocation_of(Operator("any", function, function, None), (x @ x.T,), {}, torch.clone)
+    for factor, result in ((-1, "passed"), (-1.01, "inaccurate")):
+        found = [one * factor if one.dim() == 2 else one for one in function(x @ x.T)]
+        judged = judge(call, {FORWARD: found}, Products(False, False))[FORWARD]
+        vectors = [one.judge.outcome() for one in judged if one.result.dim() == 2]
+        assert {outcome["result"] for outcome in vectors} == {result}
+
+
 def test_long_integers_are_compared_to_the_last_digit():
     x = torch.tensor([2**60])
     assert verdict(torch.neg, (x,), 1 - x) == "inaccurate"

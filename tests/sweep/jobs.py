@@ -79,6 +79,7 @@ class Job:
             self.model.activation_checkpointing_enable({"use_reentrant": self.seed % 2 == 1})
         if self.weights:
             self.model.to(self.weights)
+            self.data = tree_map_only(torch.Tensor, self._like_weights, self.data)
         if self.decodes:
             self.model.eval()
             self.cache, self.tokens = None, self.data[0]["input_ids"]
@@ -91,6 +92,9 @@ class Job:
             kernels = WideKernels()
         with kernels:
             self._decode() if self.decodes else self._train(self.data[step])
+
+    def _like_weights(self, tensor):
+        return tensor.to(self.weights) if tensor.is_floating_point() else tensor
 
     def _precision(self):
         return torch.autocast("cpu", self.autocast, enabled=self.autocast is not None)

@@ -122,7 +122,7 @@ class PtdbgDispatch(_internals.DispatchMode):
         super().__enter__()  # type: ignore[no-untyped-call]
         return self
 
-    def __exit__(self, *error: Any) -> None:  # type: ignore[override]
+    def __exit__(self, *error: Any) -> None:
         super().__exit__(*error)  # type: ignore[no-untyped-call]
         self._write_rows(0)
         try:
@@ -210,7 +210,8 @@ class PtdbgDispatch(_internals.DispatchMode):
         try:
             failure = self._tables.add(row.name, row.operator, row.file, row.line, {FORWARD: side})
         except (OSError, ValueError) as error:
-            return self._warn("files", str(error))
+            self._warn("files", str(error))
+            return
         if self._is_verbose:
             _core.warn(f"online dispatch: {failure or side.get('message') or row.name + ' passes'}")
         elif failure:

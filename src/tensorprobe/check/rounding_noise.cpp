@@ -38,6 +38,8 @@ constexpr std::string_view kScatters =
     "index_reduce max_pool2d_with_indices_backward put scatter_add scatter_reduce unfold_backward";
 // PyTorch's own kernels sum these operators' parameter gradients in the parameters' dtype.
 constexpr std::string_view kSumsParameters = "native_layer_norm_backward";
+// These round a quotient to the tensors' dtype on their way.
+constexpr std::string_view kRoundsInside = "floor_divide logit";
 
 constexpr double kLibraryUlps = 4;  // Of exp, pow and the like, in the working precision.
 constexpr double kReducedUnit = 0x1p-11;
@@ -126,7 +128,10 @@ OutputNoise NoiseModel::output_noise(const OperatorUse& use, Behaviour behaviour
   const std::string_view name = plain_name(use.name);
   // The logarithm of a sum that is nearly 1.
   if (name == "_log_softmax" || name == "logsumexp") noise.absolute = storage_.unit;
-  if (behaviour == Behaviour::kScatters) {
+  if (name.starts_with("grid_sampler") || name.find("upsample") != std::string_view::npos) {
+    // Its weights are the fractions of rounded coordinates.
+    noise.of_typical = kLibraryUlps * working_unit_ * static_cast<double>(use.longest_axis);
+  } else if (behaviour == Behaviour::kScatters) {
     noise.of_typical = storage_.unit * std::sqrt(static_cast<double>(use.collisions - 1)) / 2;
   } else if (is_one_of(name, kSumsParameters) && count < use.input_counts.front()) {
     const int64_t rows = use.input_counts.front() / std::max<int64_t>(count, 1);
@@ -148,7 +153,7 @@ OperatorNoise NoiseModel::noise_of(const OperatorUse& use, bool is_forward) cons
   if (behaviour == Behaviour::kArithmetic && is_forward && forward_roundings_ == 1) {
     std::ranges::fill(noise.outputs, OutputNoise{working_unit_});
   }
-  noise.inputs = working_unit_;
+  noise.inputs = is_one_of(plain_name(use.name), kRoundsInside) ? storage_.unit : working_unit_;
   if (behaviour == Behaviour::kCancelling) noise.of_first_input = kLibraryUlps * working_unit_;
   if (!sums(behaviour)) return noise;
   const std::string_view name = plain_name(use.name);

@@ -89,7 +89,8 @@ class FreeBenchmark:
         )
         if call is not None and not is_backward:
             source = self._recorder.source_of(record)
-            function = guarded(self._check, call, record.name, source) or function
+            stand_in = guarded(self._check, call, record.name, source)
+            function = stand_in or function
         result = self._recorder.run(entry, function, args, kwargs)
         if call is not None and is_backward:
             guarded(self._follow, call, record, result)

@@ -139,7 +139,7 @@ def npu_sort_v2(
 
 
 def npu_confusion_transpose(
-    input: Tensor, perm: Sequence[int], shape: Sequence[int], transpose_first: bool
+    input: Tensor, perm: list[int], shape: Sequence[int], transpose_first: bool
 ) -> Tensor:
     return (
         input.permute(perm).reshape(shape)

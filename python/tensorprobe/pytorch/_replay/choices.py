@@ -1,4 +1,4 @@
-"""Among equal values, a kernel may choose any. The float64 run follows it where it chose rightly."""
+"""Where a kernel is free to choose, as among equal values, the float64 run follows it."""
 
 from __future__ import annotations
 
@@ -45,6 +45,22 @@ def followed(func: Any, args: Any, kwargs: dict[str, Any], result: Any, found: l
     indices = theirs.where(is_right, ours)
     outputs = [values.gather(axis, indices) for _ in own_values] + [indices]
     return with_tensors(result, [output.reshape(own.shape) for output in outputs])
+
+
+def with_signs_of(found: list[Tensor], name: str, result: Any) -> Any:
+    """Eigenvectors and singular vectors are defined only up to their signs, or phases."""
+    at = {"_linalg_eigh": 1, "_linalg_svd": 0}.get(name)
+    if at is None or len(found) != len(result) or found[at].shape != result[at].shape:
+        return result
+    if result[at].numel() == 0:
+        return result
+    overlaps = (result[at].conj() * found[at]).sum(-2, keepdim=True)
+    signs = overlaps.sgn().where(overlaps.abs() > 0, 1)
+    result[at].mul_(signs)
+    if name == "_linalg_svd":
+        count = result[1].shape[-1]
+        result[2][..., :count, :].mul_(signs[..., :count].mH)
+    return result
 
 
 def _same(one: Tensor, other: Tensor) -> Tensor:

@@ -13,10 +13,10 @@ from tensorprobe._core import Behaviour
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._host import view_of
 from tensorprobe.pytorch._references.products import ATEN_PRODUCTS
-from tensorprobe.pytorch._replay.choices import followed
+from tensorprobe.pytorch._replay.choices import followed, with_signs_of
 from tensorprobe.pytorch._replay.layout import is_inexact
 from tensorprobe.pytorch._replay.nesting import leaves, mapped, tensors_in
-from tensorprobe.pytorch._replay.refusal import LeftOut
+from tensorprobe.pytorch._replay.refusal import LeftOut, Unchecked
 
 _OVERWRITE = ("index_put", "index_put_", "_index_put_impl_", "put", "put_")
 
@@ -47,7 +47,9 @@ def _run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     name = func.overloadpacket.__name__
     if name in ("_softmax", "_log_softmax"):
         args = (*args[:2], False)  # half_to_float
-    function = ATEN_PRODUCTS.get(name, func)
+    if name in ("linalg_eig", "_linalg_eigvals"):
+        raise Unchecked("The order of its eigenvalues is not defined.")
+    function: Any = torch.zeros if name == "_efficientzerotensor" else ATEN_PRODUCTS.get(name, func)
     result = function(*args, **kwargs)
     if all(tensor.dtype == widest(tensor.dtype) for tensor in tensors_in(result)):
         return result
@@ -65,6 +67,8 @@ def _name_of(func: Any, args: Any, kwargs: dict[str, Any]) -> str:
     name: str = func.overloadpacket.__name__
     if name in _OVERWRITE and not _internals.named_arguments(func, args, kwargs)["accumulate"]:
         return "index_copy"
+    if name in ("div", "div_") and kwargs.get("rounding_mode"):
+        return "floor_divide"
     if name in ("scatter", "scatter_"):
         return "scatter_reduce" if "reduce" in kwargs else "index_copy"
     return "alias" if func.is_view or torch.Tag.inplace_view in func.tags else name
@@ -118,7 +122,7 @@ class Float64(_internals.DispatchMode):
         return self._dispatch(func, _name_of(func, args, kwargs), args, kwargs)
 
     def _dispatch(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-        result = _run(func, args, kwargs)
+        result = with_signs_of(self.found, name, _run(func, args, kwargs))
         is_pointwise = torch.Tag.pointwise in func.tags
         behaviour = _core.behaviour_of(name, is_pointwise)
         if behaviour == Behaviour.SELECTS:
@@ -171,7 +175,7 @@ class NoisyFloat64(Float64):
 
         first = args[0].clone() if noise.of_first_input else None
         args, kwargs = mapped((args, kwargs), perturbed)
-        result = _run(func, args, kwargs)
+        result = with_signs_of(self.found, name, _run(func, args, kwargs))
         outputs = filter(is_inexact, _outputs(func, args, kwargs, result))
         for index, output in zip(range(noise.output_count), outputs, strict=False):
             self._add_noise(output, noise, index, first)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from tensorprobe import _core
+from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._host import view_of
 from tensorprobe.pytorch._replay.float64 import Float64, NoisyFloat64, widest
 from tensorprobe.pytorch._replay.invocation import HOST, Argument, Gradients, Invocation, Run
@@ -42,6 +43,8 @@ def dense(tensor: Tensor) -> Tensor:
     tensor = tensor.detach().to(HOST)
     if tensor.layout is not torch.strided:
         tensor = tensor.to_dense()
+    if not _internals.has_own_values(tensor):  # Autograd has zeros without memory.
+        return torch.zeros(tensor.shape, dtype=tensor.dtype)
     return tensor.resolve_conj().resolve_neg().contiguous()
 
 

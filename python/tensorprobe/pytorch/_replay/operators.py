@@ -1,4 +1,4 @@
-"""Finds the function that a record names. A recording may come from anyone, so only operators are."""
+"""Finds the function that a record names: only an operator, as a dump may come from anyone."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ class Operator(NamedTuple):
 
 @functools.cache
 def _overridable() -> frozenset[int]:
-    listed: Any = torch.overrides.get_overridable_functions()  # type: ignore[no-untyped-call]
+    listed: Any = torch.overrides.get_overridable_functions()
     return frozenset(id(function) for functions in listed.values() for function in functions)
 
 

@@ -97,7 +97,8 @@ def _constant(kind: type, name: object) -> Any:
 
 
 def _plain(value: Message) -> Any:
-    kind, content = str(value.get("type")), value.get("value", value.get("format"))
+    kind = str(value.get("type"))
+    content: Any = value.get("value", value.get("format"))
     if kind in _CONSTANTS:
         return _constant(_CONSTANTS[kind], content)
     try:

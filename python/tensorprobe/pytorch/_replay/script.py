@@ -43,7 +43,7 @@ def load(name, device):
 
 _TAIL = '''\
 def is_right(place, results):
-    """`limit` is the most that rounding explains in an element, and `usual` what it typically does."""
+    """`limit` is the most that rounding explains in an element, and `usual` what is typical."""
     verdicts = []
     for check in data["checks"]:
         title, expected = f"{place}, {check['name']}", check["expected"]
@@ -52,7 +52,7 @@ def is_right(place, results):
             print(f"{title}: WRONG: shape {list(result.shape)}, not {list(expected.shape)}")
             return False
         is_equal = (result == expected.to(result.dtype)) | (result.isnan() & expected.isnan())
-        wide = expected.dtype if expected.is_floating_point() or expected.is_complex() else torch.int64
+        wide = torch.promote_types(expected.dtype, torch.int64)
         error = (result.to(wide) - expected.to(wide)).abs().double().masked_fill(is_equal, 0)
         wrong = int((~(error <= check["limit"])).sum())
         spread = float((error / check["usual"]).nan_to_num(0)[expected != 0].square().mean().sqrt())
@@ -60,8 +60,10 @@ def is_right(place, results):
         print(f"{title}: {'right' if verdicts[-1] else 'WRONG'}")
         if not verdicts[-1]:
             worst = (error / check["limit"]).masked_fill(is_equal, 0).argmax()
-            print(f"  {wrong} of {error.numel()} elements are beyond rounding; {spread:.3g} x the usual error")
-            print(f"  element {worst}: {result.flatten()[worst].item()}, not {expected.flatten()[worst].item()}")
+            found, due = result.flatten()[worst].item(), expected.flatten()[worst].item()
+            print(f"  {wrong} of {error.numel()} elements are beyond rounding")
+            print(f"  the errors are {spread:.3g} times the usual")
+            print(f"  element {worst} is {found}, not {due}")
     return all(verdicts)
 
 
@@ -149,7 +151,8 @@ def _check_of(judged: Judged, direction: str) -> dict[str, Any]:
         if not content:
             return torch.zeros(judged.expected.shape, dtype=torch.float64)
         values = torch.frombuffer(content, dtype=torch.float64).nan_to_num(0, math.inf)
-        return values.view(*judged.expected.shape, -1).norm(dim=-1)  # Complex ones have two parts.
+        # Complex ones have two parts.
+        return values.view(*judged.expected.shape, -1).square().sum(-1).sqrt()
 
     return {
         "index": judged.index,

@@ -1,4 +1,4 @@
-"""Checks one recorded call: gets its results, from the recording or the device, and has them judged."""
+"""Gets one call's results, from the recording or the device, and has them judged."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ class Trial:
         self.sides: dict[str, Side] = {}
         self.judged: dict[str, list[Judged]] = {}
         self.has_raised = False
-        self._parts = {FORWARD: request, BACKWARD: request.get("backward")}
+        self._parts = {FORWARD: request, BACKWARD: request.get("backward", {})}
         self._directions = [FORWARD] * request["judges_forward"]
         self._directions += [BACKWARD] * (self.call.upstream is not None)
 
@@ -204,7 +204,7 @@ class Trial:
             is_made_up = not self._request["has_inputs"] and not all(
                 is_inexact(argument.values) for argument in call.arguments
             )
-            if is_made_up or isinstance(error, TypeError):
+            if is_made_up or isinstance(error, TypeError) or text.startswith("_LinAlgError"):
                 return Unchecked(f"It does not take the rebuilt arguments ({text}).").side()
         evidence = self._evidence(stage, False)
         return {"result": "crash", "message": f"It raises {text}.", "evidence": evidence}
