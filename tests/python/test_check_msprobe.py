@@ -16,9 +16,9 @@ from test_msprobe_fixtures import FIXTURES
 PROGRAM = Path(__file__).with_name("peer_program.py")
 GELU = "Functional.gelu.0"
 RESULT_COLUMNS = ["API name", "Forward Test Success", "Backward Test Success", "Message"]
-DETAILS_COLUMNS = """API Name,Bench Dtype,DEVICE Dtype,Shape,余弦相似度,最大绝对误差,双百指标,双千指标,\
-双万指标,二进制一致错误率,误差均衡性,均方根误差,小值域错误占比,相对误差最大值,相对误差平均值,\
-inf/nan错误率,相对误差错误率,绝对误差错误率,ULP误差最大值,ULP误差平均值,\
+DETAILS_COLUMNS = """API Name,Bench Dtype,DEVICE Dtype,Shape,余弦相似度,最大绝对误差,\
+双百指标,双千指标,双万指标,二进制一致错误率,误差均衡性,均方根误差,小值域错误占比,相对误差最大值,\
+相对误差平均值,inf/nan错误率,相对误差错误率,绝对误差错误率,ULP误差最大值,ULP误差平均值,\
 ULP误差大于阈值占比,Status,Message""".split(",")
 
 

@@ -125,6 +125,8 @@ OutputNoise NoiseModel::output_noise(const OperatorUse& use, Behaviour behaviour
   noise.absolute = std::max(noise.absolute, flushed);
   if (!sums(behaviour)) return noise;
   noise.relative += working_unit_ * std::sqrt(term_count(use, count)) / 2;
+  // Partial results in the tensors' dtype may be subnormal.
+  if (behaviour != Behaviour::kProduct) noise.absolute *= std::sqrt(term_count(use, count));
   const std::string_view name = plain_name(use.name);
   // The logarithm of a sum that is nearly 1.
   if (name == "_log_softmax" || name == "logsumexp") noise.absolute = storage_.unit;
@@ -135,7 +137,7 @@ OutputNoise NoiseModel::output_noise(const OperatorUse& use, Behaviour behaviour
     noise.of_typical = storage_.unit * std::sqrt(static_cast<double>(use.collisions - 1)) / 2;
   } else if (is_one_of(name, kSumsParameters) && count < use.input_counts.front()) {
     const int64_t rows = use.input_counts.front() / std::max<int64_t>(count, 1);
-    noise.of_typical = storage_.unit * std::sqrt(static_cast<double>(rows)) / 2;
+    noise.of_typical = storage_.unit * std::sqrt(static_cast<double>(rows));
   }
   return noise;
 }
