@@ -22,8 +22,8 @@ export function noiseBand(outline, first, end, count) {
     const to = Math.min(outline.targetRows, Math.ceil(first + (stretch + 1 + SMOOTHING) * size));
     for (let row = from; row < to; row++) {
       if (outline.status[row] === Status.DIFFERS) differing++;
-      const isSound = outline.status[row] === Status.PASS && outline.limit[row] < 1;
-      if (isSound && !(outline.limit[row] <= limit)) limit = outline.limit[row];
+      const own = outline.limit[row];
+      if (outline.status[row] === Status.PASS && own > 0 && own < 1 && !(own <= limit)) limit = own;
     }
     return { limit, isSpoilt: differing > 0 };
   };
@@ -38,8 +38,7 @@ export function noiseBand(outline, first, end, count) {
   }
   return Array.from({ length: count }, (_, stretch) => {
     const { limit, isSpoilt } = measure(stretch);
-    if (Number.isNaN(limit) || (isSpoilt && limit < before)) return before;
-    if (!isSpoilt || Number.isNaN(before)) before = limit;
-    return limit;
+    if (!Number.isNaN(limit) && (!isSpoilt || Number.isNaN(before))) before = limit;
+    return before;
   });
 }

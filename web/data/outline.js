@@ -1,7 +1,7 @@
 // What is known of every row of a part: enough for the tree, the plot, the search and the dataflow.
 
 import { NONE } from "web/data/unpacker.js";
-import { Status, STATUS_KEYS } from "web/data/vocabulary.js";
+import { Nan, Status, STATUS_KEYS } from "web/data/vocabulary.js";
 
 /** @import { Unpacker } from "web/data/unpacker.js" */
 /** @import { Finding, Part } from "web/data/head.js" */
@@ -97,11 +97,30 @@ export class Outline {
   /** @param {Part} part @param {Finding[]} findings */
   markCauses(part, findings) {
     for (const cause of part.causes) {
-      const row = cause.row === NONE ? this.name.indexOf(findings[cause.finding].name) : cause.row;
+      const finding = findings[cause.finding];
+      const row = cause.row === NONE ? this.name.indexOf(finding.name) : cause.row;
       if (row === NONE || this.findings.has(row)) continue;
+      const [at, own] = finding.places.at;
+      if (finding.way && this.nan[row] === Nan.MASK) {
+        this.#markBroken(row, Nan.BORN);
+      } else if (at === part.index && own === row && !(this.value[row] > 0)) {
+        // Its error was measured elsewhere, since the other run lacks the call or the gradient.
+        const error = finding.error_out === null ? Infinity : finding.error_out;
+        if (error) [this.value[row], this.limit[row]] = [error, finding.error_allowed ?? NaN];
+      }
       this.status[row] = Status.CAUSE;
       this.findings.set(row, cause.finding);
     }
+    for (const [at, row] of findings.flatMap(({ places }) => places.way)) {
+      if (at === part.index && this.nan[row] === Nan.MASK) this.#markBroken(row, Nan.PASSED);
+    }
+  }
+
+  /** Until it does harm, -Inf passes for a mask. @param {number} row @param {number} level */
+  #markBroken(row, level) {
+    this.nan[row] = level;
+    this.status[row] = Math.max(this.status[row], Status.DIFFERS);
+    this.value[row] = Infinity;
   }
 
   /** @param {number} row @param {number} flag */

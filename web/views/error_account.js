@@ -66,7 +66,8 @@ export async function errorAccount(report, sheet, row, { slots }) {
       ),
       tile(
         "Explained",
-        error !== Infinity && errorText(outline.limit[row]) || "–",
+        error !== Infinity && (outline.limit[row] >= 1 ? "any" : errorText(outline.limit[row])) ||
+          "–",
         "The most that rounding and the inherited error account for.",
       ),
     ),

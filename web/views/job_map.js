@@ -6,7 +6,7 @@ import { worstStatus } from "web/data/head.js";
 import { Nan, Status, STATUS_KEYS } from "web/data/vocabulary.js";
 import { button, facts, legend, menu, note, section } from "web/ui/controls.js";
 import { h, sized, svg } from "web/ui/dom.js";
-import { countText, errorText, numberText, valueText } from "web/ui/format.js";
+import { countText, errorText, valueText } from "web/ui/format.js";
 import { nanTag, statusBadge, statusIcon } from "web/ui/marks.js";
 import { absenceNote } from "web/views/absence.js";
 
@@ -131,6 +131,7 @@ function partSummary(store, state) {
   const title = h("h3", "", `Step ${state.step}, rank ${state.rank}`);
   if (part === null) return [title, absenceNote(report, state)];
   const quantity = report.isComparison ? "error" : "magnitude";
+  const causes = new Set(part.causes.map(({ row }) => row)).size;
   const counts = part.counts.flatMap((count, status) =>
     count > 0 ? `${report.statusWords[status]}: ${countText(count)}` : []
   );
@@ -144,10 +145,11 @@ function partSummary(store, state) {
       part.nan >= Nan.ABSORBED && nanTag(part.nan),
     ),
     facts([
-      ["Records", counts.reverse().map((line) => h("div", "", line))],
+      ["Causes", causes > 0 && countText(causes)],
+      ["All records", counts.reverse().map((line) => h("div", "", line))],
       [`Largest ${quantity}`, valueText(report.isComparison, part.largest)],
       [`Median ${quantity}`, valueText(report.isComparison, part.median)],
-      ["Gradient norm", !Number.isNaN(part.gradientNorm) && numberText(part.gradientNorm)],
+      ["Gradient norm", valueText(false, part.gradientNorm)],
     ]),
     h(
       "div",

@@ -18,8 +18,11 @@ import { verdictHeading } from "web/views/verdict.js";
 
 /** @param {Report} report @param {Sheet} sheet */
 function plotLegend(report, { outline }) {
-  const present = new Set(outline.status.subarray(0, outline.targetRows));
-  present.delete(Status.UNCHECKED);
+  const present = new Set(
+    outline.status.subarray(0, outline.targetRows).filter((status, row) =>
+      status !== Status.UNCHECKED || !Number.isNaN(outline.value[row])
+    ),
+  );
   /** @type {[Children, string][]} */
   const entries = [...present].sort().map((
     status,
@@ -34,6 +37,10 @@ async function plotCard(store, state) {
   const title = `${report.isComparison ? "Relative error" : "Largest magnitude"} along the step`;
   const sheet = await report.sheet(report.partAt(state));
   if (sheet === null) return section(title, null, absenceNote(report, state));
+  if (sheet.outline.value.every(Number.isNaN) && sheet.outline.findings.size === 0) {
+    const tree = link("See the model's tree", () => store.go({ view: "model" }));
+    return section(title, null, note("This step has no values to plot. ", tree));
+  }
   const causes = [...sheet.outline.findings];
   const isShown = (/** @type {number[]} */ [, finding]) => finding === state.finding;
   const own = report.findings[state.finding]?.places.at;

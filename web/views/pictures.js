@@ -87,7 +87,11 @@ function profiles({ shape, profiles }, shades) {
 /** @param {string} side @param {Picture["target"] | null} values */
 function oddValues(side, values) {
   if (values === null) return "";
-  const counts = Object.entries({ NaN: values.nan, Inf: values.inf, masked: values.masked })
+  const counts = Object.entries({
+    NaN: values.nan,
+    Inf: values.inf,
+    "near the dtype's limit": values.masked,
+  })
     .filter(([, count]) => count > 0).map(([word, count]) => `${countText(count)} ${word}`);
   return counts.length > 0 ? `Not drawn: ${counts.join(", ")}${side}. ` : "";
 }
@@ -144,6 +148,9 @@ async function exhibitView({ slot, picture: number, problem }) {
   const place = shapeText(indicesOf(worst.index, shape));
   const word = golden ? "worst" : Number.isFinite(worst.target) ? "largest" : "first broken";
   const pair = golden ? ` in the target and ${numberText(worst.golden, 6)} in the golden run` : "";
+  if (shape.every((extent) => extent === 1)) {
+    return h("div", "exhibit", h("p", "", name, ` is ${numberText(worst.target, 6)}${pair}.`));
+  }
   return h(
     "div",
     "exhibit",

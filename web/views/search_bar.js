@@ -22,7 +22,7 @@ export class SearchBar {
   /** @type {HTMLInputElement} */
   #input = h("input", {
     type: "search",
-    placeholder: "Search names, modules and source lines",
+    placeholder: "Search this step's names and source lines",
     spellcheck: "false",
     "aria-label": "Search",
     oninput: () => this.#narrow({ query: this.#input.value }),

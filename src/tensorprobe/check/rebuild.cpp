@@ -151,8 +151,8 @@ class Builder {
     const size_t nans =
         std::min(counted(number_or(recipe_["nans"], has_nan ? 1 : 0)), values_.size() - extremes);
     std::vector<double> rest(values_.size() - extremes, NAN);
-    double low = mask.keeps(low_) ? low_ : -INFINITY;
-    double high = mask.keeps(high_) ? high_ : INFINITY;
+    double low = mask.keeps(low_) ? low_ : -HUGE_VAL;
+    double high = mask.keeps(high_) ? high_ : HUGE_VAL;
     const double squares = number_or(recipe_["kept_squares"], NAN);
     if (std::isnan(squares) && has_low && high == 0) low = 0;
     if (squares == 0) low = high = 0;
@@ -161,7 +161,7 @@ class Builder {
     const std::vector<bool> is_hidden = hidden_places(extremes);
     auto next = rest.begin();
     for (size_t at = 0; at < values_.size(); ++at) {
-      values_[at] = !is_hidden[at] ? *next++ : std::isnan(extreme) ? -INFINITY : extreme;
+      values_[at] = !is_hidden[at] ? *next++ : std::isnan(extreme) ? -HUGE_VAL : extreme;
     }
     if (has_low && has_high && extremes > 1) *std::ranges::find(values_, low_) = high_;
   }

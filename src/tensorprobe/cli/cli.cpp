@@ -198,8 +198,9 @@ void add_report_size(CLI::App& command, double& megabytes) {
     megabytes = value;
   };
   command
-      .add_option_function<double>("--report-size,--report_size", set,
-                                   "The most that report.html may take; 0 writes none")
+      .add_option_function<double>(
+          "--report-size,--report_size", set,
+          "The most that report.html may take; with 0, an answer has no page")
       ->type_name("MB")
       ->default_str(fmt::format("{}", megabytes));
 }

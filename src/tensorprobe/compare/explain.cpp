@@ -105,7 +105,9 @@ void exhibit(const StepPair& pair, Port port, Finding& finding) {
   const Leaf& leaf = pair.leaf(port);
   std::optional<SavedTensor> target = saved_tensor(pair.target.trace(), *leaf.tensor);
   if (!target) return;
-  finding.exhibits = {{leaf.slot, std::move(*target)}};
+  const std::string& name = pair.target[port.node].record->name;
+  finding.exhibits = {
+      {name == finding.name ? leaf.slot : name + " " + leaf.slot, std::move(*target)}};
   if (pair.cell(port).measurement.method == Method::kTensors)
     finding.exhibits[0].golden = saved_tensor(pair.golden.trace(), *pair.golden_leaf(port)->tensor);
 }
@@ -300,7 +302,8 @@ Finding finding_at(const StepPair& pair, const Graph& graph, size_t index, Findi
                   record.module, record.phase,         pair.step,
                   pair.rank,     *graph[index].source, std::move(message)};
   finding.position = static_cast<double>(index) / static_cast<double>(graph.size());
-  finding.place = {pair.target.trace().folder, index, &graph != &pair.target};
+  const size_t own = &graph == &pair.target ? index : pair.alignment.target_of[index];
+  finding.place = {pair.target.trace().folder, own == kNone ? index : own, own == kNone};
   if (&graph == &pair.target && pair.golden_node(index) != nullptr) {
     finding.golden_name = pair.golden_node(index)->record->name;
   }

@@ -57,7 +57,7 @@ struct StepPair {
   Alignment alignment;
   std::vector<std::vector<Cell>> cells;
   std::vector<std::string> unreadable_files;  // Each with its cause.
-  // The nodes with a cell that is a cause, each with the number of that cause.
+  // Nodes, each with the number of its cause. The golden run's count on from the target's.
   std::vector<std::pair<size_t, size_t>> blamed;
   // By node: the error of a parameter's change. It is this that the result's cell has limits for.
   std::map<size_t, double> update_errors;

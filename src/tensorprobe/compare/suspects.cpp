@@ -98,7 +98,8 @@ void Suspects::confirm(size_t suspect) {
   found.state = kConfirmed;
   found.cause = causes_.add(found.finding, standing_of(found));
   pair_.cell(found.port).outcome = Outcome::kCause;
-  pair_.blamed.emplace_back(found.port.node, found.cause);
+  const RecordPlace& place = found.finding.place;
+  pair_.blamed.emplace_back(place.index + (place.is_golden ? pair_.target.size() : 0), found.cause);
   if (causes_.matters(found.cause)) {
     history_.cause = std::min(history_.cause, found.cause);
   } else {

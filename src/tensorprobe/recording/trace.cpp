@@ -43,9 +43,7 @@ class TraceBuilder {
     if (top["data"].object() == nullptr) fail("{}: not a dump: it has no \"data\"", origin);
     read_header(top, origin);
     if (!damage.empty()) throw Error(damage);
-    trace_.links.resize(trace_.records.size());
-    by_name_.reserve(trace_.records.size());
-    for (Record& record : trace_.records) by_name_[record.name] = &record;
+    index_records();
   }
 
   void read_stacks(const Json& stored) {
@@ -70,6 +68,7 @@ class TraceBuilder {
   }
 
   void read_construct(const Json& stored) {
+    if (trace_.task == "structure" && trace_.records.empty()) make_empty_records(stored);
     const Record* around = nullptr;
     for (const auto& [name, parent] : stored.members()) {
       Record* record = find(name);
@@ -77,7 +76,7 @@ class TraceBuilder {
       record->parent = (parent.items().empty() ? parent : parent.items()[0]).text();
       if (around == nullptr || around->name != record->parent) around = find(record->parent);
       trace_.links[position_of(record)].parent = position_of(around);
-      if (!trace_.is_ours && record->kind == RecordKind::kCall) {
+      if (lacks_places() && record->kind == RecordKind::kCall) {
         record->module = parse_name(record->parent).path;
         if (record->parent == "optimizer") record->phase = Phase::kOptimizer;
       }
@@ -105,7 +104,7 @@ class TraceBuilder {
         record.stack = module_stacks[record.module];
       }
     }
-    if (!trace_.is_ours) place_calls();
+    if (lacks_places()) place_calls();
     // Only msprobe 26 shares stacks and has no mark for recomputation.
     trace_.hashes_raw_bits = trace_.is_ours || (has_shared_stacks_ && !marks_recomputation_ &&
                                                 trace_.framework == "pytorch");
@@ -113,6 +112,24 @@ class TraceBuilder {
   }
 
  private:
+  void index_records() {
+    trace_.links.resize(trace_.records.size());
+    by_name_.reserve(trace_.records.size());
+    for (Record& record : trace_.records) by_name_[record.name] = &record;
+  }
+
+  bool lacks_places() const { return !trace_.is_ours || has_only_names_; }
+
+  void make_empty_records(const Json& construct) {
+    RecordDecoder decoder;
+    const Json nothing = Json::Object{};
+    for (const auto& [name, parent] : construct.members()) {
+      trace_.records.push_back(decoder.decode(name, nothing));
+    }
+    has_only_names_ = true;
+    index_records();
+  }
+
   // msprobe puts a backward record under whichever module is open then, and marks an optimizer's
   // calls only at level mix.
   void place_calls() {
@@ -164,6 +181,7 @@ class TraceBuilder {
 
   Trace trace_;
   bool needs_side_files_ = false;
+  bool has_only_names_ = false;
   bool has_shared_stacks_ = false;
   bool marks_recomputation_ = false;
   std::unordered_map<std::string_view, Record*> by_name_;
@@ -178,10 +196,10 @@ void read_journal(const Journal& journal, const std::string& origin, TraceBuilde
         return parse_json(std::exchange(text, {}), origin, "data", visit);
       },
       origin);
-  journal.write_stacks(sink);
-  builder.read_stacks(parse_json(std::exchange(text, {}), origin));
   journal.write_construct(sink);
-  builder.read_construct(parse_json(text, origin));
+  builder.read_construct(parse_json(std::exchange(text, {}), origin));
+  journal.write_stacks(sink);
+  builder.read_stacks(parse_json(text, origin));
 }
 
 }  // namespace
@@ -210,9 +228,9 @@ Trace read_trace(const Location& location) {
   const Path file = is_debug ? folder / kDebugFile : location.dump_file;
   builder.read_dump([&](const MemberVisitor& visit) { return read_json(file, "data", visit); },
                     file.string());
+  builder.read_side_file(folder / kConstructFile, &TraceBuilder::read_construct);
   builder.read_side_file(location.stack_file.empty() ? folder / kStackFile : location.stack_file,
                          &TraceBuilder::read_stacks);
-  builder.read_side_file(folder / kConstructFile, &TraceBuilder::read_construct);
   return builder.finish();
 }
 

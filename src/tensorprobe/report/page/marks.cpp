@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "tensorprobe/compare/garbage.h"
+#include "tensorprobe/kernels/sketch.h"
 #include "tensorprobe/nan/non_finite.h"
 
 namespace tensorprobe::page {
@@ -79,6 +80,26 @@ NanLevel nan_level(const Graph& graph, size_t index) {
   return surges ? NanLevel::kSurge : NanLevel::kNo;
 }
 
+// The judge gives no outcome to what lies between a suspect and the place that confirms it.
+Status status_at(const StepPair& pair, Port port) {
+  const Cell& cell = pair.cell(port);
+  const bool has_failed = cell.outcome == Outcome::kUnchecked && cell.is_judged &&
+                          !cell.is_flipped && !cell.is_garbage &&
+                          cell.measurement.error() > cell.allowed;
+  return has_failed && !pair.blamed.empty() ? Status::kDiffers : status_of(cell.outcome);
+}
+
+// With a mask in it, only the extreme on the other side is on record.
+double largest_magnitude(const TensorInfo& tensor) {
+  if (tensor.positions.empty() || !has_values(tensor)) return peak_of(tensor);
+  const MaskLimits mask = mask_limits(parse_dtype(tensor.dtype).value_or(DType::kFloat32));
+  double largest = rms_of(tensor);
+  for (const double extreme : {to_double(*tensor.min), to_double(*tensor.max)}) {
+    if (mask.keeps(extreme)) largest = std::max(largest, std::abs(extreme));
+  }
+  return largest;
+}
+
 void mark_errors(const StepPair& pair, size_t node, Mark& mark) {
   const bool has_results = first_result(pair.target[node]) != kNone;
   std::tuple<Outcome, double> worst{Outcome::kUnmatched, -1};
@@ -88,8 +109,8 @@ void mark_errors(const StepPair& pair, size_t node, Mark& mark) {
     const Leaf& leaf = pair.leaf(port);
     const bool counts = leaf.is_output == has_results || cell.outcome == Outcome::kCause;
     if (leaf.tensor == nullptr || !counts || cell.outcome == Outcome::kUnmatched) continue;
-    const Status status = status_of(cell.outcome);
-    has_unchecked = has_unchecked || status == Status::kUnchecked;
+    const Status status = status_at(pair, port);
+    has_unchecked = has_unchecked || (status == Status::kUnchecked && !cell.is_garbage);
     if (status != Status::kUnchecked) mark.status = std::max(mark.status, status);
     const double error = judged_error(pair, port);
     const std::tuple weight{cell.outcome, cell.allowed > 0 ? error / cell.allowed : error};
@@ -113,8 +134,7 @@ void mark_magnitudes(const Graph& graph, size_t node, Mark& mark) {
       continue;
     }
     lacks_values = lacks_values || !has_values(*tensor);
-    // The true peak of a tensor with a mask is not on record.
-    const double peak = tensor->positions.empty() ? peak_of(*tensor) : rms_of(*tensor);
+    const double peak = largest_magnitude(*tensor);
     if (!has_values(*tensor) || peak <= mark.value) continue;
     mark.value = peak;
     mark.limit = parse_dtype(tensor->dtype) == DType::kFloat16 ? kLargestFloat16 : kUnknown;
@@ -146,7 +166,7 @@ double judged_error(const StepPair& pair, Port port) {
 }
 
 Mark mark_of(const Rows& rows, size_t row) {
-  Mark mark{.nan = nan_level(rows.graph(row), rows.index(row))};
+  Mark mark{.nan = rows.is_golden_only(row) ? NanLevel::kNo : nan_level(rows.target(), row)};
   if (rows.pair() == nullptr) {
     mark_magnitudes(rows.target(), row, mark);
   } else if (rows.is_golden_only(row) || rows.golden(row) == nullptr) {
@@ -154,6 +174,8 @@ Mark mark_of(const Rows& rows, size_t row) {
   } else {
     mark_errors(*rows.pair(), row, mark);
   }
+  if (mark.status == Status::kPass && rows.target().trace().task == "structure")
+    mark.status = Status::kUnchecked;
   return mark;
 }
 

@@ -74,6 +74,9 @@ Part pack_part(const Rows& rows, const PartOptions& options, StackIndex& stacks,
   Part part{options.step,  options.rank,      target.trace().folder, !target.trace().is_ours,
             target.size(), rows.golden_only()};
   if (pair != nullptr) part.blamed = pair->blamed;
+  for (auto& [row, cause] : part.blamed) {
+    if (row >= target.size()) row = rows.row_of_golden(row - target.size());
+  }
 
   Sheet sheet{rows};
   Packed packed{.outlines = std::vector<std::string>(part.blocks()),
