@@ -269,3 +269,24 @@ def test_a_wrapper_in_one_run(wrap, module, is_target, tmp_path):
     cause = answer("faulty", with_activation(torch.tanh)).cause
     path = cause["module"].replace("network.", "").replace("_checkpoint_wrapped_module.", "")
     assert (path.startswith(module), cause["phase"], cause["step"]) == (True, "forward", 0)
+
+
+def test_clipping_accumulated_gradients_that_are_all_noise_is_sound(tmp_path):
+    def trained(name, is_cast):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.GELU(), nn.Conv2d(8, 2, 3))
+        optimizer = torch.optim.AdamW(model.parameters(), lr=0.03)
+
+        def run_step(_):
+            for images in torch.randn(2, 4, 3, 12, 12):
+                with torch.autocast("cpu", enabled=is_cast):
+                    loss = model(images).float().square().mean()
+                loss.backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            optimizer.zero_grad()
+
+        return record(tmp_path / name, model, run_step, steps=2)
+
+    answer = compare(trained("target", True), trained("golden", False), tmp_path / "out")
+    assert answer.verdict == "within_noise", answer.out

@@ -44,5 +44,9 @@ def implied_update(
         change = squares.to(wide).sqrt().add_(group["eps"] * second**0.5)
         torch.div(mean, change, out=change).mul_(-rate * second**0.5 / first)
         if group.get("decoupled_weight_decay", isinstance(optimizer, torch.optim.AdamW)):
-            change.add_(parameter, alpha=-rate * group["weight_decay"])
+            # The decay was of the parameter as it stood before the step.
+            decay = rate * group["weight_decay"]
+            if decay == 1:
+                return None
+            change.add_(parameter, alpha=-decay).div_(1 - decay)
     return change

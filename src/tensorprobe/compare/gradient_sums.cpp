@@ -10,6 +10,20 @@
 namespace tensorprobe {
 namespace {
 
+bool is_sum_of(const Graph& graph, std::span<const Port> parts, const TensorInfo& total) {
+  if (parts.empty() || total.sketch.empty()) return false;
+  Sketch sum{};
+  double rounding = 0;
+  for (const Port port : parts) {
+    const TensorInfo& part = *graph[port].tensor;
+    if (part.sketch.size() != sum.size()) return false;
+    std::ranges::transform(sum, part.sketch, sum.begin(), std::plus());
+    rounding +=
+        std::max(rounding_of(part), rounding_of(total)) * std::max(norm_of(part), norm_of(total));
+  }
+  return sketch_distance(sum, total.sketch) <= 2 * rounding;
+}
+
 // The gradients that calls have passed back so far.
 class Shares {
  public:
@@ -19,7 +33,8 @@ class Shares {
     const Node& node = graph_[port.node];
     const Leaf& leaf = graph_[port];
     if (is_parameter_gradient(node, leaf)) return take(port, parameter_name(node, leaf));
-    const Port tensor = node.record->is_gradient ? differentiated(graph_, port) : Port{};
+    if (!node.record->is_gradient) return accumulated(port);
+    const Port tensor = differentiated(graph_, port);
     if (!tensor) return {};
     const Port origin = graph_[tensor.node].producers[tensor.leaf];
     const bool is_module = node.record->kind == RecordKind::kModule;
@@ -41,6 +56,22 @@ class Shares {
   }
 
  private:
+  // The training loop may take a gradient of several backward passes, as when it clips it.
+  std::vector<Port> accumulated(Port port) const {
+    const Node& node = graph_[port.node];
+    const TensorInfo& tensor = *graph_[port].tensor;
+    if (node.record->kind != RecordKind::kCall || !node.is_outside_modules() ||
+        graph_[port].is_output || node.producers[port.leaf] || !tensor.parameter.empty() ||
+        !(norm_of(tensor) > 0)) {
+      return {};
+    }
+    for (const auto& [parameter, passes] : of_passes_) {
+      const bool fits = passes.size() > 1 && graph_[passes[0]].tensor->shape == tensor.shape;
+      if (fits && is_sum_of(graph_, passes, tensor)) return passes;
+    }
+    return {};
+  }
+
   // A module's record has the gradient of one backward pass, and an update that of all.
   std::vector<Port> take(Port port, const std::string& parameter) {
     std::vector<Port>& shares = of_parameters_[parameter];
@@ -81,19 +112,7 @@ std::span<const Port> GradientSums::addends(Port gradient) const {
 }
 
 bool GradientSums::adds_up(Port gradient) const {
-  const TensorInfo& total = *graph_[gradient].tensor;
-  const std::span<const Port> parts = addends(gradient);
-  if (parts.empty() || total.sketch.empty()) return false;
-  Sketch sum{};
-  double rounding = 0;
-  for (const Port port : parts) {
-    const TensorInfo& part = *graph_[port].tensor;
-    if (part.sketch.size() != sum.size()) return false;
-    std::ranges::transform(sum, part.sketch, sum.begin(), std::plus());
-    rounding +=
-        std::max(rounding_of(part), rounding_of(total)) * std::max(norm_of(part), norm_of(total));
-  }
-  return sketch_distance(sum, total.sketch) <= 2 * rounding;
+  return is_sum_of(graph_, addends(gradient), *graph_[gradient].tensor);
 }
 
 }  // namespace tensorprobe
