@@ -121,6 +121,7 @@ void bind_steps(Class& type) {
       .def_prop_ro("folder", [](Observer& self) { return self.recorder.output().folder(); })
       .def_prop_ro("free_benchmark",
                    [](Observer& self) { return self.recorder.config().free_benchmark; })
+      .def_prop_ro("listed", [](Observer& self) { return self.recorder.config().list; })
       .def("source_of",
            [](Observer& self, const CallHandle& handle) {
              return to_python(

@@ -13,7 +13,7 @@ from typing import Any
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # It ends with its parent, which may linger.
     with socket.socket(fileno=3) as link, link.makefile("rb") as lines:
 
         def send(message: dict[str, Any]) -> None:

@@ -118,3 +118,34 @@ def test_online_dispatch_finds_the_same(folder):
     names = {name.split(".")[1] for name in FAULTS} - {"sigmoid", "softmax", "layer_norm"}
     names |= {"sigmoid_backward", "_softmax", "native_layer_norm"}
     assert set(Check(1, "", "", tables).failures) == {f"{name}_1.forward" for name in names}
+
+
+HIDDEN = f"""
+import sys, torch
+sys.path.append({str(KERNELS.parent)!r})
+from bad_kernels import replaces
+
+@replaces("native_batch_norm")
+def spoils_the_statistics(sound, x, weight, bias, mean, variance, *others):
+    results = sound(x, weight, bias, mean, variance, *others)
+    variance.data.mul_(1.001)
+    return results
+
+@replaces("atan")
+def narrows(sound, x):
+    return sound(x).half()
+"""
+USE_HIDDEN = """
+import hidden, recordings, torch
+norm = torch.nn.BatchNorm1d(4)
+recordings.record("dump", None, lambda _: norm(torch.randn(9, 4)).atan(), level="L1")
+"""
+
+
+def test_a_wrong_running_statistic_and_a_needlessly_coarse_result(tmp_path, statuses):
+    (kernels := tmp_path / "hidden.py").write_text(HIDDEN)
+    run_python(USE_HIDDEN, tmp_path, check=True)
+    answer = check(tmp_path / "dump", tmp_path, "--import", kernels, "--save")
+    assert list(answer.failures) == ["Functional.batch_norm.0.forward", "Tensor.atan.0.forward"]
+    scripts = list(tmp_path.glob("ut_error_data*/*batch_norm*.py"))
+    assert statuses(scripts, kernels, "cpu") + statuses(scripts, device="cpu") == [1, 0]

@@ -8,6 +8,7 @@ import time
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
 
 from checks import check, table
 from recordings import COMMAND, load, record, run, run_python
@@ -109,6 +110,11 @@ def test_odd_but_sound_calls_pass(tmp_path):
         torch.sgn(x).sum().backward(retain_graph=True)
         torch.div(x.half() * 99, y.half(), rounding_mode="trunc")
         F.interpolate(x[None, None], scale_factor=1.7, mode="bicubic").sum().backward()
+        torch.nn.init.constant_(torch.nn.init.kaiming_uniform_(torch.empty(4, 4)), 2)
+        torch.ones(2, device="meta")
+        checkpoint(
+            torch.nn.Tanh(), x.detach().requires_grad_(), use_reentrant=True
+        ).sum().backward()
         z = x.detach().requires_grad_() * 1
         z[3:, 1].mul_(y.detach()[0, 3:])
         hidden = torch.zeros(40, 40, dtype=torch.bool).index_fill(0, torch.tensor(2), True)

@@ -83,3 +83,18 @@ def test_bad_arguments(bad, tmp_path):
     with pytest.raises((ValueError, TypeError), match=next(iter(bad))):
         PtdbgDispatch(dump_path=tmp_path, **bad)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("kind", ["foreach", "fused"])
+def test_what_an_optimizer_and_a_batch_norm_change_in_place_is_judged(kind, tmp_path):
+    model = torch.nn.Sequential(torch.nn.Linear(6, 6), torch.nn.BatchNorm1d(6))
+    optimizer = torch.optim.AdamW(model.parameters(), **{kind: True})
+    scaler = torch.amp.GradScaler("cpu")
+    with PtdbgDispatch(dump_path=tmp_path) as dispatch:
+        scaler.scale(model(torch.randn(8, 6)).sin().mean()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert {row["Forward Result"] for row in answer(dispatch).calls.values()} == {"passed"}
+    update = "_fused_adamw__1" if kind == "fused" else "_foreach_addcdiv__1"
+    judged = {f"{update}.forward.output.3", "native_batch_norm_1.forward.output.4"}
+    assert judged < {row["Npu Name"] for row in table(dispatch.folder, "accuracy_checking_details")}

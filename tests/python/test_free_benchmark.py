@@ -84,13 +84,19 @@ def test_a_sum_in_low_precision_is_flagged(mode, tmp_path):
         tmp_path,
         lambda _: (x.sum(), running_sum(x if mode == "change_value" else x.flip(0))),
         pert_mode=mode,
+        list=["sum"],
     )
     assert names(rows) == ["free.running_sum.0.forward"]
 
 
 def test_a_kernel_that_is_not_deterministic_is_flagged(tmp_path):
     x = torch.randn(10)
-    rows = flagged(tmp_path, lambda _: (F.dropout(x).exp(), unsteady(x)), pert_mode="no_change")
+    rows = flagged(
+        tmp_path,
+        lambda _: (F.dropout(x).exp(), unsteady(x)),
+        pert_mode="no_change",
+        list=["dropout", "exp", "unsteady"],
+    )
     assert names(rows) == ["free.unsteady.0.forward"]
 
 
@@ -184,3 +190,23 @@ def test_a_mode_that_applies_to_nothing_says_so(tmp_path, capfd):
 def test_fix_needs_a_better_result(tmp_path):
     with pytest.raises(ValueError, match='"fix" needs'):
         flagged(tmp_path, print, handler_type="fix", pert_mode="add_noise")
+
+
+def test_an_operator_of_the_users_runs_once(tmp_path, capfd):
+    runs = []
+
+    @torch.library.custom_op("counted::double", mutates_args=())
+    def double(x: torch.Tensor) -> torch.Tensor:
+        runs.append(x)
+        return x * 2
+
+    flagged(tmp_path, lambda _: double(torch.ones(3).half()))
+    assert len(runs) == 1 and 'name it in "list"' in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("options", [{"max_norm": 1.0}, {"sparse": True}])
+def test_fix_keeps_odd_embeddings_working(options, tmp_path):
+    layer = torch.nn.Embedding(5, 8, dtype=torch.bfloat16, **options)
+    flagged(tmp_path, lambda _: layer(torch.tensor([1])).sum().backward(), handler_type="fix")
+    assert layer.weight.grad.to_dense().sum() == 8
+    assert "sparse" in options or layer.weight[1].norm() < 1.01

@@ -167,6 +167,15 @@ def test_the_job_survives_the_checker(transport, tmp_path):
         assert answer.summary["coverage"]["compared"] >= 12
 
 
+def test_a_checker_that_is_stopped_gives_its_answer(tmp_path):
+    with checking(tmp_path, "--listen", 0, "--ranks", "0-1") as checker:
+        run_job(tmp_path, over_socket(checker), 1)
+        checker.terminate()
+        answer = answer_of(checker, tmp_path)
+    assert (answer.status, answer.summary["coverage"]["compared"]) == (2, 6)
+    assert "was stopped" in answer.err and not list(answer.folder.glob(".incoming*"))
+
+
 def test_a_job_that_dies_is_never_a_pass(tmp_path):
     with checking(tmp_path, "--listen", 0) as checker:
         with job(tmp_path, over_socket(checker), 3) as running:

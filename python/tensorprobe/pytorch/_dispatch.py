@@ -21,7 +21,7 @@ from tensorprobe.pytorch import _internals, _references
 from tensorprobe.pytorch._host import place_in_job, view_of
 from tensorprobe.pytorch._replay.devices import products_on
 from tensorprobe.pytorch._replay.float64 import is_random
-from tensorprobe.pytorch._replay.invocation import HOST, Invocation, outputs_in
+from tensorprobe.pytorch._replay.invocation import HOST, Invocation, all_outputs
 from tensorprobe.pytorch._replay.judgement import FORWARD, Products, dense, judge, side_of
 from tensorprobe.pytorch._replay.layout import copy_of, is_plain
 from tensorprobe.pytorch._replay.live import device_of, invocation_of
@@ -71,6 +71,9 @@ def _invocation(func: Any, args: Any, kwargs: dict[str, Any]) -> Invocation:
     call = invocation_of(operator, args, kwargs, lambda tensor: copy_of(tensor, HOST))
     if call is None:
         raise Unchecked("One of its arguments cannot be copied.")
+    changed = set(map(id, _internals.changed_arguments(func, args, kwargs)))
+    inputs = enumerate(tensors_in((args, kwargs)))
+    call.written_unseen = frozenset(at for at, tensor in inputs if id(tensor) in changed)
     return call
 
 
@@ -163,7 +166,7 @@ class PtdbgDispatch(_internals.DispatchMode):
         try:
             if isinstance(call, Exception):
                 raise call
-            outputs = outputs_in(result) or _internals.written_arguments(func, args, kwargs)
+            outputs = all_outputs(result, tensors_in((args, kwargs)), sorted(call.written_unseen))
             if not all(map(is_plain, outputs)):
                 raise Unchecked("Its result cannot be copied.")
             copies = [copy_of(output, HOST) for output in outputs]
@@ -178,7 +181,7 @@ class PtdbgDispatch(_internals.DispatchMode):
         self, name: str, call: Invocation, outputs: list[Tensor], products: Products
     ) -> Side:
         judged = judge(call, {FORWARD: list(outputs)}, products)[FORWARD]
-        side = side_of(judged, "recorded")
+        side = side_of(judged, list(outputs), "recorded")
         fails = any(output["result"] != "passed" for output in side.get("outputs", []))
         saves = {"all": True, "list": call.operator.name in self._listed, "auto": fails}
         if saves.get(self._dump_mode):

@@ -260,6 +260,17 @@ def written_arguments(operator: Any, args: Any, kwargs: dict[str, Any]) -> list[
     return [tensor for tensor in written if isinstance(tensor, Tensor)]
 
 
+def changed_arguments(operator: Any, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
+    """The same, and batch norm's running statistics, which its schemas leave unmarked."""
+    written = written_arguments(operator, args, kwargs)
+    name = operator.overloadpacket.__name__
+    if name.endswith("batch_norm"):
+        given = named_arguments(operator, args, kwargs)
+        statistics = [given.get(key) for key in ("running_mean", "running_var")]
+        written += [one for one in statistics if one is not None and given.get("training")]
+    return written
+
+
 def named_arguments(operator: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     """Each argument of an ATen operator's schema, with its default if it is not given."""
     return {

@@ -175,6 +175,12 @@ std::string_view bare_name(const Record& record) {
   return subject.substr(start, subject.find('.', start) - start);
 }
 
+bool has_insides(const Record& forward) {
+  const std::vector<const TensorInfo*> outputs = tensors_of(forward, true);
+  const auto is_passed_on = [](const TensorInfo* tensor) { return !tensor->producer.empty(); };
+  return !outputs.empty() && std::ranges::all_of(outputs, is_passed_on);
+}
+
 Json::Object request_for(const RecordedCall& call, const RequestOptions& options) {
   const Record& record = *call.forward;
   Describer describer(call, options, record);
@@ -193,9 +199,7 @@ Json::Object request_for(const RecordedCall& call, const RequestOptions& options
   out.emplace_back("has_outputs",
                    describer.take_wholeness() && record.has_outputs && !options.replays);
   out.emplace_back("written", record.written);
-  const std::vector<const TensorInfo*> outputs = tensors_of(record, true);
-  const auto is_passed_on = [](const TensorInfo* tensor) { return !tensor->producer.empty(); };
-  out.emplace_back("has_insides", !outputs.empty() && std::ranges::all_of(outputs, is_passed_on));
+  out.emplace_back("has_insides", has_insides(record));
   if (call.backward != nullptr)
     out.emplace_back("backward", backward_request(call, options, has_inputs));
   return out;

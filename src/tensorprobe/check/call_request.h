@@ -38,5 +38,7 @@ std::string signature_of(const RecordedCall& call);
 
 // "gelu", of Functional.gelu.2.forward.
 std::string_view bare_name(const Record& record);
+// Whether its results were made by recorded calls, as those of a custom Function may be.
+bool has_insides(const Record& forward);
 
 }  // namespace tensorprobe

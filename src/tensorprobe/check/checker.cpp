@@ -97,8 +97,11 @@ std::optional<SideOutcome> Checker::reason_to_pass_over(const CheckTask& task) {
   if (forward == nullptr) return SideOutcome{kUnchecked, "Its forward call was not recorded."};
   if (!record.raised.empty())
     return SideOutcome{kLeftOut, "It raised " + record.raised + " in the job."};
-  if (const std::string lack = why_incomplete(record); !lack.empty())
+  if (const std::string lack = why_incomplete(record); !lack.empty()) {
+    if (record.name.starts_with("Function.") && has_insides(record))
+      return SideOutcome{kLeftOut, "The calls inside it are checked in its place."};
     return SideOutcome{kUnchecked, lack};
+  }
   if (!options_.skips_repeats) return std::nullopt;
   const auto [first, is_new] =
       first_by_signature_.try_emplace(signature_of(task.call), task.row.name);

@@ -1,5 +1,6 @@
 #include "tensorprobe/check/dump_check.h"
 
+#include <algorithm>
 #include <set>
 
 #include "tensorprobe/base/error.h"
@@ -93,6 +94,7 @@ void check_dump(const Layout& layout, Checker& checker,
   const auto count = static_cast<double>(layout.locations.size());
   double done = 0;
   int64_t world_size = 0;
+  bool has_updates = false;
   for (const Location& location : layout.locations) {
     Trace trace;
     try {
@@ -107,6 +109,8 @@ void check_dump(const Layout& layout, Checker& checker,
       continue;
     }
     world_size = std::max(world_size, trace.world_size);
+    has_updates =
+        has_updates || std::ranges::count(trace.records, RecordKind::kUpdate, &Record::kind) > 0;
     // A lone dump.json will do: the side files only give the source lines.
     for (const std::string& problem : trace.problems) {
       const bool is_of_side_file = problem.find(kStackFile) != std::string::npos ||
@@ -124,6 +128,11 @@ void check_dump(const Layout& layout, Checker& checker,
     });
   }
   note_missing_ranks(layout, world_size, tally);
+  if (has_updates) {
+    tally.notes.emplace_back(
+        "The optimizer's kernels are not in a recording, and were not checked. PtdbgDispatch "
+        "around its step() checks them.");
+  }
   if (tally.results.empty()) {
     tally.problems.push_back(
         fmt::format(R"({}: it has no calls; record at the level "L1" or "mix")",

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
+
 #include "tensorprobe/base/counted.h"
 #include "tensorprobe/base/warning.h"
 #include "tensorprobe/recording/names.h"
@@ -11,6 +13,8 @@ namespace tensorprobe {
 namespace {
 
 constexpr std::string_view kTableFile = "free_benchmark.csv";
+// A gradient is also made of what the forward pass has rounded and saved.
+constexpr double kBackwardSlack = 3;
 
 }  // namespace
 
@@ -41,13 +45,17 @@ void FreeBenchmark::add_sample(std::string_view record, DType dtype, double chan
 bool FreeBenchmark::judge(const MovedOutput& output) {
   ++checked_;
   double limit = change_limit(output.dtype, options_.perturbation, output.input_change);
+  if (output.is_backward) limit *= kBackwardSlack;
   if (options_.preheats) limit = std::max(limit, preheat_of(output.record, output.dtype).limit());
   if (output.change <= limit) return false;
   ++flagged_;
   if (announced_.emplace(parse_name(output.record).subject).second) {
-    warn(fmt::format("free benchmark: {} ({}) moves by {:.3g}% with {}, where {:.3g}% would pass",
-                     output.record, output.source, 100 * output.change,
-                     perturbation_name(options_.perturbation), 100 * limit));
+    const std::string how = std::isfinite(output.change)
+                                ? fmt::format("moves by {:.3g}%, where {:.3g}% would pass",
+                                              100 * output.change, 100 * limit)
+                                : "has a NaN or Inf in only one of the two runs";
+    warn(fmt::format("free benchmark: with {}, {} ({}) {}",
+                     perturbation_name(options_.perturbation), output.record, output.source, how));
   }
   CsvRows rows;
   if (!table_) {
@@ -78,7 +86,7 @@ bool FreeBenchmark::judge(const MovedOutput& output) {
 void FreeBenchmark::miss(std::string_view record, std::string_view reason) {
   ++missed_;
   if (announced_.insert(fmt::format("missed {}", parse_name(record).subject)).second) {
-    warn(fmt::format("free benchmark: {} cannot be run with {}: {}", record,
+    warn(fmt::format("free benchmark: {} is not run with {}: {}", record,
                      perturbation_name(options_.perturbation), reason));
   }
 }

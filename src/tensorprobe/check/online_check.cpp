@@ -1,6 +1,9 @@
 #include "tensorprobe/check/online_check.h"
 
 #include <algorithm>
+#include <array>
+#include <atomic>
+#include <csignal>
 #include <deque>
 #include <set>
 
@@ -17,6 +20,29 @@ namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
 constexpr std::string_view kDoneFile = "done";
+
+// While it lives, the first SIGINT or SIGTERM only asks for an early answer.
+class StopRequest {
+ public:
+  StopRequest() {
+    is_made_ = false;
+    struct sigaction action {};
+    action.sa_handler = [](int /*number*/) { is_made_ = true; };
+    action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+    for (auto& [number, before] : signals_) sigaction(number, &action, &before);
+  }
+  StopRequest(const StopRequest&) = delete;
+  StopRequest& operator=(const StopRequest&) = delete;
+  ~StopRequest() {
+    for (const auto& [number, before] : signals_) sigaction(number, &before, nullptr);
+  }
+
+  static bool is_made() { return is_made_; }
+
+ private:
+  static inline std::atomic<bool> is_made_;
+  std::array<std::pair<int, struct sigaction>, 2> signals_{{{SIGINT, {}}, {SIGTERM, {}}}};
+};
 
 // One job's batches. A step's records and tensors are kept to its end, for its backward pass.
 class Stream {
@@ -40,6 +66,11 @@ class Stream {
       take(*next);
     }
     return true;
+  }
+
+  // The step stays unconfirmed, for a later checker.
+  void keep_rows() {
+    for (const CheckedCall& row : std::exchange(rows_, {})) checker_.keep(row);
   }
 
   bool has_ended() const { return has_ended_; }
@@ -116,7 +147,7 @@ class Stream {
   }
 
   void end(const BatchHead& head) {
-    for (const CheckedCall& row : std::exchange(rows_, {})) checker_.keep(row);
+    keep_rows();
     forwards_.clear();
     records_.clear();
     places_.clear();
@@ -160,7 +191,7 @@ bool are_all_done(const std::map<Path, Stream>& streams, const IndexSet& awaited
 
 void read_mailbox(const Path& mailbox, Checker& checker, const OnlineHooks& hooks) {
   std::map<Path, Stream> streams;
-  while (true) {
+  while (!StopRequest::is_made()) {
     for (const auto& entry : fs::directory_iterator(mailbox)) {
       const Path& folder = entry.path();
       if (folder.filename().string().starts_with(kStreamPrefix) &&
@@ -173,6 +204,8 @@ void read_mailbox(const Path& mailbox, Checker& checker, const OnlineHooks& hook
     for (auto& [folder, stream] : streams) has_worked = stream.advance() || has_worked;
     if (!has_worked) std::this_thread::sleep_for(50ms);
   }
+  for (auto& [folder, stream] : streams) stream.keep_rows();
+  checker.tally().problems.emplace_back("the checker was stopped before all jobs had ended");
 }
 
 // Holds what a listener has received.
@@ -207,6 +240,7 @@ void check_online(Checker& checker, const OnlineHooks& hooks) {
   std::optional<Listener> listener;
   if (endpoint.shared_folder.empty()) listener.emplace(endpoint, mailbox);
   checker.open_tables();
+  const StopRequest stop;
   hooks.on_ready(listener ? listener->address() : mailbox.string());
   read_mailbox(mailbox, checker, hooks);
 }

@@ -56,9 +56,10 @@ std::string describe_coverage(const CheckTally& tally, const std::string& device
   add("recorded", "by their recorded results");
   add("replayed", "replayed on " + devices);
   add("rebuilt", fmt::format("replayed on {} with inputs rebuilt from statistics", devices));
-  std::string text =
-      fmt::format("Checked {}, {} of them also backward{}{}.", counted(tally.judged(), "call"),
-                  tally.backward_passes, ways.empty() ? "" : ": ", fmt::join(ways, ", "));
+  std::string text = "Checked " + counted(tally.judged(), "call");
+  if (tally.backward_passes > 0)
+    text += fmt::format(", {} of them also backward", tally.backward_passes);
+  text += fmt::format("{}{}.", ways.empty() ? "" : ": ", fmt::join(ways, ", "));
   if (const int64_t count = tally.count(CheckResult::kLeftOut)) {
     text += fmt::format(" Left out {}; the table says why.", count);
   }

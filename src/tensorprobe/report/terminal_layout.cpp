@@ -46,9 +46,10 @@ std::string describe_finding(const Finding& finding) {
   out += field("when", fmt::format("{}, step {}, rank {}", phase_name(finding.phase), finding.step,
                                    finding.rank));
   const SourceLine& source = finding.source;
-  out += field("source", source.file.empty() ? "(not recorded)"
-                                             : fmt::format("{}:{} in {}", source.file, source.line,
-                                                           source.function));
+  const std::string function = source.function.empty() ? "" : " in " + source.function;
+  out += field("source", source.file.empty()
+                             ? "(not recorded)"
+                             : fmt::format("{}:{}{}", source.file, source.line, function));
   if (!source.code.empty()) out += field("", source.code);
   return out;
 }

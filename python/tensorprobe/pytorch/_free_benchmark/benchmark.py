@@ -26,6 +26,7 @@ from tensorprobe.pytorch._replay.operators import Operator, is_repeatable, own_f
 from tensorprobe.pytorch._replay.refusal import LeftOut, first_line
 from tensorprobe.pytorch._session import Session
 
+_KNOWN = ("torch.ops.aten.", "torch.ops.npu.")
 _COMMUNICATES = re.compile("all_?(reduce|gather|to_?all)|reduce_scatter|c10d|send|recv")
 
 
@@ -101,6 +102,12 @@ class FreeBenchmark:
     ) -> Invocation | None:
         name, tensors = _name_if_repeatable(record.operator), tensors_in((args, kwargs))
         if name is None or not any(map(is_inexact, tensors)) or _internals.is_in_transform():
+            return None
+        is_custom = record.operator.startswith("torch.ops.") and not record.operator.startswith(
+            _KNOWN
+        )
+        if is_custom and not any(word in record.name for word in self._recorder.listed):
+            self._judge.miss(record.name, 'name it in "list" if it is safe to run it again')
             return None
         kind = device_of(tensors).type
         is_cast = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)

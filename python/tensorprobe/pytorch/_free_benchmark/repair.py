@@ -39,7 +39,8 @@ def repaired(call: Invocation, original: Run, to_host: bool) -> Callable[..., An
         for at in (*written, *written_unseen):
             tensor, copy = inputs[at], copies[id(inputs[at])]
             if sources.setdefault(id(copy), tensor) is not copy:
-                (tensor if at in written else tensor.data).copy_(copy)
+                is_tracked = at in written and not (tensor.is_leaf and tensor.requires_grad)
+                (tensor if is_tracked else tensor.data).copy_(copy if is_tracked else copy.detach())
         outputs = [
             sources[id(output)] if id(output) in sources else output.to(device, dtype)
             for output, (device, dtype) in zip(tensors_in(result), kinds, strict=True)
@@ -47,4 +48,6 @@ def repaired(call: Invocation, original: Run, to_host: bool) -> Callable[..., An
         return with_tensors(result, outputs)
 
     # A move between devices computes nothing, and the trial does not know where it goes.
-    return call.operator.reference if names_device else stand_in
+    # And autograd cannot cast a sparse gradient back.
+    is_sparse = call.kwargs.get("sparse") or call.kwargs.get("sparse_grad")
+    return call.operator.reference if names_device or is_sparse else stand_in

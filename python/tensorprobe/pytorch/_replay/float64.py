@@ -49,6 +49,11 @@ def _run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         args = (*args[:2], False)  # half_to_float
     if name in ("linalg_eig", "_linalg_eigvals"):
         raise Unchecked("The order of its eigenvalues is not defined.")
+    if name.startswith("_fused_"):  # These optimizers want their counters in float32.
+        given = _internals.named_arguments(func, args, kwargs)
+        for key in given.keys() & {"state_steps", "grad_scale", "found_inf"}:
+            given[key] = mapped(given[key], lambda leaf: None if leaf is None else leaf.float())
+        args, kwargs = tuple(given.values())[: len(args)], {key: given[key] for key in kwargs}
     function: Any = torch.zeros if name == "_efficientzerotensor" else ATEN_PRODUCTS.get(name, func)
     result = function(*args, **kwargs)
     if all(tensor.dtype == widest(tensor.dtype) for tensor in tensors_in(result)):
@@ -111,6 +116,7 @@ class Float64(_internals.DispatchMode):
         self.uses: list[tuple[_core.OperatorUse, bool]] = []
         self.is_forward = True
         self.found = list(found)
+        self.changed: list[Tensor] = []
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -119,6 +125,7 @@ class Float64(_internals.DispatchMode):
         assert kwargs is not None
         if is_random(func, args, kwargs):
             raise LeftOut("Its result is random.")
+        self.changed += _internals.changed_arguments(func, args, kwargs)
         return self._dispatch(func, _name_of(func, args, kwargs), args, kwargs)
 
     def _dispatch(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -154,7 +161,7 @@ class NoisyFloat64(Float64):
         behaviour = _core.behaviour_of(name, is_pointwise)
         if behaviour == Behaviour.SELECTS:
             return self._select(func, args, kwargs)
-        written = _internals.written_arguments(func, args, kwargs)
+        written = _internals.changed_arguments(func, args, kwargs)
         if is_pointwise and self._sample % 2 and any(map(is_inexact, tensors_in(args))):
             args, kwargs = mapped((args, kwargs), lambda leaf: self._rounded(leaf, written))
         use, is_forward = (

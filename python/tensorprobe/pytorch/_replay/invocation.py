@@ -50,12 +50,21 @@ def outputs_in(result: Any) -> list[Tensor]:
     return [torch.tensor(numbers, dtype=torch.int64 if is_whole else torch.float64).squeeze(0)]
 
 
+def all_outputs(result: Any, inputs: list[Tensor], written: list[int]) -> list[Tensor]:
+    """What a call returns, and then the other inputs that it changes."""
+    changed = {id(inputs[at]): inputs[at] for at in written}
+    for tensor in tensors_in(result):
+        changed.pop(id(tensor), None)
+    return [*outputs_in(result), *changed.values()]
+
+
 @dataclasses.dataclass
 class Shape:
     """What a run has shown of a call."""
 
     returns: type  # list stands for any sequence of tensors.
     written: list[int]  # The inputs that it changes.
+    unreturned: list[int]  # Those of them that it does not return.
     outputs: list[torch.Size]
 
 
@@ -68,6 +77,7 @@ class Invocation:
     upstream: Gradients | None = None  # For each output, if the backward pass is wanted.
     twins: dict[int, int] = dataclasses.field(default_factory=dict)  # Inputs that are earlier ones.
     output_dtypes: set[torch.dtype] = dataclasses.field(default_factory=set)  # As far as known.
+    written_unseen: frozenset[int] = frozenset()  # Inputs that change, but keep their versions.
     shape: Shape | None = None
 
     @property
@@ -110,7 +120,6 @@ class Run:
         self.outputs: list[Tensor] = []
 
     def forward(self, function: Callable[..., Any], autocast: torch.dtype | None) -> list[Tensor]:
-        """What it returns, and then the other inputs that it changes."""
         supply = iter(self.inputs)
 
         def real(leaf: Any) -> Any:
@@ -128,17 +137,17 @@ class Run:
         written = [
             at
             for at, tensor in enumerate(self.inputs)
-            if _internals.version(tensor) != versions[at]
+            if _internals.version(tensor) != versions[at] or at in self._call.written_unseen
         ]
-        changed = {id(self.inputs[at]): self.inputs[at] for at in written}
-        for tensor in tensors_in(result):
-            changed.pop(id(tensor), None)
-        self.outputs = [*outputs_in(result), *changed.values()]
+        self.outputs = all_outputs(result, self.inputs, written)
         is_list = isinstance(result, list | tuple) and tensors_in(result)
         shapes = [output.shape for output in self.outputs]
-        self._call.shape = Shape(
-            list if is_list else object if result is not None else type(None), written, shapes
-        )
+        others = {id(output) for output in self.outputs} - set(map(id, tensors_in(result)))
+        unreturned = [
+            at for at in written if id(self.inputs[at]) in others and at not in self._call.twins
+        ]
+        returns = list if is_list else object if result is not None else type(None)
+        self._call.shape = Shape(returns, written, unreturned, shapes)
         return self.outputs
 
     def backward(self) -> Gradients:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -53,7 +54,7 @@ def depends_on_dtype(call: Invocation) -> bool:
     name = call.operator.name.rstrip("_")
     given = [*call.args, *call.kwargs.values()]
     reinterprets = name == "view" and any(isinstance(value, torch.dtype) for value in given)
-    return reinterprets or name in ("nan_to_num", "nextafter")
+    return reinterprets or name in ("nan_to_num", "nextafter") or name.startswith("_amp_")
 
 
 def _reference_of(call: Invocation) -> Callable[..., Any]:
@@ -98,6 +99,23 @@ def expected_of(call: Invocation, outputs: Sequence[Tensor] = ()) -> tuple[Resul
         raise
     except Exception as error:
         raise Unchecked(f"It does not run in float64 on the CPU ({first_line(error)}).") from error
+
+
+def written_unseen(call: Invocation) -> frozenset[int]:
+    """Fused optimizers and batch norm change inputs without a word to autograd."""
+    name = call.operator.name
+    is_fused = name.startswith("_") and not name.startswith("__") and name.endswith("_")
+    if not is_fused and not name.endswith(("batch_norm", "instance_norm")):
+        return frozenset()
+    run = Run(call, HOST, lambda own: own.values.to(widest(own.values.dtype), copy=True))
+    mode = Float64()
+    with contextlib.suppress(Exception), mode:  # The judgement will say why.
+        run.forward(call.operator.reference, None)
+    return frozenset(
+        at
+        for at, tensor in enumerate(run.inputs)
+        if any(_internals.shares_storage(tensor, changed) for changed in mode.changed)
+    )
 
 
 def _noise_model(
@@ -168,7 +186,9 @@ def judge(
     return sides
 
 
-def side_of(judged: list[Judged], evidence: str) -> Side:
+def side_of(judged: list[Judged], found: Gradients, evidence: str) -> Side:
+    if not judged and tensors_in(found):
+        return Unchecked("The float64 run has nothing to hold its results against.").side()
     if not judged:
         return {"result": "left_out", "message": "It gives no values."}
     return {"evidence": evidence, "outputs": [one.judge.outcome() for one in judged]}

@@ -50,6 +50,7 @@ _UNLISTED = frozenset(
     """
     T H mT mH real imag as_tensor asarray tensor new_tensor hardsigmoid hardswish sigmoid tanh
     upsample upsample_bilinear upsample_nearest grouped_mm
+    constant_ kaiming_uniform_ normal_ uniform_
     """.split()
 )
 _MOVES = frozenset({"cuda", "npu", "xpu", "mtia", "mlu", "musa"})

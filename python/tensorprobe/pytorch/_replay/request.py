@@ -16,11 +16,11 @@ from tensorprobe import _core
 from tensorprobe.pytorch._host import view_of
 from tensorprobe.pytorch._replay.invocation import HOST, Argument, Device
 from tensorprobe.pytorch._replay.layout import laid_out
-from tensorprobe.pytorch._replay.refusal import Unchecked, Unreadable, first_line
+from tensorprobe.pytorch._replay.refusal import LeftOut, Unchecked, Unreadable, first_line
 
 Message = dict[str, Any]
 
-_DEVICE = re.compile(r"(cpu|cuda|npu|xpu|mps|mlu|musa|hpu|xla)(:(\d+|None))?")
+_DEVICE = re.compile(r"[a-z]+(:(\d+|None))?")
 _CONSTANTS = {
     "torch.dtype": torch.dtype,
     "torch.layout": torch.layout,
@@ -57,6 +57,8 @@ def arguments_of(request: Message, name: str) -> tuple[tuple[Any, ...], dict[str
 
     def retargeted(value: Any, is_device: bool) -> Any:
         if isinstance(value, str) and is_device and _DEVICE.fullmatch(value):
+            if value.startswith("meta"):
+                raise LeftOut("It is on the meta device, which has no values.")
             return Device(is_host=value.startswith("cpu") and not was_on_host)
         if isinstance(value, str) and name == "type":  # As in "torch.cuda.FloatTensor".
             return re.sub(r"^torch\.\w+\.", "torch.", value)

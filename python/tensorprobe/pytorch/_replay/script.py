@@ -107,11 +107,13 @@ def _outputs_text(shape: Shape | None) -> str:
     """An expression that lists the tensors of the call's result."""
     if shape is None:
         return "result if isinstance(result, (list, tuple)) else [result]"
-    if shape.returns is type(None):
-        return "[" + ", ".join(f"x{at}" for at in shape.written) + "]"
-    return (
+    returned = (
         "[one for one in result if torch.is_tensor(one)]" if shape.returns is list else "[result]"
     )
+    changed = "[" + ", ".join(f"x{at}" for at in shape.unreturned) + "]"
+    if shape.returns is type(None):
+        return changed
+    return f"{returned} + {changed}" if shape.unreturned else returned
 
 
 def _run_text(trial: Trial, direction: str) -> str:
@@ -185,7 +187,8 @@ def write_script(stem: Path, name: str, trial: Trial, direction: str) -> str:
     source = call.operator.source
     if source is None or dropout.rate_of(call) is not None:
         reason = "It is random" if source else "Its kernel is no part of PyTorch"
-        parts[-1] += f"\n# {reason}, so it is not run again.\n" + _TAIL + _END
+        parts[-1] += f"\n# {reason}, so it is not run again.\n"
+        parts[-1] += _TAIL.replace("len(sys.argv) == 1 and ", "") + _END
     else:
         condition = ""
         if not source.startswith("torch.ops.aten") and source.startswith(

@@ -21,6 +21,7 @@ from tensorprobe.pytorch._replay.judgement import (
     expected_of,
     judge,
     side_of,
+    written_unseen,
 )
 from tensorprobe.pytorch._replay.layout import copy_of, is_inexact
 from tensorprobe.pytorch._replay.operators import Operator
@@ -79,8 +80,10 @@ class Trial:
         missing = [direction for direction in self._directions if direction not in recorded]
         if rate is not None and (missing or FORWARD not in recorded):
             recorded, missing = {}, self._directions  # Both directions need the same mask.
+        if FORWARD not in recorded:
+            self.call.written_unseen = written_unseen(self.call)
         found = (self._replayed(missing) if missing else {}) | recorded
-        call, fault = self.call, ""
+        call, fault = self.call, _narrowing(self.call, found.get(FORWARD, []))
         if rate is not None and FORWARD in found:
             call, fault = dropout.with_mask(call, found, rate)
         if fault:
@@ -105,7 +108,7 @@ class Trial:
                 self.call, self.judged = apart, judged
         for direction in self.judged.keys() & self._directions:
             evidence = self._evidence(direction, direction in recorded)
-            self.sides[direction] = side_of(self.judged[direction], evidence)
+            self.sides[direction] = side_of(self.judged[direction], found[direction], evidence)
 
     def check_overflow(self) -> None:
         """Whether the device and the CPU, both in the recorded dtypes, agree on overflowing."""
@@ -208,6 +211,24 @@ class Trial:
                 return Unchecked(f"It does not take the rebuilt arguments ({text}).").side()
         evidence = self._evidence(stage, False)
         return {"result": "crash", "message": f"It raises {text}.", "evidence": evidence}
+
+
+def _narrowing(call: Invocation, found: list[Tensor | None]) -> str:
+    """A result is judged by its own dtype, so that must not be coarser than is due."""
+    given = {argument.values.dtype for argument in call.arguments}
+    first = next(iter(found), None)
+    if first is None or call.autocast or first.dtype not in set(_HALVES.values()) - given:
+        return ""
+    meta = torch.device("meta")
+    try:
+        run = Run(call, meta, lambda argument: argument.values.to(meta))
+        due = run.forward(call.operator.reference, None)[0].dtype
+    except Exception:
+        return ""
+    is_own = call.operator.reference is call.operator.kernel
+    return (
+        f"Its dtype is {first.dtype}, and should be {due}." if is_own and due != first.dtype else ""
+    )
 
 
 def _passes(judged: list[Judged]) -> bool:
