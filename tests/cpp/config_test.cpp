@@ -42,12 +42,12 @@ TEST_F(ConfigTest, ArgumentsOverrideTheFile) {
 
 TEST_F(ConfigTest, NoSettingIsIgnoredSilently) {
   const Config config = load(R"({"dump_path": "a", "levle": "mix", "list": ["x"], "zzz": 1,
-      "statistics": {"sumary_mode": "md5", "step": [1], "nfs_path": "b", "diff_nums": 1}})");
-  EXPECT_THAT(
-      config.warnings,
-      ElementsAre(HasSubstr(R"(did you mean "level"?)"), HasSubstr(R"(inside "statistics")"),
-                  testing::EndsWith("no such setting"), HasSubstr(R"("summary_mode"?)"),
-                  HasSubstr("at the top level"), HasSubstr("does not support")));
+      "statistics": {"sumary_mode": "md5", "step": [1], "device": "b", "nfs_path": "b"}})");
+  EXPECT_THAT(config.warnings,
+              ElementsAre(HasSubstr(R"(did you mean "level"?)"),
+                          HasSubstr(R"(inside "statistics")"), testing::EndsWith("no such setting"),
+                          HasSubstr(R"("summary_mode"?)"), HasSubstr("at the top level"),
+                          HasSubstr("does not support"), HasSubstr(R"(need "online_run_ut")")));
   EXPECT_THAT([&] { load(R"({"dump_paht": "a"})"); }, fails_with(R"(did you mean "dump_path"?)"));
 }
 

@@ -236,7 +236,12 @@ void reconcile(Config& config, std::string_view origin) {
   config.dump_path = std::filesystem::absolute(config.dump_path).lexically_normal();
   reconcile_live_check(config, origin);
   if (config.task == Task::kFreeBenchmark) reconcile_free_benchmark(config, origin);
-  if (config.is_online) reconcile_online_check(config, origin);
+  if (config.is_online) {
+    reconcile_online_check(config, origin);
+  } else if (config.checker.is_set()) {
+    config.warnings.push_back(
+        fmt::format(R"({}: "port" and "nfs_path" are ignored: they need "online_run_ut")", origin));
+  }
 }
 
 }  // namespace
