@@ -112,6 +112,7 @@ def test_odd_but_sound_calls_pass(tmp_path):
         F.interpolate(x[None, None], scale_factor=1.7, mode="bicubic").sum().backward()
         torch.nn.init.constant_(torch.nn.init.kaiming_uniform_(torch.empty(4, 4)), 2)
         torch.ones(2, device="meta")
+        torch.ones(2, dtype=bool).to(float).sum(dtype=int)
         checkpoint(
             torch.nn.Tanh(), x.detach().requires_grad_(), use_reentrant=True
         ).sum().backward()

@@ -14,9 +14,17 @@ from torch import Tensor
 
 from tensorprobe.pytorch import _internals
 
+_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
+
+
+def with_dtype_spelled_out(value: Any) -> Any:
+    """PyTorch reads Python's number types as dtypes, as in `dtype=bool`."""
+    return _DTYPES.get(value, value) if type(value) is type else value
+
 
 def describe(value: Any) -> dict[str, object] | Tensor | None:
     """The stored form of an argument, a tensor for a NumPy array, or None if it has neither."""
+    value = with_dtype_spelled_out(value)
     if isinstance(value, slice):
         return _typed("slice", [_bound(part) for part in (value.start, value.stop, value.step)])
     if value is Ellipsis:

@@ -14,6 +14,7 @@ from tensorprobe.pytorch._replay.invocation import Argument, Device, Invocation
 from tensorprobe.pytorch._replay.layout import is_plain
 from tensorprobe.pytorch._replay.nesting import leaves, mapped, tensors_in
 from tensorprobe.pytorch._replay.operators import Operator
+from tensorprobe.pytorch._values import with_dtype_spelled_out
 
 # Anything else, such as a generator or a function, may have a state that a second run would change.
 _STATELESS = (
@@ -25,7 +26,7 @@ _STATELESS = (
 def _can_copy(leaf: Any) -> bool:
     if isinstance(leaf, Tensor):
         return is_plain(leaf) and _internals.wrapped_tensor(leaf) is None
-    return isinstance(leaf, _STATELESS)
+    return isinstance(with_dtype_spelled_out(leaf), _STATELESS)
 
 
 def invocation_of(
