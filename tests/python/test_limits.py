@@ -116,7 +116,7 @@ def test_a_name_stays_text_and_the_results_are_private(tmp_path):
     sheet = openpyxl.load_workbook(answer.folder / "compare_result.xlsx").active
     assert {cell.data_type for row in sheet for cell in row if cell.value == "=1+1"} == {"s"}
     results = [answer.folder, *answer.folder.iterdir()]
-    assert [path.stat().st_mode & 0o027 for path in results] == [0] * 4
+    assert [path.stat().st_mode & 0o027 for path in results] == [0] * 5
 
 
 def link(path):

@@ -35,7 +35,11 @@ def compared(steps, output, *flags):
 
 
 def names(folder):
-    return {re.sub(r"\d{14,}", "T", path.name) for path in folder.iterdir()} - {"summary.json"}
+    """Of the files beside the two that every comparison writes."""
+    found = {re.sub(r"\d{14,}", "T", path.name) for path in folder.iterdir()}
+    always = {"summary.json", "report.html"}
+    assert always <= found
+    return found - always
 
 
 def test_the_spelling_of_26(steps, tmp_path):
