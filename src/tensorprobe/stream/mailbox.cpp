@@ -18,8 +18,8 @@ constexpr std::string_view kBatchSuffix = ".calls";
 constexpr std::string_view kProgressFile = "progress";
 
 Path new_stream(const Path& mailbox) {
-  const Path stream = mailbox / fmt::format("{}{}-{:08x}", kStreamPrefix, nanoseconds_for_names(),
-                                            std::random_device()());
+  Path stream = mailbox / fmt::format("{}{}-{:08x}", kStreamPrefix, nanoseconds_for_names(),
+                                      std::random_device()());
   make_folders(stream);
   // The checker may be another user of the group, and writes and deletes here.
   std::error_code refused;
