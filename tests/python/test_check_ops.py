@@ -113,6 +113,8 @@ def test_odd_but_sound_calls_pass(tmp_path):
         torch.nn.init.constant_(torch.nn.init.kaiming_uniform_(torch.empty(4, 4)), 2)
         torch.ones(2, device="meta")
         torch.ones(2, dtype=bool).to(float).sum(dtype=int)
+        x.unflatten(1, (4, 10)).sum().backward(retain_graph=True)
+        torch.fft.fftfreq(7).sum() + torch.fft.rfftfreq(8, d=0.3).sum()
         checkpoint(
             torch.nn.Tanh(), x.detach().requires_grad_(), use_reentrant=True
         ).sum().backward()

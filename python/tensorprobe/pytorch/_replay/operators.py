@@ -49,7 +49,7 @@ _UNINITIALISED = frozenset(
 _UNLISTED = frozenset(
     """
     T H mT mH real imag as_tensor asarray tensor new_tensor hardsigmoid hardswish sigmoid tanh
-    upsample upsample_bilinear upsample_nearest grouped_mm
+    upsample upsample_bilinear upsample_nearest grouped_mm unflatten
     constant_ kaiming_uniform_ normal_ uniform_
     """.split()
 )
@@ -92,7 +92,9 @@ def own_function(qualified: str) -> Callable[..., Any] | None:
         return found.__get__ if name in _UNLISTED else None
     is_listed = name in _UNLISTED or id(found) in _overridable()
     is_native = inspect.isbuiltin(found) or inspect.ismethoddescriptor(found)
-    is_operator = is_listed or (is_native and name in _builtin_names())
+    # The dispatcher may know it by another name: torch.fft.fftfreq is fft_fftfreq.
+    names = {name, getattr(found, "__name__", name)}
+    is_operator = is_listed or (is_native and not names.isdisjoint(_builtin_names()))
     return found if is_operator and callable(found) else None
 
 
