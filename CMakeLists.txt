@@ -58,8 +58,8 @@ set_source_files_properties(src/tensorprobe/kernels/tile.cpp PROPERTIES
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>)
 target_link_libraries(tensorprobe
   PUBLIC fmt::fmt
-  PRIVATE CLI11::CLI11 EXPAT::EXPAT hwy::hwy libdeflate libxlsxwriter simdjson::simdjson
-          OpenSSL::SSL Threads::Threads libyaml-cpp ZLIB::ZLIB tensorprobe_warnings)
+  PRIVATE CLI11::CLI11 EXPAT::EXPAT hwy::hwy libdeflate libsqlite3 libxlsxwriter
+          simdjson::simdjson OpenSSL::SSL Threads::Threads libyaml-cpp ZLIB::ZLIB tensorprobe_warnings)
 
 if(TENSORPROBE_PYTHON)
   execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir

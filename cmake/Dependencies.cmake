@@ -33,6 +33,7 @@ require_package(simdjson libsimdjson-dev)
 require_package(ZLIB zlib1g-dev)
 
 require_library(deflate libdeflate.h libdeflate-dev)
+require_library(sqlite3 sqlite3.h libsqlite3-dev)
 require_library(xlsxwriter xlsxwriter.h libxlsxwriter-dev)
 require_library(yaml-cpp yaml-cpp/yaml.h libyaml-cpp-dev)
 

@@ -4,7 +4,7 @@ set -euo pipefail
 
 packages=(g++ make cmake ninja-build ccache git python3-dev python3-venv
   libcli11-dev libdeflate-dev libexpat1-dev libfmt-dev libgmock-dev libhwy-dev libsimdjson-dev
-  libssl-dev libxlsxwriter-dev libyaml-cpp-dev openssl zlib1g-dev)
+  libsqlite3-dev libssl-dev libxlsxwriter-dev libyaml-cpp-dev openssl zlib1g-dev)
 if [[ "${1:-}" == lint ]]; then
   packages+=(clang-format clang-tidy)
 elif [[ "${1:-}" == fuzz ]]; then

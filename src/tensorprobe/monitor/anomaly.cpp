@@ -17,8 +17,8 @@ auto place_of(const Anomaly& anomaly) {
   // A gradient that sums all micro-steps comes after them.
   const int32_t micro_step = anomaly.micro_step == kWholeStep ? INT32_MAX : anomaly.micro_step;
   const int64_t direction = stage <= Stage::kForward ? 1 : -1;
-  return std::tuple(anomaly.step, is_pass ? Stage::kForward : stage, is_pass ? micro_step : 0, stage,
-                    direction * anomaly.series.chunk, direction * anomaly.pipeline_stage,
+  return std::tuple(anomaly.step, is_pass ? Stage::kForward : stage, is_pass ? micro_step : 0,
+                    stage, direction * anomaly.series.chunk, direction * anomaly.pipeline_stage,
                     anomaly.position, anomaly.rank, anomaly.rule);
 }
 

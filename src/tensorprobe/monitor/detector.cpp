@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace tensorprobe::monitor {
 namespace {
@@ -83,7 +84,8 @@ bool Detector::check_finite(const Sight& sight) {
   const bool was_finite = !std::exchange(sight.state.is_non_finite, !what.empty());
   const bool is_on = sight.rules[Rule::kNonFinite].is_on || sight.rules[Rule::kLimit].is_on;
   if (!what.empty() && was_finite && is_on) {
-    const double count = sight.point.figures[what == "NaN" ? Figure::kNans : Figure::kInfs].value_or(0);
+    const double count =
+        sight.point.figures[what == "NaN" ? Figure::kNans : Figure::kInfs].value_or(0);
     report(sight, Rule::kNonFinite,
            count > 1 ? fmt::format("holds {:.0f} values that are {}", count, what)
                      : fmt::format("holds {}", what));
@@ -105,7 +107,8 @@ void Detector::check_overflows(const Step& step, const Rules& rules, std::vector
   if (skipped_steps_++ == 0) first_overflows_ = std::move(excused);
   if (skipped_steps_ != rules[Rule::kNonFinite].patience) return;
   for (Anomaly& anomaly : std::exchange(first_overflows_, {})) {
-    anomaly.message += fmt::format(" The loss scaler has skipped {} steps in a row.", skipped_steps_);
+    anomaly.message +=
+        fmt::format(" The loss scaler has skipped {} steps in a row.", skipped_steps_);
     found_.push_back(std::move(anomaly));
   }
 }
@@ -155,8 +158,8 @@ void Detector::check_spike(const Sight& sight, double size) {
     const double jump = size / sizes.quantile(is_settled ? 0.9 : 1);
     // A steady explosion never jumps.
     const bool is_far = size > (jump > 0.6 * threshold ? 1 : 20) * threshold * median;
-    const bool stands_out = is_far && jump > 1 &&
-                            std::log(size / median) > kLeastDeviations * sizes.spread();
+    const bool stands_out =
+        is_far && jump > 1 && std::log(size / median) > kLeastDeviations * sizes.spread();
     is_high = is_settled ? stands_out : jump > 4 * threshold;
     if (is_high && !sight.state.is_high && sight.rules[Rule::kSpike].is_on) {
       report(sight, Rule::kSpike,
@@ -197,10 +200,10 @@ void Detector::check_stall(const Sight& sight) {
   const bool is_idle = !is_alive && (sight.state.has_lived || ratio);
   if (!lasts(sight.state.idle, is_idle, sight, rule.patience) || !rule.is_on) return;
   const std::string& dtype = catalog_.forms[sight.point.form].dtype;
-  const std::string_view why =
-      !is_update || !ratio    ? ""
-      : dtype.ends_with("16") ? ". Its updates may be too small for its 16 bits"
-                              : ". It may have no optimizer, or a learning rate of zero";
+  const std::string_view why = !is_update || !ratio ? ""
+                               : dtype.ends_with("16")
+                                   ? ". Its updates may be too small for its 16 bits"
+                                   : ". It may have no optimizer, or a learning rate of zero";
   report(sight, Rule::kStalled,
          fmt::format("has {} for {} steps{}", is_update ? "not changed" : "been missing",
                      rule.patience, why),
@@ -238,8 +241,9 @@ void Detector::check_limit(const Sight& sight) {
     const double value = sight.point.figures[figure].value_or(0);
     if (!(std::abs(value) > limit)) continue;
     if (!std::exchange(sight.state.is_over_limit, true)) {
-      report(sight, Rule::kLimit,
-             fmt::format("has a {} of {:.3g}, beyond the limit of {}", name_of(figure), value, limit));
+      report(
+          sight, Rule::kLimit,
+          fmt::format("has a {} of {:.3g}, beyond the limit of {}", name_of(figure), value, limit));
     }
     return;
   }

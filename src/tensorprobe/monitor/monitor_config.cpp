@@ -45,10 +45,15 @@ auto whole(int64_t& value, int64_t least) {
   return [&value, least](S s) { value = s.whole(least, INT64_MAX); };
 }
 
+std::optional<double> number_in(const Json& value) {
+  const std::string typed = value.string() != nullptr ? value.text() : compact_json(value);
+  const std::optional<Number> number = parse_number(trimmed(typed));
+  return number ? std::optional(to_double(*number)) : std::nullopt;
+}
+
 auto real(double& value) {
   return [&value](S s) {
-    const std::string typed = s.value.string() != nullptr ? s.value.text() : compact_json(s.value);
-    value = to_double(parse_number(trimmed(typed)).value_or(-1.0));
+    value = number_in(s.value).value_or(-1);
     if (!(value >= 0 && std::isfinite(value))) s.refuse("a number from 0 up");
   };
 }
@@ -94,7 +99,8 @@ void read_format(C config, S setting) {
 
 void read_rule(C config, S setting) {
   const Json& name = setting.value["rule_name"];
-  const auto rule = static_cast<Rule>(Setting{setting.origin, "rule_name", name}.choice(kRuleNames));
+  const auto rule =
+      static_cast<Rule>(Setting{setting.origin, "rule_name", name}.choice(kRuleNames));
   RuleSettings& settings = config.rules[rule];
   settings.is_on = true;
   const Keys arguments{{"threshold", real(settings.threshold)},
@@ -106,7 +112,8 @@ void read_rule(C config, S setting) {
   const Json threshold(settings.threshold);
   const Setting limit{setting.origin, "threshold", threshold};
   if (rule == Rule::kSpike && settings.threshold <= 1) limit.refuse("more than 1 for a Spike");
-  if (rule == Rule::kVanishing && settings.threshold >= 1) limit.refuse("less than 1 for Vanishing");
+  if (rule == Rule::kVanishing && settings.threshold >= 1)
+    limit.refuse("less than 1 for Vanishing");
 }
 
 void read_alert(C config, S setting) {
@@ -190,9 +197,9 @@ void read_part(C config, S setting, const std::vector<Kind>& kinds, bool& is_on,
     const std::vector<Figure> ops = ops_in(config, s);
     for (const Kind kind : kinds) config.ops_of_kind[kind] = ops;
   };
-  read_object(
-      config, setting,
-      joined(std::move(keys), {{"enabled", flag(is_on)}, {"ops", read_ops}, {"eps", real(config.eps)}}));
+  read_object(config, setting,
+              joined(std::move(keys),
+                     {{"enabled", flag(is_on)}, {"ops", read_ops}, {"eps", real(config.eps)}}));
 }
 
 void read_parts(C config, S setting) {
@@ -200,28 +207,45 @@ void read_parts(C config, S setting) {
   bool wants_moments = true;
   bool wants_parameters = true;
   const auto part = [&](const std::vector<Kind>& kinds, bool& is_on, const Keys& keys) {
-    return [&config, &is_on, kinds, keys](S s) {
-      read_part(config, s, kinds, is_on, keys);
-    };
+    return [&config, &is_on, kinds, keys](S s) { read_part(config, s, kinds, is_on, keys); };
   };
   const auto read_ranks = [&](S s) { config.ranks = ranks_in(s); };
-  read_object(
-      config, setting,
-      {{"module", part({kActivation, kActivationGradient}, config.activations,
-                       {{"targets", [&](S s) { config.targets = names_in(s); }}})},
-       {"weight_grad", part({kUnreduced, kReduced}, config.weight_gradients,
-                            {{"monitor_mbs_grad", flag(config.each_micro_step)},
-                             {"micro_batch_number", whole(config.micro_steps, 1)},
-                             {"grad_acc_steps", whole(config.micro_steps, 1)}})},
-       {"optimizer", part({kFirstMoment, kSecondMoment}, config.moments,
-                          {{"mv_distribution", flag(wants_moments)}})},
-       {"param", part({kParameter, kUpdated}, config.parameters,
-                      {{"param_distribution", flag(wants_parameters)}})},
-       {"cc", part({kCommunication}, config.communication,
-                   joined(communication_keys(config), {{"module_ranks", read_ranks}}))}});
+  read_object(config, setting,
+              {{"module", part({kActivation, kActivationGradient}, config.activations,
+                               {{"targets", [&](S s) { config.targets = names_in(s); }}})},
+               {"weight_grad", part({kUnreduced, kReduced}, config.weight_gradients,
+                                    {{"monitor_mbs_grad", flag(config.each_micro_step)},
+                                     {"micro_batch_number", whole(config.micro_steps, 1)},
+                                     {"grad_acc_steps", whole(config.micro_steps, 1)}})},
+               {"optimizer", part({kFirstMoment, kSecondMoment}, config.moments,
+                                  {{"mv_distribution", flag(wants_moments)}})},
+               {"param", part({kParameter, kUpdated}, config.parameters,
+                              {{"param_distribution", flag(wants_parameters)}})},
+               {"cc", part({kCommunication}, config.communication,
+                           joined(communication_keys(config), {{"module_ranks", read_ranks}}))}});
   config.activation_gradients = config.activations;
   config.moments &= wants_moments;
   config.parameters &= wants_parameters;
+}
+
+void read_probe(C config, S setting) {
+  constexpr std::array<std::string_view, 3> kLevels{"L0", "L1", "L2"};
+  const auto read_bounds = [&](S s) {
+    std::vector<double>& bounds = config.probe.bounds;
+    bounds.clear();
+    for (const Json& item : s.value.items()) bounds.push_back(number_in(item).value_or(NAN));
+    const auto is_amiss = [](double a, double b) { return !(a < b); };
+    if (s.value.array() == nullptr ||
+        std::ranges::adjacent_find(bounds, is_amiss) != bounds.end() ||
+        !std::ranges::all_of(bounds, [](double bound) { return std::isfinite(bound); })) {
+      s.refuse("a list of rising numbers, such as [-1, 0, 1]");
+    }
+  };
+  read_object(
+      config, setting,
+      {{"grad_level", [&](S s) { config.probe.level = static_cast<int>(s.choice(kLevels)); }},
+       {"param_list", [&](S s) { config.targets = names_in(s); }},
+       {"bounds", read_bounds}});
 }
 
 }  // namespace
@@ -293,28 +317,40 @@ MonitorConfig second_config(const Settings& file, std::string_view default_forma
   MonitorConfig config = defaults(Dialect::kSecond, default_format);
   config.ops = {kMin, kMax, kMean, kNorm, kNans};
   config.digits.reset();
-  const Keys keys{
-      {"framework",
-       [](S s) { s.choice(std::array<std::string_view, 3>{"pytorch", "torch", "pt"}); }},
-      {"rank", [&](S s) { config.ranks = ranks_in(s); }},
-      {"async_write", [](S s) { s.flag(); }},
-      {"patch_optimizer_step", [&](S s) { config.steps_by_itself = s.flag(); }},
-      {"monitors", [&](S s) { read_parts(config, s); }}};
+  const Keys keys{{"framework",
+                   [](S s) {
+                     s.choice(std::array<std::string_view, 3>{"pytorch", "torch", "pt"});
+                   }},
+                  {"rank", [&](S s) { config.ranks = ranks_in(s); }},
+                  {"async_write", [](S s) { s.flag(); }},
+                  {"patch_optimizer_step", [&](S s) { config.steps_by_itself = s.flag(); }},
+                  {"monitors", [&](S s) { read_parts(config, s); }}};
   read_object(config, {file.origin, "", file.values}, joined(common_keys(config), keys));
   return finished(std::move(config));
 }
 
-MonitorConfig probe_config(const Config& debugger) {
-  return finished({.dialect = Dialect::kProbe,
-                   .output = debugger.dump_path,
-                   .targets = debugger.probe.parameters,
-                   .weight_gradients = true,
-                   .ops = {Figure::kMax, Figure::kMin, Figure::kNorm, Figure::kZeros},
-                   .eps = 0,
-                   .steps = debugger.steps,
-                   .ranks = debugger.ranks,
-                   .writes_database = false,
-                   .probe = debugger.probe});
+std::optional<MonitorConfig> probe_config(const std::optional<Settings>& file,
+                                          const Settings& arguments) {
+  const Json& task =
+      arguments.values["task"].is_null() && file ? file->values["task"] : arguments.values["task"];
+  if (task.text() != "grad_probe") return std::nullopt;
+  MonitorConfig config{.dialect = Dialect::kProbe,
+                       .output = "dump_path",
+                       .weight_gradients = true,
+                       .ops = {Figure::kMax, Figure::kMin, Figure::kNorm, Figure::kZeros},
+                       .eps = 0,
+                       .writes_database = false};
+  const Keys keys{{"dump_path", [&](S s) { config.output = s.text(); }},
+                  {"step", [&](S s) { config.steps = s.indices(); }},
+                  {"rank", [&](S s) { config.ranks = s.indices(); }},
+                  {"grad_probe", [&](S s) { read_probe(config, s); }}};
+  // The other keys are the debugger's, for its other tasks.
+  for (const Settings* settings : {file ? &*file : &arguments, &arguments}) {
+    for (const auto& [key, read] : keys) {
+      if (!settings->values[key].is_null()) read({settings->origin, key, settings->values[key]});
+    }
+  }
+  return finished(std::move(config));
 }
 
 }  // namespace tensorprobe::monitor

@@ -8,6 +8,11 @@ namespace tensorprobe::monitor {
 // Whose config it is, which also decides the names and the layout of the CSV files.
 enum class Dialect : uint8_t { kFirst, kSecond, kProbe };
 
+struct GradientProbeOptions {
+  int level = 1;
+  std::vector<double> bounds{-1, 0, 1};
+};
+
 // docs/monitor.md says what each setting means.
 struct MonitorConfig {
   Dialect dialect = Dialect::kFirst;
@@ -43,7 +48,7 @@ struct MonitorConfig {
   int64_t times = kNoLimit;
   IndexSet steps;
   IndexSet ranks;
-  int64_t micro_steps = 0;             // 0 where the program says.
+  int64_t micro_steps = 0;              // 0 where the program says.
   std::optional<bool> steps_by_itself;  // Whether the optimizer ends the steps.
 
   bool writes_database = true;
@@ -70,6 +75,8 @@ struct MonitorConfig {
 // These throw on a value that cannot be used. `default_format` holds where the file names none.
 MonitorConfig first_config(const Settings& file, std::string_view default_format);
 MonitorConfig second_config(const Settings& file, std::string_view default_format);
-MonitorConfig probe_config(const Config& debugger);
+// Nothing unless the debugger's task is grad_probe. The members of `arguments` override the file's.
+std::optional<MonitorConfig> probe_config(const std::optional<Settings>& file,
+                                          const Settings& arguments);
 
 }  // namespace tensorprobe::monitor

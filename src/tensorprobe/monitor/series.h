@@ -75,11 +75,29 @@ enum class Figure : uint8_t {
   kSimilarity,
 };
 inline constexpr size_t kOpCount = static_cast<size_t>(Figure::kUpdateRatio);
-inline constexpr auto kFigureNames = std::to_array<std::string_view>(
-    {"norm", "max", "min", "mean", "nans", "infs", "id", "zeros", "fp16_underflow", "fp16_overflow",
-     "fp8_underflow", "fp8_overflow", "fp8_e5m2_underflow", "fp8_e5m2_overflow", "update_ratio",
-     "mg_direction", "sr", "kernel_norm", "entropy", "softmax_max", "router_weight_similarity",
-     "per_token_expert_entropy", "sign_similarity"});
+inline constexpr auto kFigureNames = std::to_array<std::string_view>({"norm",
+                                                                      "max",
+                                                                      "min",
+                                                                      "mean",
+                                                                      "nans",
+                                                                      "infs",
+                                                                      "id",
+                                                                      "zeros",
+                                                                      "fp16_underflow",
+                                                                      "fp16_overflow",
+                                                                      "fp8_underflow",
+                                                                      "fp8_overflow",
+                                                                      "fp8_e5m2_underflow",
+                                                                      "fp8_e5m2_overflow",
+                                                                      "update_ratio",
+                                                                      "mg_direction",
+                                                                      "sr",
+                                                                      "kernel_norm",
+                                                                      "entropy",
+                                                                      "softmax_max",
+                                                                      "router_weight_similarity",
+                                                                      "per_token_expert_entropy",
+                                                                      "sign_similarity"});
 inline constexpr size_t kFigureCount = kFigureNames.size();
 
 inline std::string_view name_of(Figure figure) { return kFigureNames[static_cast<size_t>(figure)]; }
@@ -162,6 +180,20 @@ struct Point {
   Figures figures;  // None for a parameter that has no gradient.
   // How many values are at most each of the kind's bounds.
   std::vector<int64_t> histogram;
+};
+
+// Those of the histograms of Adam's updates and ratios: 30 bins from -1 to 1.
+inline constexpr auto kAdamBounds = [] {
+  std::array<double, 31> bounds{};
+  for (size_t at = 0; at < bounds.size(); ++at) bounds[at] = static_cast<double>(at) / 15 - 1;
+  return bounds;
+}();
+
+// Where a process stands in its job.
+struct Place {
+  int64_t rank = 0;
+  int64_t world_size = 1;
+  int64_t pipeline_stage = 0;
 };
 
 // One rank's points of one step, in the order in which they were taken.

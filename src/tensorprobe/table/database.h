@@ -37,7 +37,8 @@ class Database {
   std::unique_ptr<sqlite3, int (*)(sqlite3*)> handle_;
 };
 
-// SQLite would turn NaN into NULL, so it is stored as the text 'NaN', which sorts after all numbers.
+// SQLite would turn NaN into NULL, so it is stored as the text 'NaN', which sorts after all
+// numbers.
 class Statement {
  public:
   // The database must outlive it.
