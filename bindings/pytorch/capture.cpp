@@ -12,6 +12,7 @@
 #include "../python_json.h"
 #include "../python_text.h"
 #include "../python_view.h"
+#include "monitor/bindings.h"
 #include "observer.h"
 #include "python_flag.h"
 #include "value_encoder.h"
@@ -36,6 +37,17 @@ Objects tensors_of(const std::vector<Seen>& seen) {
   return tensors;
 }
 
+void take_pieces(const ReadingHandle& handle, const nb::list& numbers) {
+  std::vector<Number> pieces;
+  pieces.reserve(numbers.size());
+  for (const nb::handle number : numbers) {
+    const Json stored = to_json(number);
+    pieces.push_back(stored.number() != nullptr ? *stored.number()
+                                                : nb::cast<double>(nb::float_(number)));
+  }
+  handle.reading->complete(summary_of_pieces(pieces, handle.dtype, handle.count));
+}
+
 void bind_types(nb::module_& module) {
   nb::enum_<RecordKind>(module, "Kind")
       .value("UPDATE", RecordKind::kUpdate)
@@ -44,7 +56,9 @@ void bind_types(nb::module_& module) {
       .value("NONE", Hazard::kNone)
       .value("WRITES", Hazard::kWrites)
       .value("LENDS", Hazard::kLends);
-  const nb::class_<ReadingHandle> reading(module, "Reading");
+  nb::class_<ReadingHandle>(module, "Reading")
+      .def("take_pieces", take_pieces)
+      .def("give_up", [](const ReadingHandle& self) { self.reading->is_done = true; });
 
   nb::class_<Operator>(module, "Operator")
       .def(
@@ -296,23 +310,10 @@ void bind_records(Class& type) {
 
 void bind_device_results(Class& type) {
   type.def_prop_ro("waiting", [](Observer& self) { return self.recorder.queue().waiting(); })
-      .def("take_pieces",
-           [](Observer& /*self*/, const ReadingHandle& handle, const nb::list& numbers) {
-             std::vector<Number> pieces;
-             pieces.reserve(numbers.size());
-             for (const nb::handle number : numbers) {
-               const Json stored = to_json(number);
-               pieces.push_back(stored.number() != nullptr ? *stored.number()
-                                                           : nb::cast<double>(nb::float_(number)));
-             }
-             handle.reading->complete(summary_of_pieces(pieces, handle.dtype, handle.count));
-           })
       .def("take_values",
            [](Observer& self, const ReadingHandle& handle, const RawView& values) {
              self.recorder.read(*handle.reading, to_view(values));
            })
-      .def("give_up",
-           [](Observer& /*self*/, const ReadingHandle& handle) { handle.reading->is_done = true; })
       .def("advance", [](Observer& self) { self.recorder.queue().advance(); });
 }
 
@@ -327,6 +328,7 @@ void bind_capture(nb::module_& module) {
   bind_calls(type);
   bind_records(type);
   bind_device_results(type);
+  bind_monitor(module);
   module.def("warn", [](nb::handle message) { warn(to_text(message)); });
 }
 

@@ -56,9 +56,9 @@ void Gradients::attach(Crossing& crossing, const std::shared_ptr<Followed>& foll
   const Hook::Visit& first = hook->visits.emplace_back(std::move(visit));
   // A built-in node leaves its gradients as they came, so one hook after it sees both sides.
   // But a device's overflow flag must be read before the node as well.
-  if (!session_.recorder.live_check().reads_flag() &&
+  if (!watch_.looks_before_nodes() &&
       !PyObject_TypeCheck(node.ptr(),
-                          reinterpret_cast<PyTypeObject*>(session_.api.custom_node_type.ptr()))) {
+                          reinterpret_cast<PyTypeObject*>(watch_.api.custom_node_type.ptr()))) {
     if (hooks_.size() >= kMostSharedHooks) hooks_.clear();
     hooks_[key] = hook;
     register_hook.call(node, nb::cast(HookHandle{hook, true}));
@@ -70,9 +70,9 @@ void Gradients::attach(Crossing& crossing, const std::shared_ptr<Followed>& foll
 
 void Gradients::on_node(const Hook& hook, nb::handle incoming, nb::handle outgoing) {
   if (hook.visits.front().followed->order < first_of_step_) return;
-  if (session_.is_traced()) return;
-  session_.guarded([&] {
-    const int64_t pass = session_.backward_pass();
+  if (watch_.is_traced()) return;
+  watch_.guarded([&] {
+    const int64_t pass = watch_.backward_pass();
     reach(hook.number, pass);
     for (size_t index = hook.visits.size(); incoming.is_valid() && index-- > 0;) {
       come_in(hook.visits[index], incoming, pass);
@@ -94,23 +94,23 @@ Gradients::OpenPtr Gradients::open(const std::shared_ptr<Followed>& followed, in
   if (OpenPtr known = find_open(*followed, pass)) return known;
   if (std::ranges::count(passes_, pass) == 0) {
     passes_.push_back(pass);
-    session_.api.after_backward_pass(nb::cpp_function([weak = weak_from_this(), pass] {
+    watch_.api.after_backward_pass(nb::cpp_function([weak = weak_from_this(), pass] {
       const std::shared_ptr<Gradients> self = weak.lock();
       if (!self) return;
       std::erase(self->passes_, pass);
-      self->session_.guarded(
+      self->watch_.guarded(
           [&] { self->close_if([&](const Open& open) { return open.pass == pass; }); });
     }));
   }
   const CallPtr record =
-      session_.begin_gradient(followed->call, followed->output_count, followed->input_count);
+      watch_.begin_gradient(followed->call, followed->output_count, followed->input_count);
   return open_.emplace_back(
       std::make_shared<Open>(Open{followed, record, pass, std::this_thread::get_id()}));
 }
 
 nb::object Gradients::shaped(nb::handle gradient, const Tap& tap) const {
   if (!tap.window.is_valid() && !tap.dtype.is_valid()) return nb::borrow(gradient);
-  return session_.api.shaped(gradient, tap.window.is_valid() ? tap.window : tap.dtype);
+  return watch_.api.shaped(gradient, tap.window.is_valid() ? tap.window : tap.dtype);
 }
 
 // `total` is None or our own copy: the engine may reuse a gradient's memory.
@@ -118,7 +118,7 @@ nb::object Gradients::added(nb::handle total, nb::handle gradient) const {
   static const Name clone("clone");
   static const Name add("add_");
   static const Name is_sparse("is_sparse");
-  const TorchApi& api = session_.api;
+  const TorchApi& api = watch_.api;
   const bool is_ordinary = gradient.type().is(api.tensor_type) &&
                            call(api.is_grad_enabled).is(Py_False) &&
                            to_integer(call(api.dispatch_mode_count)) == 0;
@@ -135,7 +135,7 @@ void Gradients::come_in(const Hook::Visit& visit, nb::handle gradients, int64_t 
     const OpenPtr state = open(visit.followed, pass);
     if (std::ranges::count(state->arrived, tap.slot) > 0) continue;
     state->arrived.push_back(tap.slot);
-    session_.set_gradient(*state->record, false, tap.slot, shaped(gradient, tap));
+    watch_.set_gradient(*state->record, false, tap.slot, shaped(gradient, tap));
   }
 }
 
@@ -144,10 +144,10 @@ void Gradients::go_out(const Hook::Visit& visit, nb::handle gradients, int64_t p
   if (!state) return;
   for (const Tap& tap : visit.outgoing) {
     const nb::handle gradient = gradient_at(gradients, tap.position);
-    if (!gradient.is_valid() || !session_.recorder.wants_values(*state->record, Role::kResult))
+    if (!gradient.is_valid() || !watch_.wants_outgoing(*state->record))
       continue;
     if (std::ranges::count(visit.followed->summed_slots, tap.slot) == 0) {
-      session_.set_gradient(*state->record, true, tap.slot, shaped(gradient, tap));
+      watch_.set_gradient(*state->record, true, tap.slot, shaped(gradient, tap));
       continue;
     }
     auto sum = std::ranges::find(state->sums, tap.slot, &std::pair<size_t, nb::object>::first);
@@ -159,7 +159,7 @@ void Gradients::go_out(const Hook::Visit& visit, nb::handle gradients, int64_t p
   }
 }
 
-void Gradients::reach(uint64_t node_number) { reach(node_number, session_.backward_pass()); }
+void Gradients::reach(uint64_t node_number) { reach(node_number, watch_.backward_pass()); }
 
 void Gradients::reach(uint64_t node_number, int64_t pass) {
   const std::thread::id thread = std::this_thread::get_id();
@@ -181,9 +181,9 @@ void Gradients::close_if(Predicate is_done) {
   });
   for (const OpenPtr& state : done) {
     for (const auto& [slot, total] : state->sums) {
-      session_.set_gradient(*state->record, true, slot, total);
+      watch_.set_gradient(*state->record, true, slot, total);
     }
-    session_.recorder.finish(*state->record);
+    watch_.finish_gradient(*state->record);
   }
 }
 

@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "graph.h"
-#include "session.h"
+#include "watch.h"
 
 namespace tensorprobe::bindings {
 
@@ -41,7 +41,7 @@ class Gradients : public std::enable_shared_from_this<Gradients> {
     bool takes_incoming;
   };
 
-  explicit Gradients(Session& session) : session_(session) {}
+  explicit Gradients(Watch& watch) : watch_(watch) {}
 
   void follow(const CallPtr& call, Boundary boundary, bool is_leaf_call);
 
@@ -80,7 +80,7 @@ class Gradients : public std::enable_shared_from_this<Gradients> {
   template <typename Predicate>
   void close_if(Predicate is_done);
 
-  Session& session_;
+  Watch& watch_;
   uint64_t order_ = 0;
   uint64_t first_of_step_ = 0;
   std::vector<OpenPtr> open_;

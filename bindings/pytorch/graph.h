@@ -9,7 +9,7 @@
 #include <span>
 #include <vector>
 
-#include "tensor_reader.h"
+#include "reading_cache.h"
 
 namespace tensorprobe::bindings {
 

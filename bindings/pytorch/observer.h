@@ -3,6 +3,7 @@
 #include "gradients.h"
 #include "operators.h"
 #include "parameter_gradients.h"
+#include "session.h"
 
 namespace tensorprobe::bindings {
 

@@ -1,7 +1,5 @@
 #include "session.h"
 
-#include <fmt/core.h>
-
 #include "../python_calls.h"
 
 namespace nb = nanobind;
@@ -14,33 +12,10 @@ ThreadState& this_thread() {
 }
 
 Session::Session(ConfigSource source, nb::handle bridge)
-    : api(bridge), recorder(std::move(source)), stacks_(bridge.attr("own_paths")) {}
+    : Watch(bridge), recorder(std::move(source)), stacks_(bridge.attr("own_paths")) {}
 
-nb::object Session::hide() const {
-  static const Name enter("__enter__");
-  nb::object guard = call(api.torch_function_disabled);
-  enter.call(guard);
-  return guard;
-}
-
-void Session::unhide(nb::handle guard) {
-  static const Name exit("__exit__");
-  exit.call(guard, nb::none(), nb::none(), nb::none());
-}
-
-void Session::note_failure() {
-  try {
-    throw;
-  } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_Exception)) throw;  // An interrupt is the job's.
-    const std::string text = to_text(error.value());
-    recorder.output().add_gap(
-        fmt::format("could not record a call: {}: {}", to_text(error.type().attr("__name__")),
-                    text.substr(0, text.find('\n'))),
-        std::string(error.what()) + "\n");
-  } catch (const std::exception& error) {
-    recorder.output().add_gap(fmt::format("could not record a call: {}", error.what()));
-  }
+void Session::note_gap(const std::string& cause, const std::string& detail) {
+  recorder.output().add_gap("could not record a call: " + cause, detail);
 }
 
 bool Session::is_quiet() {
@@ -58,16 +33,6 @@ bool Session::is_quiet() {
 bool Session::is_watching() {
   return is_on && recorder.is_in_token_range() && !is_quiet() && !is_tracing();
 }
-
-bool Session::is_traced() const { return PyObject_IsTrue(call(api.frame_callback).ptr()) == 1; }
-
-bool Session::is_tracing() const {
-  static const Name is_compiling("_is_compiling_flag");
-  return is_traced() || call(api.is_jit_tracing).is(Py_True) ||
-         is_compiling.is_true_of(api.compiler);
-}
-
-int64_t Session::backward_pass() const { return to_integer(call(api.backward_pass_id)); }
 
 CallPtr Session::begin(RecordKind kind, std::string_view subject, std::string_view op,
                        std::string_view path, bool is_forced) {

@@ -2,6 +2,7 @@
 
 #include "../stack_table.h"
 #include "tensor_reader.h"
+#include "watch.h"
 
 namespace tensorprobe::bindings {
 
@@ -17,53 +18,32 @@ struct ThreadState {
 
 ThreadState& this_thread();
 
-// The recorder, and what all parts of the PyTorch capture share. The GIL keeps their calls one at a
-// time, but any call into Python may let another thread in.
-class Session {
+// The recorder, and what all parts of the PyTorch capture share.
+class Session : public Watch {
  public:
   Session(ConfigSource source, nanobind::handle bridge);
 
-  // Does our own work, unseen by modes and subclasses. A failure is noted as a gap.
-  template <typename Work>
-  void guarded(Work work) {
-    const nanobind::object guard = hide();
-    try {
-      work();
-    } catch (...) {
-      unhide(guard);
-      return note_failure();
-    }
-    unhide(guard);
-  }
-
-  // Call it while an exception is being handled.
-  void note_failure();
+  void note_gap(const std::string& cause, const std::string& detail) override;
 
   // Whether this thread's calls are to be recorded now.
   bool is_watching();
   bool is_quiet();
-  // Whether a compiler is watching. What it saw of us would end up in the user's graph.
-  bool is_tracing() const;
-  // The part of that which can hold in a backward pass.
-  bool is_traced() const;
 
   CallPtr begin(RecordKind kind, std::string_view subject, std::string_view op,
                 std::string_view path = {}, bool is_forced = false);
-  CallPtr begin_gradient(const CallPtr& forward, size_t incoming, size_t outgoing);
-  void set_gradient(Call& call, bool is_outgoing, size_t index, nanobind::handle gradient);
+  CallPtr begin_gradient(const CallPtr& forward, size_t incoming, size_t outgoing) override;
+  void set_gradient(Call& call, bool is_outgoing, size_t index, nanobind::handle gradient) override;
+  void finish_gradient(Call& call) override { recorder.finish(call); }
+  bool wants_outgoing(const Call& call) override {
+    return recorder.wants_values(call, Role::kResult);
+  }
+  bool looks_before_nodes() override { return recorder.live_check().reads_flag(); }
 
-  // -1 outside a backward pass.
-  int64_t backward_pass() const;
-
-  TorchApi api;
   Recorder recorder;
   TensorReader reader{recorder, api};
   bool is_on = false;
 
  private:
-  nanobind::object hide() const;
-  static void unhide(nanobind::handle guard);
-
   StackTable stacks_;
 };
 

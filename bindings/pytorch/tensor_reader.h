@@ -3,20 +3,17 @@
 #include <string>
 #include <unordered_map>
 
-#include "../dlpack_view.h"
 #include "reading_cache.h"
+#include "tensor_layouts.h"
 #include "tensorprobe/capture/recorder.h"
-#include "torch_api.h"
 
 namespace tensorprobe::bindings {
 
 // Records PyTorch tensors without linking to PyTorch. It reads dense host tensors itself, and
 // has the bridge's `unwrap` describe the rest.
-class TensorReader {
+class TensorReader : public TensorLayouts {
  public:
-  TensorReader(Recorder& recorder, const TorchApi& api) : recorder_(recorder), api_(api) {}
-
-  bool is_tensor(nanobind::handle object) const;
+  TensorReader(Recorder& recorder, const TorchApi& api) : TensorLayouts(api), recorder_(recorder) {}
 
   Value record(const Call& call, std::string_view slot, Role role, const Seen& seen);
   // `tensor` is a copy of a NumPy array.
@@ -37,18 +34,6 @@ class TensorReader {
   void note_heir(nanobind::handle tensor);
 
  private:
-  struct KnownDType {
-    nanobind::object object;
-    std::string name;
-    std::optional<DType> dtype;
-  };
-
-  // Where a dense tensor's elements are. Its shape and strides go straight into a TensorInfo.
-  struct Layout {
-    const KnownDType* type;
-    const std::byte* address;
-  };
-
   struct Mention {
     const Call& call;
     std::string_view slot;
@@ -57,11 +42,6 @@ class TensorReader {
     bool is_remote = false;
   };
 
-  const KnownDType& dtype_of(nanobind::handle tensor);
-  // Nothing unless the tensor has memory of a known dtype; for the first, plain and on the host.
-  std::optional<Layout> plain_layout(nanobind::handle tensor, TensorInfo& info);
-  std::optional<Layout> any_layout(nanobind::handle tensor, TensorInfo& info);
-
   void record_unusual(const Mention& mention, TensorSource& source);
   void record_values(const Mention& mention, const Layout& layout, TensorSource& source,
                      std::optional<uintptr_t> identity = std::nullopt);
@@ -69,12 +49,8 @@ class TensorReader {
   void submit(const Mention& mention, const std::vector<Cut>& cuts, TensorSource& source);
 
   Recorder& recorder_;
-  const TorchApi& api_;
-  DLPackViewer viewer_{api_.tensor_type};
   ReadingCache cache_{api_};
   bool is_caching_ = false;
-  std::unordered_map<const void*, KnownDType> dtypes_;
-  std::vector<std::pair<uint32_t, const KnownDType*>> dlpack_dtypes_;
   std::unordered_map<const void*, std::pair<nanobind::object, std::string>> names_;
 };
 

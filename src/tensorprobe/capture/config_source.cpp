@@ -28,7 +28,7 @@ ConfigSource::ConfigSource(const std::optional<Path>& file, Settings arguments)
     : arguments_(std::move(arguments)) {
   if (file) {
     path_ = std::filesystem::absolute(*file);
-    stamp_ = read_stamp();
+    stamp_ = FileStamp::of(path_);
     file_ = read_settings(*file);
   }
   config_ = make_config(file_, arguments_);
@@ -39,15 +39,9 @@ void ConfigSource::set_dump_path(const Path& path) {
   config_.dump_path = std::filesystem::absolute(path).lexically_normal();
 }
 
-ConfigSource::Stamp ConfigSource::read_stamp() const {
-  std::error_code missing;  // That gives a stamp of its own.
-  return {std::filesystem::last_write_time(path_, missing),
-          std::filesystem::file_size(path_, missing)};
-}
-
 bool ConfigSource::refresh() {
   if (!config_.dump_enable || !file_) return false;
-  const Stamp stamp = read_stamp();
+  const FileStamp stamp = FileStamp::of(path_);
   if (std::exchange(stamp_, stamp) == stamp) return false;
   try {
     Settings fresh{overlaid(file_->values, read_settings(path_).values), file_->origin};

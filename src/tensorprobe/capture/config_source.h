@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tensorprobe/base/file_stamp.h"
 #include "tensorprobe/capture/config.h"
 
 namespace tensorprobe {
@@ -20,17 +21,8 @@ class ConfigSource {
   bool refresh();
 
  private:
-  struct Stamp {
-    std::filesystem::file_time_type changed;
-    uintmax_t size = 0;
-
-    bool operator==(const Stamp&) const = default;
-  };
-
-  Stamp read_stamp() const;
-
   Path path_;
-  Stamp stamp_;
+  FileStamp stamp_;
   std::optional<Settings> file_;
   Settings arguments_;
   Config config_;

@@ -25,7 +25,6 @@ HWY_INLINE size_t count_of(const T* values, size_t count, T bound) {
   const auto limit = hn::Set(d, bound);
   size_t found = 0;
   size_t at = 0;
-#pragma GCC unroll 4
   for (; at + hn::Lanes(d) <= count; at += hn::Lanes(d)) {
     const auto value = hn::LoadU(d, values + at);
     found += hn::CountTrue(d, hn::Le(kOfMagnitudes ? hn::Abs(value) : value, limit));
@@ -44,6 +43,14 @@ size_t count_doubles(const double* values, size_t count, double bound, bool of_m
                        : count_of<double, false>(values, count, bound);
 }
 
+// Compilers vectorise it for each target.
+int32_t agree_floats(const float* a, const float* b, size_t count) {
+  const auto sign = [](float value) { return int32_t{value > 0} - int32_t{value < 0}; };
+  int32_t total = 0;
+  for (size_t at = 0; at < count; ++at) total += sign(a[at]) * sign(b[at]);
+  return total;
+}
+
 }  // namespace tensorprobe::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -52,6 +59,7 @@ namespace tensorprobe {
 
 HWY_EXPORT(count_floats);
 HWY_EXPORT(count_doubles);
+HWY_EXPORT(agree_floats);
 
 namespace {
 
@@ -85,7 +93,44 @@ std::vector<int64_t> count_as(const View& view, DType own, std::span<const doubl
   return counts;
 }
 
+// Floats of the same signs as a view's elements, a run at a time.
+class SignReader {
+ public:
+  explicit SignReader(const View& view) : dtype_(view.dtype), reader_(view) {}
+
+  const float* read(int64_t first, size_t count) {
+    const std::byte* packed = reader_.read(first, static_cast<int64_t>(count));
+    if (dtype_ == DType::kFloat32) return reinterpret_cast<const float*>(packed);
+    if (dtype_ != DType::kFloat64) {
+      decode(dtype_, packed, count, floats_.data());
+      return floats_.data();
+    }
+    std::transform(reinterpret_cast<const double*>(packed),
+                   reinterpret_cast<const double*>(packed) + count, floats_.begin(),
+                   [](double value) { return value > 0 ? 1.0F : value < 0 ? -1.0F : 0.0F; });
+    return floats_.data();
+  }
+
+ private:
+  DType dtype_;
+  ElementReader reader_;
+  std::array<float, kTileSize> floats_{};
+};
+
 }  // namespace
+
+int64_t sign_agreement(const View& a, const View& b) {
+  SignReader first(a);
+  SignReader second(b);
+  int64_t total = 0;
+  const int64_t count = element_count(a.shape);
+  for (int64_t at = 0; at < count; at += kTileSize) {
+    const size_t length = std::min(kTileSize, static_cast<size_t>(count - at));
+    total +=
+        HWY_DYNAMIC_DISPATCH(agree_floats)(first.read(at, length), second.read(at, length), length);
+  }
+  return total;
+}
 
 float float_at_most(double bound) {
   using Limits = std::numeric_limits<float>;

@@ -56,8 +56,7 @@ struct Detector::Sight {
 };
 
 void Detector::report(const Sight& sight, Rule rule, std::string message, const Spell* since) {
-  message = subject_of(sight.series) + " " + message + ".";
-  message[0] = static_cast<char>(std::toupper(message[0]));
+  message = sentence_on(sight.series, message + ".");
   found_.push_back({rule, sight.series, since ? since->first_step : sight.step.number,
                     sight.step.rank, pipeline_stage_,
                     since ? since->micro_step : sight.point.micro_step,

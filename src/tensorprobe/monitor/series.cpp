@@ -81,6 +81,12 @@ std::string subject_of(const Series& series) {
                      series.chunk > 0 ? fmt::format(" of chunk {}", series.chunk) : "");
 }
 
+std::string sentence_on(const Series& series, std::string_view predicate) {
+  std::string sentence = fmt::format("{} {}", subject_of(series), predicate);
+  sentence[0] = static_cast<char>(std::toupper(sentence[0]));
+  return sentence;
+}
+
 std::string module_of(const Series& series) {
   if (series.kind == Kind::kCommunication) return "";
   std::string_view name = series.name;

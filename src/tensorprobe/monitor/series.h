@@ -137,6 +137,8 @@ struct Series {
 
 // "the gradient of fc1.weight".
 std::string subject_of(const Series& series);
+// "The gradient of fc1.weight <predicate>".
+std::string sentence_on(const Series& series, std::string_view predicate);
 // The name without its last part.
 std::string module_of(const Series& series);
 // A name without what DDP, FSDP, checkpointing and torch.compile put into it.
