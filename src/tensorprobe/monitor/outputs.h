@@ -23,6 +23,10 @@ class Outputs {
 
  private:
   struct Files;
+  Files& files_for(const MonitorConfig& config);
+
+  const Catalog& catalog_;
+  Place place_;
   std::unique_ptr<Files> files_;
 };
 

@@ -9,14 +9,14 @@
 namespace tensorprobe {
 namespace {
 
-constexpr int kReadersPatience = 10'000;  // Milliseconds.
+constexpr int kPatience = 10'000;  // Milliseconds.
 
 }  // namespace
 
 Database::Database(Path path, Access access)
     : path_(std::move(path)), handle_(nullptr, sqlite3_close_v2) {
   // These apply the rules for all files, and give the messages that all files get.
-  if (access == Access::kCreate) {
+  if (access == Access::kCreate || (access == Access::kExtend && !path_exists(path_))) {
     const OutputFile created(path_);
   } else {
     const InputFile readable(path_);
@@ -27,7 +27,8 @@ Database::Database(Path path, Access access)
                                      SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, nullptr);
   handle_.reset(opened);
   if (status != SQLITE_OK) refuse();
-  if (access == Access::kCreate) {
+  sqlite3_busy_timeout(opened, kPatience);
+  if (access != Access::kRead) {
     // A write-ahead log would need shared memory, which network file systems lack.
     execute("PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = OFF");
     return;
@@ -37,7 +38,6 @@ Database::Database(Path path, Access access)
     sqlite3_db_config(opened, feature, 0, nullptr);
   }
   sqlite3_db_config(opened, SQLITE_DBCONFIG_DEFENSIVE, 1, nullptr);
-  sqlite3_busy_timeout(opened, kReadersPatience);
   execute("PRAGMA query_only = ON");
 }
 
@@ -47,17 +47,14 @@ void Database::execute(const std::string& sql) {
   if (sqlite3_exec(handle_.get(), sql.c_str(), nullptr, nullptr, nullptr) != SQLITE_OK) refuse();
 }
 
-void Database::begin_transaction() {
-  if (sqlite3_get_autocommit(handle_.get()) != 0) execute("BEGIN");
-}
-
-bool Database::commit(int most_milliseconds) {
-  if (sqlite3_get_autocommit(handle_.get()) != 0) return true;
+bool Database::lock(int most_milliseconds) {
   sqlite3_busy_timeout(handle_.get(), most_milliseconds);
-  const int status = sqlite3_exec(handle_.get(), "COMMIT", nullptr, nullptr, nullptr);
+  const int status = sqlite3_exec(handle_.get(), "BEGIN EXCLUSIVE", nullptr, nullptr, nullptr);
   if (status != SQLITE_OK && status != SQLITE_BUSY) refuse();
   return status == SQLITE_OK;
 }
+
+int64_t Database::last_row() const { return sqlite3_last_insert_rowid(handle_.get()); }
 
 Statement::Statement(Database& database, const std::string& sql)
     : database_(database), handle_(nullptr, sqlite3_finalize) {
@@ -96,6 +93,14 @@ bool Statement::next() {
   parameter_ = 1;
   if (sqlite3_reset(handle_.get()) != SQLITE_OK || status != SQLITE_DONE) database_.refuse();
   return false;
+}
+
+std::optional<int64_t> Statement::run() {
+  if (!next()) return std::nullopt;
+  const auto first = is_null(0) ? std::nullopt : std::optional(integer_at(0));
+  while (next()) {
+  }
+  return first;
 }
 
 bool Statement::is_null(int column) const {

@@ -16,7 +16,7 @@ namespace tensorprobe {
 
 class Database {
  public:
-  enum class Access : uint8_t { kCreate, kRead };
+  enum class Access : uint8_t { kCreate, kExtend, kRead };
 
   // A file that is read may be anybody's: none of its views, triggers or functions will run.
   Database(Path path, Access access);
@@ -24,10 +24,10 @@ class Database {
   const Path& path() const { return path_; }
   void execute(const std::string& sql);
 
-  // Begins one unless one is open.
-  void begin_transaction();
-  // False if a reader is in the way for longer than that. The transaction then stays open.
-  bool commit(int most_milliseconds);
+  // Begins a transaction, unless another process has the file in use for longer than that.
+  bool lock(int most_milliseconds);
+  void commit() { execute("COMMIT"); }
+  int64_t last_row() const;
 
  private:
   friend class Statement;
@@ -52,6 +52,8 @@ class Statement {
 
   // Runs it as far as the next row. After the last, it is ready for new parameters.
   bool next();
+  // Runs it to the end, and gives the first cell unless that is missing or NULL.
+  std::optional<int64_t> run();
 
   bool is_null(int column) const;
   int64_t integer_at(int column) const;
