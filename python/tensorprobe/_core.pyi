@@ -4,7 +4,7 @@ import enum
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import FrameType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
 # Address, dtype, shape, and strides in elements.
 _View: TypeAlias = tuple[int, str, Sequence[int], Sequence[int]]
@@ -61,6 +61,9 @@ class Entry:
 
 class Reading:
     """The figures of a tensor on a device, which are still to come."""
+
+    def take_pieces(self, numbers: list[int | float], /) -> None: ...
+    def give_up(self) -> None: ...
 
 class Recorder:
     def __init__(
@@ -179,10 +182,115 @@ class Recorder:
     # Results from a device.
     @property
     def waiting(self) -> int: ...
-    def take_pieces(self, reading: Reading, numbers: list[int | float], /) -> None: ...
     def take_values(self, reading: Reading, values: _View, /) -> None: ...
-    def give_up(self, reading: Reading, /) -> None: ...
     def advance(self) -> None: ...
+
+class Spread:
+    """How a tensor lies across the ranks. See monitor/samples.h."""
+
+    def __init__(
+        self, splits: list[list[int]], replicas: list[list[int]], whole: Sequence[int] | None
+    ) -> None: ...
+    @property
+    def splits(self) -> list[list[int]]: ...
+
+class MonitorConfig:
+    """A copy of monitor/monitor_config.h's. A member is a chunk and a path."""
+
+    output: Path
+    activations: bool
+    activation_gradients: bool
+    weight_gradients: bool
+    each_micro_step: bool
+    moments: bool
+    parameters: bool
+    direction: bool
+    adam_updates: bool
+    communication: bool
+    communication_inputs: bool
+    communication_log: bool
+    communication_lines: list[str]
+    query_order: str
+    stacks: bool
+    steps_by_itself: bool | None
+    recording_task: str
+    is_probe: bool
+    is_second: bool
+    ops: list[str]
+    def choose_modules(self, members: list[tuple[int, str]], /) -> list[str | None]: ...
+    def choose_parameters(self, members: list[tuple[int, str]], /) -> list[str | None]: ...
+    def choose_for_feature(
+        self, feature: str, members: list[tuple[int, str]], /
+    ) -> list[str | None]: ...
+    def lists(self, feature: str, /) -> bool:
+        """Whether the config names the modules of this feature."""
+    def unmet_targets(
+        self, modules: list[tuple[int, str]], parameters: list[tuple[int, str]], /
+    ) -> list[str]: ...
+
+class Monitor:
+    """See monitor/monitor.h and bindings/pytorch/monitor/monitor_watch.h."""
+
+    @overload
+    def __init__(self, file: Path, is_second: bool, format: str, bridge: object, /) -> None: ...
+    @overload
+    def __init__(self, config: MonitorConfig, bridge: object, /) -> None: ...
+    def begin(
+        self, rank: int, world_size: int, stage: int, step: int, threads: int, store: object
+    ) -> None: ...
+    @property
+    def config(self) -> MonitorConfig: ...
+    @property
+    def edition(self) -> int: ...
+    @property
+    def step(self) -> int: ...
+    @property
+    def writes(self) -> bool: ...
+    @property
+    def has_samples(self) -> bool: ...
+    @property
+    def is_due(self) -> bool: ...
+    def override(self, key: str, value: object, /) -> None: ...
+    def end_step(self, is_skipped: bool, /) -> bool: ...
+    def close(self, is_exit: bool, /) -> None: ...
+    def warn_once(self, message: str, /) -> None: ...
+    def note_gap(self, cause: str, /) -> None: ...
+    def add_module(
+        self, module: object, chunk: int, name: str | None, feature: Callable[..., None] | None
+    ) -> None: ...
+    def forget_modules(self) -> None: ...
+    def on_module(
+        self, next: Any, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], /
+    ) -> Any: ...
+    def flush_gradients(self) -> None: ...
+    def series(self, kind: str, chunk: int, name: str, /) -> int: ...
+    def take(
+        self,
+        series: int,
+        tensor: object,
+        spread: Spread | None = None,
+        micro_step: int = -1,
+        has_gradient: bool = True,
+        ops: list[str] | None = None,
+    ) -> None: ...
+    def add(
+        self,
+        series: int,
+        figures: dict[str, float],
+        count: int = 1,
+        spread: Spread | None = None,
+        micro_step: int = -1,
+    ) -> None: ...
+    def sign_agreement(self, first: object, second: object, /) -> int | None:
+        """None unless both are plain tensors on the host."""
+    def add_to_probe(self, name: str, gradient: _View, /) -> None: ...
+    def add_stack(self, module: str, stack: str, /) -> None: ...
+    def latest_figures(self, kind: str, rank: int, /) -> dict[str, dict[str, Any]]: ...
+    def take_values(self, reading: Reading, values: _View, /) -> None: ...
+    def take_counts(self, reading: Reading, counts: list[int], /) -> None: ...
+
+def probe_config(config_file: Path | None, arguments: dict[str, object]) -> MonitorConfig | None: ...
+def float_at_most(bound: float, /) -> float: ...
 
 class Container(enum.Enum):
     NONE = 0

@@ -121,7 +121,7 @@ class Debugger:
         `scheduled_tokens` has the number of tokens of each request in the batch, in order.
         """
         capture = cls._current()._capture
-        rank = None if rank_id is None else _count(rank_id, "rank_id")
+        rank = None if rank_id is None else whole_number(rank_id, "rank_id")
         start = Start(model, rank, _token_range(token_range), _schedule(scheduled_tokens))
         capture.give_steps_to_program()
         cls._current()._follow_dump_path()
@@ -147,7 +147,7 @@ class Debugger:
     @classmethod
     def set_init_step(cls, step: int) -> None:
         """Make `step` the number of the current step, as after loading a checkpoint."""
-        cls._current()._capture.step(to=_count(step, "step"))
+        cls._current()._capture.step(to=whole_number(step, "step"))
 
     @classmethod
     def save(cls, variable: object, name: str, save_backward: bool = True) -> None:
@@ -199,7 +199,7 @@ class Debugger:
         self._capture.close(finished=not has_failed)
 
 
-def _count(value: Any, name: str) -> int:
+def whole_number(value: Any, name: str) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__") or not 0 <= value < 2**62:
         raise ValueError(f"{name} must be a whole number from 0 up, not {value!r}")
     return operator.index(value)
@@ -209,7 +209,7 @@ def _token_range(bounds: Sequence[int] | None) -> tuple[int, int] | None:
     if bounds is None:
         return None
     if isinstance(bounds, list | tuple) and len(bounds) == 2:
-        first, last = (_count(bound, "each end of token_range") for bound in bounds)
+        first, last = (whole_number(bound, "each end of token_range") for bound in bounds)
         if first <= last:
             return first, last
     raise ValueError(f"token_range must be [first, last], with first <= last, not {bounds!r}")
@@ -220,4 +220,4 @@ def _schedule(tokens: Mapping[str, int] | None) -> list[tuple[str, int]] | None:
         return None
     if not isinstance(tokens, Mapping):
         raise ValueError(f"scheduled_tokens must be a dict of token counts, not {tokens!r}")
-    return [(str(key), _count(count, "a count of tokens")) for key, count in tokens.items()]
+    return [(str(key), whole_number(count, "a count of tokens")) for key, count in tokens.items()]

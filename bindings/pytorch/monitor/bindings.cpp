@@ -117,6 +117,7 @@ void bind_steps(Class& type) {
       .def_prop_ro("edition", [](MonitorWatch& self) { return self.monitor.edition(); })
       .def_prop_ro("step", [](MonitorWatch& self) { return self.monitor.step(); })
       .def_prop_ro("writes", [](MonitorWatch& self) { return self.monitor.writes(); })
+      .def_prop_ro("has_samples", [](MonitorWatch& self) { return self.monitor.has_samples(); })
       .def_prop_ro("is_due", [](MonitorWatch& self) { return self.monitor.is_due(); })
       .def("override",
            [](MonitorWatch& self, const std::string& key, nb::handle value) {

@@ -1,19 +1,24 @@
-"""Record a PyTorch run, and check its operators."""
+"""Record or monitor a PyTorch run, and check its operators."""
 
 from pathlib import Path
 
 from torch import nn
 
+from tensorprobe import _core
 from tensorprobe._debugger import Capture, Debugger
 from tensorprobe._msprobe_compare import compare, compare_distributed
 from tensorprobe.pytorch._capture import TorchCapture
 from tensorprobe.pytorch._dispatch import PtdbgDispatch
+from tensorprobe.pytorch._monitor.probe import GradientProbe
+from tensorprobe.pytorch._monitor.trainer import TrainerMon, TrainerMonitorV2
 from tensorprobe.pytorch._references import register_reference
 from tensorprobe.pytorch._seeding import seed_all
 
 __all__ = [
     "PrecisionDebugger",
     "PtdbgDispatch",
+    "TrainerMon",
+    "TrainerMonitorV2",
     "compare",
     "compare_distributed",
     "module_dump",
@@ -35,7 +40,17 @@ class PrecisionDebugger(Debugger):
     """
 
     def _make_capture(self, config_file: Path | None, arguments: dict[str, object]) -> Capture:
-        return TorchCapture(config_file, arguments)
+        probe = _core.probe_config(config_file, arguments)
+        return TorchCapture(config_file, arguments) if probe is None else GradientProbe(probe)
+
+    @classmethod
+    def monitor(cls, model: nn.Module) -> None:
+        """With the task "grad_probe", sample the model's gradients before each of its updates."""
+        capture = cls._current()._capture
+        if isinstance(capture, GradientProbe):
+            capture.watch(model)
+        else:
+            cls._current()._warn('monitor() does nothing unless the task is "grad_probe"')
 
 
 def module_dump(module: nn.Module, dump_name: str) -> None:
@@ -57,5 +72,6 @@ def module_dump_end() -> None:
 
 def _capture() -> TorchCapture:
     capture = PrecisionDebugger._current()._capture
-    assert isinstance(capture, TorchCapture)
+    if not isinstance(capture, TorchCapture):
+        raise RuntimeError('the task "grad_probe" records no modules')
     return capture

@@ -11,10 +11,10 @@ from torch.autograd.function import BackwardCFunction
 
 from tensorprobe import _debugger
 from tensorprobe.pytorch import _internals, _naming, _tensors, _values, _windows
-from tensorprobe.pytorch._device_queue import DeviceQueue
+from tensorprobe.pytorch._device_batches import DeviceBatches
 
 
-def make_bridge(device_queue: DeviceQueue) -> SimpleNamespace:
+def make_bridge(device_queue: DeviceBatches) -> SimpleNamespace:
     return SimpleNamespace(
         # The paths of our own frames, which stacks leave out, start with one of these.
         own_paths=(str(Path(__file__).parent) + os.sep, _debugger.__file__),

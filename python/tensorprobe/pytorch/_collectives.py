@@ -1,124 +1,29 @@
 """Records communication: who takes part, and the results once they have come.
 
-All of it passes through the dispatcher's c10d operators, DDP's and FSDP's own too. A call that the
-mode saw keeps the user's name and arguments, and learns the rest there. Any other gets a record of
-its own. We never wait on the host for what the program has not waited for.
+A call that the mode saw keeps the user's name and arguments, and learns the rest from its c10d
+operator. Any other gets a record of its own.
 """
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
-import torch.distributed as dist
-from torch import Tensor
-
-from tensorprobe._core import Entry, Operator
-from tensorprobe._patches import Patches
+from tensorprobe._core import Operator
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._compiled import CompiledRegions
 from tensorprobe.pytorch._session import Session
-
-# Each c10d operator's name in records, and whether it only writes its first argument.
-_OPERATORS = {
-    "allreduce_": ("all_reduce", False),
-    "allreduce_coalesced_": ("all_reduce_coalesced", False),
-    "broadcast_": ("broadcast", False),
-    "reduce_": ("reduce", False),
-    "send": ("send", False),
-    "recv_": ("recv", True),
-    "recv_any_source_": ("recv", True),
-    "allgather_": ("all_gather", True),
-    "_allgather_base_": ("all_gather_into_tensor", True),
-    "allgather_coalesced_": ("all_gather_coalesced", True),
-    "allgather_into_tensor_coalesced_": ("all_gather_into_tensor_coalesced", True),
-    "reduce_scatter_": ("reduce_scatter", True),
-    "_reduce_scatter_base_": ("reduce_scatter_tensor", True),
-    "reduce_scatter_tensor_coalesced_": ("reduce_scatter_tensor_coalesced", True),
-    "gather_": ("gather", True),
-    "scatter_": ("scatter", True),
-    "alltoall_": ("all_to_all", True),
-    "alltoall_base_": ("all_to_all_single", True),
-}
-_MOST_PENDING = 4096
+from tensorprobe.pytorch._transfers import Pending, Transfers, operands
 
 
-@dataclass(eq=False)
-class _Pending:
-    entry: Entry | None  # None at a level that records no calls.
-    written: list[Tensor] = field(default_factory=list)
-    works: list[Any] = field(default_factory=list)  # Those that nobody has waited for.
-    is_unattended: bool = False  # C++ or a future will wait for it, which we do not see.
-    is_read: bool = False  # Its results are in its record.
+class Collectives(Transfers):
+    """A pending call's entry is None at a level that records no calls."""
 
-
-class _Launch(threading.local):
-    pending: _Pending | None = None  # The call of the user's that is under way.
-
-
-class Collectives:
     def __init__(self, session: Session, regions: CompiledRegions) -> None:
+        super().__init__(session)
         self._session = session
         self._regions = regions
         self._recorder = session.recorder
-        self._launch = _Launch()
-        self._pending: list[_Pending] = []
-        self._patches: Patches | None = None
-        self._libraries: list[Any] = []
-        self._is_completed: Callable[[Any], bool] = bool
-
-    def install(self) -> None:
-        """It stays across recorded steps: a kernel should not go while it may be running."""
-        if self._patches is not None or not dist.is_available() or not dist.is_initialized():
-            return
-        self._patches = Patches()
-        self._libraries = [
-            _internals.intercept("c10d", list(_OPERATORS), self._on_operator),
-            _internals.intercept("_c10d_functional", ["wait_tensor"], self._on_wait_tensor),
-        ]
-        wait, is_completed, get_future = (
-            dist.Work.wait,
-            dist.Work.is_completed,
-            dist.Work.get_future,
-        )
-
-        def wait_and_settle(work: Any, *args: Any, **kwargs: Any) -> Any:
-            result = wait(work, *args, **kwargs)
-            self._note_waited(work)
-            return result
-
-        def poll_and_settle(work: Any) -> bool:
-            if has_completed := is_completed(work):
-                self._note_waited(work)
-            return has_completed
-
-        def get_future_after_ours(work: Any) -> Any:
-            future = get_future(work)
-            for pending in self._holding(work):
-                future = future.then(self._reader_for(pending))
-            return future
-
-        def is_done(work: Any) -> bool:
-            # Gloo completes the future, which is what DDP waits for, a moment before the work.
-            try:
-                return bool(is_completed(work) or get_future(work).done())
-            except RuntimeError:
-                return False  # Point-to-point work has no future.
-
-        self._is_completed = is_done
-        self._patches.set(dist.Work, "wait", wait_and_settle)
-        self._patches.set(dist.Work, "is_completed", poll_and_settle)
-        self._patches.set(dist.Work, "get_future", get_future_after_ours)
-
-    def uninstall(self) -> None:
-        if self._patches is not None:
-            self._patches.restore()
-            self._patches = None
-        while self._libraries:
-            _internals.end_interception(self._libraries.pop())
 
     def run(
         self,
@@ -132,7 +37,7 @@ class Collectives:
         entry = self._recorder.enter(operator, args, kwargs, follows_gradients=False)
         if entry is None:
             return function(*args, **(kwargs or {}))
-        pending = _Pending(entry, entry.inputs)
+        pending = Pending(entry, entry.inputs)
         outer, self._launch.pending = self._launch.pending, pending
         try:
             result = self._recorder.run(entry, function, args, kwargs)
@@ -141,136 +46,41 @@ class Collectives:
         self._keep(pending, result if isinstance(result, int) else None)
         return result
 
-    def _before_module(self) -> None:
-        """By now DDP has waited for the buffers that it broadcasts."""
-        if _internals.backward_pass_id() == _internals.NO_BACKWARD_PASS:
-            self._recorder.before_module = None
-            self._settle_unattended()
+    def _is_on(self) -> bool:
+        return self._recorder.is_on
 
-    def _settle_unattended(self) -> None:
-        self._settle_where(lambda pending: pending.is_unattended and self._has_come(pending))
+    def _call_before_module(self, callback: Callable[[], None] | None) -> None:
+        self._recorder.before_module = callback
 
-    def settle_completed(self) -> None:
-        self._settle_where(lambda pending: all(map(self._is_completed, pending.works)))
-
-    def forget(self) -> None:
-        """Those that are still under way stay as their drafts, without results."""
-        self._pending.clear()
-
-    def _on_operator(self, name: str, run: Callable[[], Any], arguments: dict[str, Any]) -> Any:
-        if not self._recorder.is_on or _internals.is_tracing():
-            return run()
-        is_own = self._launch.pending is None
-        pending = self._session.guarded(self._begin, name, arguments)
-        result = run()
-        if pending is not None:
-            self._session.guarded(self._launched, pending, result, is_own)
-        return result
-
-    def _begin(self, name: str, arguments: dict[str, Any]) -> _Pending:
+    def _begin(self, name: str, arguments: dict[str, Any]) -> Pending:
         details = _details(arguments)
         pending = self._launch.pending
         if pending is None:
-            title, only_writes = _OPERATORS[name]
-            first, *rest = (
-                value for value in arguments.values() if isinstance(value, Tensor | list)
-            )
-            pending = _Pending(None, list(_tensors(first)))
+            title, inputs, written = operands(name, arguments)
+            pending = Pending(None, written)
             if self._recorder.wants_calls and not self._regions.is_inside:
                 operator = Operator(
                     f"Distributed.{title}", f"torch.ops.c10d.{name}", is_collective=True
                 )
-                inputs = list(_tensors(rest)) if only_writes else pending.written
                 pending.entry = self._recorder.enter(operator, tuple(inputs), None, False)
         if pending.entry is not None:
             pending.entry.call.set_collective(details)
             self._recorder.draft(pending.entry.call)  # This may be where the job hangs.
         return pending
 
-    def _launched(self, pending: _Pending, result: Any, is_own: bool) -> None:
-        if (work := _internals.work_of(result)) is not None:
-            pending.works.append(work)
-        if is_own:
-            self._keep(pending, None)
-            if not _internals.is_called_through_torch_ops():
-                self._leave_unattended(pending)
-
-    def _keep(self, pending: _Pending, result: int | None) -> None:
+    def _keep(self, pending: Pending, result: int | None) -> None:
         self._recorder.note_unknown_write()
-        if not pending.works:
-            self._settle(pending, result)
-            return
-        self._pending.append(pending)
-        del self._pending[:-_MOST_PENDING]
+        super()._keep(pending, result)
 
-    def _leave_unattended(self, pending: _Pending) -> None:
-        pending.is_unattended = True
-        self._recorder.before_module = self._before_module
-        if _internals.backward_pass_id() != _internals.NO_BACKWARD_PASS:
-            # DDP waits in a callback at the end of the pass. One that a callback adds comes last.
-            last = partial(_internals.after_backward_pass, self._settle_unattended)
-            _internals.after_backward_pass(last)
+    def _read(self, pending: Pending) -> None:
+        self._recorder.add_outputs(pending.entry.call, (), pending.written)
 
-    def _has_come(self, pending: _Pending) -> bool:
-        if any(tensor.is_cpu for tensor in pending.written):
-            return all(map(self._is_completed, pending.works))
-        # On a device this only orders our stream after the collective's, as the program has done.
-        return all(work.wait() for work in list(pending.works))
-
-    def _reader_for(self, pending: _Pending) -> Callable[[Any], Any]:
-        """The first link of a future's chain: the later ones may change the results."""
-        # A gradient hook's record waits for the end of the pass, so that the order is repeatable.
-        is_deferred = _internals.backward_pass_id() != _internals.NO_BACKWARD_PASS
-        if is_deferred:
-            self._leave_unattended(pending)
-
-        def read(future: Any) -> Any:
-            value = future.value()
-            if not is_deferred:
-                self._settle_where(lambda other: other is pending)
-            elif pending.entry is not None and pending in self._pending:
-                pending.is_read = True
-                add_outputs = self._recorder.add_outputs
-                self._session.guarded(add_outputs, pending.entry.call, (), pending.written)
-            return value
-
-        return read
-
-    def _holding(self, work: Any) -> list[_Pending]:
-        candidates = [*self._pending, self._launch.pending]
-        return [one for one in candidates if one and any(own is work for own in one.works)]
-
-    def _note_waited(self, work: Any) -> None:
-        for pending in self._holding(work):
-            pending.works = [own for own in pending.works if own is not work]
-        self._settle_where(lambda pending: not pending.works)
-
-    def _on_wait_tensor(self, _name: str, run: Callable[[], Any], arguments: dict[str, Any]) -> Any:
-        result = run()
-        is_same = partial(_internals.shares_storage, arguments["tensor"])
-        self._settle_where(lambda pending: any(map(is_same, pending.written)))
-        return result
-
-    def _settle_where(self, is_done: Callable[[_Pending], bool]) -> None:
-        for pending in list(self._pending):
-            if self._session.guarded(is_done, pending) and pending in self._pending:
-                self._pending.remove(pending)
-                self._settle(pending, None)
-
-    def _settle(self, pending: _Pending, result: int | None) -> None:
+    def _settle(self, pending: Pending, result: int | None) -> None:
         self._recorder.note_unknown_write()
         if pending.entry is not None and pending.is_read:
             self._recorder.finish(pending.entry.call)
         elif pending.entry is not None:
             self._recorder.leave(pending.entry, result, pending.written)
-
-
-def _tensors(value: object) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list):
-        for item in value:
-            yield from _tensors(item)
 
 
 def _details(arguments: dict[str, Any]) -> dict[str, object]:

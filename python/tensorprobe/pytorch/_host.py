@@ -11,6 +11,8 @@ from torch import Tensor
 
 from tensorprobe.pytorch import _internals, _tensors
 
+View = tuple[int, str, tuple[int, ...], tuple[int, ...]]  # Address, dtype, shape and strides.
+
 
 def place_in_job() -> tuple[int, int]:
     """This process's rank, and the number of ranks."""
@@ -32,7 +34,7 @@ def on_host(tensor: object) -> Tensor:
             return unwrapped.values.detach().cpu()
 
 
-def view_of(tensor: Tensor) -> tuple[int, str, tuple[int, ...], tuple[int, ...]]:
+def view_of(tensor: Tensor) -> View:
     """The memory of a dense host tensor, which must outlive the use of the result."""
     with _internals.torch_function_disabled():
         return _internals.data_ptr(tensor), str(tensor.dtype), tuple(tensor.shape), tensor.stride()

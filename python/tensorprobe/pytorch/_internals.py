@@ -364,6 +364,10 @@ def ranks_of(group: Any) -> list[int]:
     return list(known or range(group.size()))
 
 
+def default_store() -> Any:
+    return dist.distributed_c10d._get_default_store()
+
+
 def reduction_of(boxed: Any) -> str:
     return str(dist.ReduceOp.RedOpType(boxed.op()).name).lower()
 

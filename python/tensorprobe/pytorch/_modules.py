@@ -16,6 +16,7 @@ from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._calls import CallMode
 from tensorprobe.pytorch._models import Models
 from tensorprobe.pytorch._session import Session
+from tensorprobe.pytorch._shared_hooks import module_calls
 
 
 class ModuleCalls:
@@ -35,9 +36,9 @@ class ModuleCalls:
         is_needed = self._recorder.is_on or self.on_outermost is not None
         if is_needed and not self._is_installed:
             self._recorder.run_outermost = self._run_outermost
-            _internals.wrap_module_calls(self._recorder.on_module)
+            module_calls.set_innermost(self._recorder.on_module)
         elif self._is_installed and not is_needed:
-            _internals.unwrap_module_calls()
+            module_calls.set_innermost(None)
         self._is_installed = is_needed
 
     def _run_outermost(

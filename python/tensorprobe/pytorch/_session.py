@@ -13,9 +13,9 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
-class Session:
-    def __init__(self, recorder: Recorder) -> None:
-        self.recorder = recorder
+class Guard:
+    def __init__(self, note_gap: Callable[[str], None]) -> None:
+        self._note_gap = note_gap
 
     def guarded(self, work: Callable[_P, _R], *args: _P.args, **kwargs: _P.kwargs) -> _R | None:
         """Do our own work, unseen by modes and subclasses. A failure is noted, and gives None."""
@@ -23,9 +23,18 @@ class Session:
             with _internals.torch_function_disabled():
                 return work(*args, **kwargs)
         except Exception as error:
-            summary = f"{type(error).__name__}: {error}".partition("\n")[0]
-            self.recorder.add_gap(f"could not record a call: {summary}", traceback.format_exc())
+            self._note_gap(f"{type(error).__name__}: {error}".partition("\n")[0])
             return None
+
+
+class Session(Guard):
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__(
+            lambda cause: recorder.add_gap(
+                f"could not record a call: {cause}", traceback.format_exc()
+            )
+        )
+        self.recorder = recorder
 
 
 def qualified_name(kind: type) -> str:

@@ -37,6 +37,7 @@ class Monitor {
   // For a tensor that the program asks about. No ops means those of the config.
   GaugePtr ad_hoc_gauge(const Json& ops);
 
+  bool has_samples() const { return !samples_.is_empty(); }
   void add(Sample sample);
   void add_to_probe(const std::string& name, const View& gradient);
   void add_stack(std::string module, std::string stack);

@@ -1,0 +1,122 @@
+"""Holds what has been worked out on devices, and fetches it in batches."""
+
+from __future__ import annotations
+
+import abc
+import itertools
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from tensorprobe._core import Reading
+from tensorprobe.pytorch import _device_summary, _host, _internals
+from tensorprobe.pytorch._device_summary import Shard
+from tensorprobe.pytorch._session import Guard
+
+MOST_BYTES = 2**28
+
+Rows = list[list[Any]]
+
+
+class _Job(NamedTuple):
+    reading: Reading | None
+    rows: list[Tensor]  # Either these, and who takes their numbers,
+    take: Callable[[Rows], None] | None
+    copy: Tensor | None = None  # or the values themselves.
+
+
+class DeviceBatches(abc.ABC):
+    # While this is set, no operator of ours runs on a device: tensors are copied to the host.
+    copies_at_once = False
+
+    def __init__(self) -> None:
+        self.abandon()
+
+    @abc.abstractmethod
+    def _take_values(self, reading: Reading, values: _host.View) -> None: ...
+
+    def abandon(self) -> None:
+        self._lock = threading.RLock()
+        self._clear()
+
+    def _clear(self) -> None:
+        self._jobs: list[_Job] = []
+        self._streams: dict[Any, torch.device] = {}
+        self._bytes = 0
+        self._since = 0.0
+
+    def read(
+        self, reading: Reading, tensor: Tensor, shard: Shard | None, wants_bytes: bool
+    ) -> None:
+        """Start reading a tensor, in the stream of the operator that it belongs to."""
+        with _internals.own_operations():
+            if self.copies_at_once:
+                job = _Job(reading, [], None, tensor.to("cpu", copy=True))
+            elif not wants_bytes and _device_summary.can_summarize(tensor.dtype):
+                rows = _device_summary.summarize(tensor, shard, _current_stream(tensor.device))
+                job = _Job(
+                    reading,
+                    rows,
+                    lambda found: reading.take_pieces(_device_summary.piece_numbers(found)),
+                )
+            else:
+                # One that is over the limit is fetched before anything can change it.
+                copy = tensor if tensor.nbytes > MOST_BYTES else tensor.clone()
+                job = _Job(reading, [], None, copy)
+        self._add(job, tensor.device)
+
+    def defer(self, row: Tensor, take: Callable[[list[Any]], None]) -> None:
+        """Have `take` called with the numbers of a small tensor, once they have been fetched."""
+        self._add(_Job(None, [row.reshape(-1)], lambda rows: take(rows[0])), row.device)
+
+    def _add(self, job: _Job, device: torch.device) -> None:
+        with self._lock:
+            self._since = self._since if self._jobs else time.monotonic()
+            self._jobs.append(job)
+            self._streams[_current_stream(device)] = device
+            self._bytes += 0 if job.copy is None else job.copy.nbytes
+
+    def _drain(self, guard: Guard) -> bool:
+        """False if there was nothing to fetch."""
+        with self._lock:
+            jobs, streams = self._jobs, self._streams
+            if not jobs:
+                return False
+            self._clear()
+            guard.guarded(self._fetch, jobs, list(streams))
+            for job in jobs:
+                if job.reading is not None:
+                    job.reading.give_up()  # It does nothing to one that came.
+            return True
+
+    def _fetch(self, jobs: list[_Job], streams: list[Any]) -> None:
+        for stream in streams:
+            if stream is not None:
+                stream.synchronize()
+        groups: dict[object, list[Tensor]] = defaultdict(list)
+        for job in jobs:
+            for row in job.rows:
+                groups[row.device, row.dtype].append(row)
+        with _internals.own_operations():
+            numbers = {key: iter(torch.cat(rows).tolist()) for key, rows in groups.items()}
+            for job in jobs:
+                rows = [
+                    list(itertools.islice(numbers[row.device, row.dtype], len(row)))
+                    for row in job.rows
+                ]
+                if job.take is not None:
+                    job.take(rows)
+                elif job.reading is not None and job.copy is not None:
+                    values = job.copy.cpu()
+                    self._take_values(job.reading, _host.view_of(values))
+
+
+def _current_stream(device: torch.device) -> Any:
+    """None on the host, and on a device that has only one."""
+    current_stream = getattr(getattr(torch, device.type, None), "current_stream", None)
+    return current_stream(device) if current_stream and device.type != "cpu" else None

@@ -1,0 +1,1 @@
+"""The training monitor's adapter. docs/monitor.md is its manual."""

@@ -1,0 +1,143 @@
+"""Finds the moments before and after the optimizer's step."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
+
+from tensorprobe._patches import Patches
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+def stepping_optimizers(given: object) -> list[Any]:
+    """Accelerate's and Lightning's wrappers may be called without stepping what they wrap."""
+    found = []
+    for optimizer in given if isinstance(given, list | tuple) else [given] * (given is not None):
+        while isinstance(optimizer, Optimizer) and hasattr(optimizer, "optimizer"):
+            optimizer = optimizer.optimizer
+        if not callable(getattr(optimizer, "step", None)):
+            raise TypeError(f"optimizer must have a step method, and {optimizer!r} has none")
+        found.append(optimizer)
+    return found
+
+
+class Steps:
+    """With several optimizers, a step lasts until each has stepped, or one steps again."""
+
+    def __init__(self, before: Callable[[], None], after: Callable[[bool], None]) -> None:
+        """`after` is told whether a loss scaler has skipped the update."""
+        self._before, self._after = before, after
+        self._optimizers: list[Any] = []
+        self._stepped: list[Any] = []
+        self._has_begun = self._is_skipped = False
+        self._updates = 0
+        self._removers: list[Callable[[], None]] = []
+        self._patches = Patches()
+
+    def follow(self, optimizers: list[Any]) -> None:
+        if optimizers and not self._optimizers:
+            self._follow_scalers()
+        self._optimizers += optimizers
+        for optimizer in optimizers:
+            if not isinstance(optimizer, Optimizer):
+                self._wrap(optimizer)
+                continue
+            # Otherwise a compiled step would leave the hooks out of all runs but its first.
+            before, after = map(torch.compiler.disable, (self._on_step, self._on_stepped))
+            self._removers.append(optimizer.register_step_pre_hook(before).remove)
+            self._removers.append(optimizer.register_step_post_hook(after).remove)
+
+    def await_optimizer(self, adopts: Callable[[Optimizer], None]) -> None:
+        """Have it called before each optimizer's step, until one is followed."""
+
+        def offer(optimizer: Optimizer, _args: object, _kwargs: object) -> None:
+            if not self._optimizers:
+                adopts(optimizer)
+
+        self._removers.append(register_optimizer_step_pre_hook(torch.compiler.disable(offer)).remove)
+
+    def remove(self) -> None:
+        self._optimizers = []
+        self._patches.restore()
+        while self._removers:
+            self._removers.pop()()
+
+    def _begin(self, optimizer: Any) -> None:
+        if any(optimizer is other for other in self._stepped):
+            self._finish()
+        if not self._has_begun:
+            self._has_begun = True
+            self._before()
+
+    def _end(self, optimizer: Any, is_skipped: bool) -> None:
+        self._updates += 1
+        self._is_skipped |= is_skipped
+        self._stepped.append(optimizer)
+        if len(self._stepped) == len(self._optimizers):
+            self._finish()
+
+    def _finish(self) -> None:
+        is_skipped, self._stepped = self._is_skipped, []
+        self._has_begun = self._is_skipped = False
+        self._after(is_skipped)
+
+    def _on_step(
+        self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Arguments | None:
+        closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
+        if not callable(closure):
+            self._begin(optimizer)
+            return None
+
+        def closure_and_look(*own_args: Any, **own_kwargs: Any) -> Any:
+            loss = closure(*own_args, **own_kwargs)  # The gradients exist only now.
+            self._begin(optimizer)
+            return loss
+
+        if "closure" in kwargs:
+            return args, {**kwargs, "closure": closure_and_look}
+        return (args[0], closure_and_look, *args[2:]), kwargs
+
+    def _on_stepped(self, optimizer: Optimizer, _args: object, _kwargs: object) -> None:
+        # A subclass that calls its parent's step runs the hooks twice, one pair inside the other.
+        if self._has_begun and all(optimizer is not other for other in self._stepped):
+            # A fused optimizer is stepped whatever the scaler has found.
+            self._end(optimizer, _is_true(getattr(optimizer, "found_inf", False)))
+
+    def _wrap(self, optimizer: Any) -> None:
+        step = optimizer.step
+
+        @functools.wraps(step)
+        def step_and_look(*args: Any, **kwargs: Any) -> Any:
+            self._begin(optimizer)
+            result = step(*args, **kwargs)
+            # Megatron returns whether it has stepped, and DeepSpeed keeps a flag.
+            has_refused = isinstance(result, tuple) and bool(result) and result[0] is False
+            self._end(optimizer, has_refused or getattr(optimizer, "overflow", False) is True)
+            return result
+
+        self._patches.set(optimizer, "step", step_and_look)
+
+    def _follow_scalers(self) -> None:
+        """On an overflow the optimizer is not called, and the step still counts."""
+        step = torch.amp.GradScaler.step
+
+        @functools.wraps(step)
+        def step_or_skip(scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+            updates = self._updates
+            result = step(scaler, optimizer, *args, **kwargs)
+            if updates == self._updates and any(optimizer is own for own in self._optimizers):
+                self._begin(optimizer)
+                self._end(optimizer, True)
+            return result
+
+        self._patches.set(torch.amp.GradScaler, "step", step_or_skip)
+
+
+def _is_true(flag: object) -> bool:
+    return flag is not None and bool(flag)
