@@ -57,12 +57,13 @@ format: .venv/develop.done ## Format all code
 	$(BIN)/ruff format
 	$(DENO) fmt --quiet
 
-bench: develop .venv-peer/peer.done ## Measure the recording's cost, compare, the report, check-ops and the kernels
+bench: develop .venv-peer/peer.done ## Measure recording, monitoring, compare, the report, check-ops and the kernels
 	@scripts/system-packages.sh browser
 	$(BIN)/python benchmarks/compare_speed.py --peer .venv-peer/bin/python
 	$(BIN)/python benchmarks/report_speed.py
 	$(BIN)/python benchmarks/check_speed.py
 	$(BIN)/python benchmarks/overhead.py --peer .venv-peer/bin/python
+	$(BIN)/python benchmarks/monitor_overhead.py --peer .venv-peer/bin/python
 	$(BIN)/python benchmarks/kernel_speed.py
 	$(BIN)/python benchmarks/sketch_accuracy.py
 

@@ -16,38 +16,45 @@ from transformers import LlamaConfig, LlamaForCausalLM
 WARM_UP = 3
 
 
-def main() -> None:
-    tool, config = sys.argv[1:3]
-    hidden, sequence, rounds = map(int, sys.argv[3:])
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    model = LlamaForCausalLM(
-        LlamaConfig(
-            vocab_size=2048,
-            hidden_size=hidden,
-            intermediate_size=hidden * 11 // 4,
-            num_hidden_layers=4,
-            num_attention_heads=4,
+class Training:
+    def __init__(self, hidden: int, sequence: int) -> None:
+        torch.set_num_threads(1)
+        torch.manual_seed(0)
+        self.sequence = sequence
+        self.model = LlamaForCausalLM(
+            LlamaConfig(
+                vocab_size=2048,
+                hidden_size=hidden,
+                intermediate_size=hidden * 11 // 4,
+                num_hidden_layers=4,
+                num_attention_heads=4,
+            )
         )
-    )
-    optimizer = torch.optim.AdamW(model.parameters())
+        self.optimizer = torch.optim.AdamW(self.model.parameters())
 
-    def plain_step(tokens: torch.Tensor) -> None:
-        optimizer.zero_grad()
-        model(input_ids=tokens, labels=tokens).loss.backward()
-        optimizer.step()
+    def step(self, tokens: torch.Tensor) -> None:
+        self.optimizer.zero_grad()
+        self.model(input_ids=tokens, labels=tokens).loss.backward()
+        self.optimizer.step()
 
-    def recorded_step(tokens: torch.Tensor) -> None:
-        debugger.start(model)
-        plain_step(tokens)
-        debugger.stop()
-        debugger.step()
-
-    def seconds(step) -> float:
-        tokens = torch.randint(2048, (4, sequence))
+    def seconds(self, step) -> float:
+        tokens = torch.randint(2048, (4, self.sequence))
         start = time.perf_counter()
         step(tokens)
         return time.perf_counter() - start
+
+
+def main() -> None:
+    tool, config = sys.argv[1:3]
+    hidden, sequence, rounds = map(int, sys.argv[3:])
+    training = Training(hidden, sequence)
+    plain_step, seconds = training.step, training.seconds
+
+    def recorded_step(tokens: torch.Tensor) -> None:
+        debugger.start(training.model)
+        plain_step(tokens)
+        debugger.stop()
+        debugger.step()
 
     # msprobe leaves its wrappers in place for good, so its plain steps must all come first.
     takes_turns = tool == "tensorprobe"

@@ -12,39 +12,45 @@ from tensorprobe._debugger import Start
 from tensorprobe.pytorch._capture import TorchCapture
 
 
-def _run_rank(rank, ranks, folder, cases):
+def _run_rank(rank, ranks, folder, work):
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=ranks)
-    for name, (level, build) in cases.items():
-        torch.manual_seed(0)
-        model, run_step = build(rank)
-        capture = TorchCapture(None, {"dump_path": str(folder / name), "level": level})
-        for step in range(2):
-            capture.start(Start(model, rank))
-            run_step(step)
-            capture.stop()
-            capture.step()
-        capture.close(finished=True)
-        capture.abandon()
-        dist.barrier()
+    work(rank, folder)
     dist.destroy_process_group()
     # Freeing a DDP model now would join gloo's threads with the GIL held, which one may be after.
     os._exit(0)
 
 
-def record_cases(cases, ranks):
-    """Each case is a level, and a function from a rank to its model and its step.
-
-    The program's first argument is the folder for the dumps.
-    """
+def fork_ranks(work, ranks):
+    """Calls work(rank, folder) on each. The program's first argument is the folder."""
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     torch.optim.SGD([torch.zeros(1)]).zero_grad()  # Its imports are slow, so do them only once.
-    arguments = (ranks, Path(sys.argv[1]).resolve(), cases)
+    arguments = (ranks, Path(sys.argv[1]).resolve(), work)
     torch.multiprocessing.start_processes(_run_rank, arguments, ranks, start_method="fork")
 
 
+def record_cases(cases, ranks):
+    """Each case is a level, and a function from a rank to its model and its step."""
+
+    def record(rank, folder):
+        for name, (level, build) in cases.items():
+            torch.manual_seed(0)
+            model, run_step = build(rank)
+            capture = TorchCapture(None, {"dump_path": str(folder / name), "level": level})
+            for step in range(2):
+                capture.start(Start(model, rank))
+                run_step(step)
+                capture.stop()
+                capture.step()
+            capture.close(finished=True)
+            capture.abandon()
+            dist.barrier()
+
+    fork_ranks(record, ranks)
+
+
 def launch_ranks(name, folder):
-    """Runs a program beside this file that calls `record_cases`. Returns the folder of dumps."""
+    """Runs a program beside this file that forks ranks. Returns the folder of dumps."""
     command = [sys.executable, Path(__file__).with_name(name), folder]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr

@@ -230,6 +230,7 @@ class Checkpointed(nn.Sequential):
         return x
 
 
+@pytest.mark.filterwarnings("ignore:None of the inputs")
 @pytest.mark.parametrize("is_reentrant", [False, True])
 def test_recomputation_and_evaluation_add_and_lose_nothing(tmp_path, is_reentrant):
     model, batches = Checkpointed(Block(), Block()), torch.randn(2, 5, 4)

@@ -14,6 +14,8 @@ constexpr size_t kSettled = 20;
 constexpr double kLeastDeviations = 6;
 // Rounded figures are too coarse to judge below so many of their units.
 constexpr double kLeastUnits = 100;
+// Rounding alone changes a parameter by less than this share.
+constexpr double kLeastChange = 1e-7;
 
 // An attention mask is huge by design, and only in batches that have padding.
 bool is_mask(Kind kind, const Figures& figures) {
@@ -189,15 +191,32 @@ void Detector::check_sizes(const Sight& sight, double largest) {
   sight.state.sizes.add(size);
 }
 
+// The bias before a normalisation has a gradient of nothing but rounding, and rightly stays as it is.
+bool Detector::may_rest(const Sight& sight) const {
+  constexpr double kNegligible = 1e-4;
+  if (catalog_.forms[sight.point.form].shape.size() > 1) return false;
+  std::optional<double> own;
+  double largest = 0;
+  for (const Point& point : sight.step.points) {
+    const Series& series = catalog_.series[point.series];
+    if (series.kind != Kind::kReduced) continue;
+    const std::optional<double> size = size_of(point, catalog_);
+    largest = std::max(largest, size.value_or(0));
+    if (series.chunk == sight.series.chunk && series.name == sight.series.name) own = size;
+  }
+  return own ? *own < kNegligible * largest : !sight.state.has_lived;
+}
+
 void Detector::check_stall(const Sight& sight) {
   const RuleSettings& rule = sight.rules[Rule::kStalled];
   const bool is_update = sight.series.kind == Kind::kUpdated;
   // A parameter that has neither a gradient nor a change has no ratio.
   const std::optional<double> ratio = sight.point.figures[Figure::kUpdateRatio];
   const bool is_alive = is_update ? ratio && *ratio != 0 : !sight.point.figures.empty();
-  sight.state.has_lived |= is_alive;
+  sight.state.has_lived |= is_update ? ratio > kLeastChange : is_alive;
   const bool is_idle = !is_alive && (sight.state.has_lived || ratio);
   if (!lasts(sight.state.idle, is_idle, sight, rule.patience) || !rule.is_on) return;
+  if (is_update && may_rest(sight)) return;
   const std::string& dtype = catalog_.forms[sight.point.form].dtype;
   const std::string_view why = !is_update || !ratio ? ""
                                : dtype.ends_with("16")
@@ -223,7 +242,8 @@ void Detector::check_turbulence(const Sight& sight) {
     double& average = averages[figure == Figure::kNorm ? 0 : 1];
     if (!std::isfinite(value)) continue;
     if (average < 0 || (average == 0 && figure == Figure::kNorm)) average = value;
-    if (!has_fired && value > (1 + sight.rules[Rule::kTurbulence].threshold) * average &&
+    const bool is_asked_for = std::ranges::count(sight.rules.limited, figure) > 0;
+    if (!has_fired && is_asked_for && value > (1 + sight.rules[Rule::kTurbulence].threshold) * average &&
         (figure == Figure::kNorm || value - average > chance)) {
       has_fired = true;
       report(sight, Rule::kTurbulence,

@@ -45,6 +45,7 @@ class Detector {
   void check_overflows(const Step& step, const Rules& rules, std::vector<Anomaly> excused);
   bool check_vanishing(const Sight& sight, double size, double largest);
   void check_spike(const Sight& sight, double size);
+  bool may_rest(const Sight& sight) const;
   void check_stall(const Sight& sight);
   void check_turbulence(const Sight& sight);
   void check_limit(const Sight& sight);

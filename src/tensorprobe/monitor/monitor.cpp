@@ -22,12 +22,16 @@ Monitor::Monitor(ConfigFile file) : file_(std::move(file)) { take_config(); }
 
 template <typename Work>
 void Monitor::attempt(std::string_view what, Work work) {
+  const auto complain = [&](const std::exception& error) {
+    if (warned_.emplace(what).second)
+      warn(fmt::format("the monitor could not {}: {}", what, error.what()));
+  };
   try {
     work();
   } catch (const Error& error) {
-    warn_once(fmt::format("the monitor could not {}: {}", what, error.what()));
+    complain(error);
   } catch (const std::filesystem::filesystem_error& error) {
-    warn_once(fmt::format("the monitor could not {}: {}", what, error.what()));
+    complain(error);
   }
 }
 

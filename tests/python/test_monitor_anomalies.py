@@ -1,0 +1,121 @@
+"""Each rule on a real training run, and the step that is recorded after an alert."""
+
+import json
+
+import pytest
+import torch
+from torch import nn
+
+from monitored import EVERYTHING, WEIGHTS, figures, monitoring, query, small_model, train
+from recordings import run
+
+FAULT = 30
+
+
+def anomalies(folder):
+    rows = query(folder, "SELECT step, rule, kind, name FROM anomalies")
+    return [tuple(row.values()) for row in rows]
+
+
+def faulty_run(folder, fault, steps=25, dtype=torch.float32, **settings):
+    model = small_model(width=32).to(dtype)
+    model.register_forward_pre_hook(lambda _, args: args[0].to(dtype))
+    optimizer = torch.optim.SGD(model.parameters(), 0.002)
+    with monitoring(folder, model, optimizer, **EVERYTHING | settings):
+        train(model, optimizer, FAULT)
+        fault(model, optimizer)
+        train(model, optimizer, steps)
+    return anomalies(folder)
+
+
+def scaled_gradient(factor):
+    def scale(_module, _args, output):
+        output.register_hook(lambda gradient: gradient * factor)
+
+    return lambda model, _: model.act.register_forward_hook(scale)
+
+
+def scaled_output(factor):
+    return lambda model, _: model.act.register_forward_hook(lambda *call: call[2] * factor)
+
+
+FAULTS = {
+    "nan": (scaled_output(torch.nan), ("nan_or_inf", "actv", "act.output")),
+    "inf_in_backward": (scaled_gradient(torch.inf), ("nan_or_inf", "actv_grad", "act.output")),
+    "spike_in_backward": (scaled_gradient(30), ("spike", "actv_grad", "act.output")),
+    "vanishing": (scaled_gradient(1e-7), ("vanishing", "actv_grad", "act.output")),
+    "frozen": (
+        lambda model, _: model.fc1.requires_grad_(False),
+        ("stalled", "grad_reduced", "fc1.weight"),
+    ),
+    "dropped_from_the_optimizer": (
+        lambda _, optimizer: optimizer.param_groups[0]["params"].pop(2),
+        ("stalled", "param_updated", "fc2.weight"),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_is_alerted_once_where_it_begins(tmp_path, capfd, name):
+    fault, expected = FAULTS[name]
+    assert faulty_run(tmp_path, fault)[0] == (FAULT, *expected)
+    (alert,) = capfd.readouterr().err.splitlines()
+    assert f"{expected[0]} at step {FAULT}, rank 0" in alert
+    assert expected[2] in alert
+
+
+def test_rules_can_be_tuned_and_turned_off(tmp_path):
+    for name, rule in {"high": {"args": {"threshold": 1000}}, "off": {"enabled": False}}.items():
+        alert = {"rules": [{"rule_name": "Spike", **rule}]}
+        assert faulty_run(tmp_path / name, scaled_gradient(30), 1, alert=alert) == []
+
+
+def test_msprobes_rules_and_file(tmp_path):
+    rules = [{"rule_name": "AnomalyTurbulence", "args": {"threshold": 5}}]
+    rules += [{"rule_name": "Spike", "enabled": False}]
+    settings = {"ops": ["norm", "mean"], "alert": {"rules": rules, "dump": True}}
+    found = faulty_run(tmp_path, scaled_gradient(30), 1, **settings)
+    assert found[0] == (FAULT, "turbulence", "actv_grad", "act.output")
+    dumped = json.loads((tmp_path / "anomaly_detected/rank0/anomaly.json").read_text())
+    assert {entry["step"] for entry in dumped.values()} == {FAULT}
+    limit = {"rules": [{"rule_name": "AnomalyNan", "args": {"threshold": 1000}}]}
+    found = faulty_run(tmp_path / "limit", scaled_output(1000), 1, alert=limit)
+    assert (FAULT, "limit", "actv", "act.output") in found
+
+
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_steps_that_a_loss_scaler_skips_count_and_are_excused(tmp_path, is_fused):
+    model = small_model()
+    optimizer = torch.optim.Adam(model.parameters(), fused=is_fused)
+    scaler, skipped = torch.amp.GradScaler("cpu", init_scale=2.0**24, growth_interval=15), []
+    with monitoring(tmp_path, model, optimizer, **EVERYTHING):
+        for _ in range(80):
+            optimizer.zero_grad()
+            with torch.autocast("cpu", torch.float16):
+                loss = (model(torch.randn(16, 4)).float() - 1).square().mean()
+            scale = scaler.get_scale()
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            skipped.append(scaler.get_scale() < scale)
+    assert [row["is_skipped"] for row in query(tmp_path, "SELECT * FROM steps")] == skipped
+    assert 5 < sum(skipped) < 20
+    assert anomalies(tmp_path) == []
+
+
+def test_gradients_that_are_zero_by_design_are_no_anomaly(tmp_path):
+    model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, 2))
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with monitoring(tmp_path, model, optimizer, **EVERYTHING):
+        train(model, optimizer, 150)
+    assert figures(tmp_path)[149, "grad_reduced", "0.bias", None]["norm"] < 1e-6
+    assert anomalies(tmp_path) == []
+
+
+def test_the_step_after_an_alert_is_recorded_in_full(tmp_path):
+    faulty_run(tmp_path, scaled_output(torch.nan), 3, **WEIGHTS, alert={"record_next_step": True})
+    assert [path.name for path in (tmp_path / "recorded").glob("step*")] == [f"step{FAULT + 1}"]
+    dump = json.loads((tmp_path / f"recorded/step{FAULT + 1}/rank0/dump.json").read_text())
+    assert {"Module.fc1.Linear.forward.0", "Functional.relu.0.backward"} <= dump["data"].keys()
+    assert run("find-nan", tmp_path / "recorded", "-o", tmp_path / "out").returncode == 1
+    assert (FAULT + 1, "actv", "fc2.output", 0) in figures(tmp_path)
