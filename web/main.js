@@ -1,20 +1,11 @@
 import { Report } from "web/data/report.js";
 import { Store } from "web/state/store.js";
-import { h } from "web/ui/dom.js";
+import { showFailures } from "web/ui/failure.js";
 import { startTheme } from "web/ui/theme.js";
 import { Shell } from "web/views/shell.js";
 
-/** @param {unknown} error */
-function complain(error) {
-  document.querySelector(".failure")?.remove();
-  const cause = error instanceof Error ? error.message : String(error);
-  const text = `Part of this report cannot be shown. The file may be damaged: ${cause}`;
-  document.body.prepend(h("p", { class: "banner failure", role: "alert" }, text));
-}
-
 startTheme();
-addEventListener("unhandledrejection", (event) => complain(event.reason));
-addEventListener("error", (event) => event.error && complain(event.error));
+showFailures();
 
 const report = await Report.open();
 const store = new Store(report);

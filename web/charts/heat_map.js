@@ -1,6 +1,8 @@
 // A grid of cells, each in one of a few styles, and the shades that stand for numbers.
 
 import { extent, label, pointOf } from "web/charts/scales.js";
+import { shapeAt } from "web/charts/shapes.js";
+import { Status } from "web/data/vocabulary.js";
 import { h, svg } from "web/ui/dom.js";
 import { hideTooltip, showTooltip } from "web/ui/tooltip.js";
 
@@ -19,6 +21,7 @@ import { hideTooltip, showTooltip } from "web/ui/tooltip.js";
  * @property {number} width The most that it may take.
  * @property {number} height Of the cells.
  * @property {number} [widestCell]
+ * @property {number} [left] The room for the names of the rows.
  * @property {Side} rows
  * @property {Side} columns
  * @property {(row: number, column: number) => string} style
@@ -26,6 +29,7 @@ import { hideTooltip, showTooltip } from "web/ui/tooltip.js";
  * @property {(row: number, column: number, x: number, y: number, size: number) => Element | null} [sign]
  * @property {(row: number, column: number) => void} [onPick]
  * @property {number[]} [selected] Its row and column.
+ * @property {number[][]} [flags] The rows and columns of cells that get a mark, however small they are.
  */
 
 export const HEAT_MARGIN = { left: 60, bottom: 38 };
@@ -78,8 +82,7 @@ function stride(size, room) {
 }
 
 /** @param {HeatMapOptions} options @param {number} cellWidth @param {number} cellHeight */
-function labels({ rows, columns, height }, cellWidth, cellHeight) {
-  const { left } = HEAT_MARGIN;
+function labels({ rows, columns, height, left = HEAT_MARGIN.left }, cellWidth, cellHeight) {
   const found = [];
   for (let row = 0; row < rows.count; row += stride(cellHeight, 18)) {
     found.push(label(left - 7, Math.max(9, (row + 0.5) * cellHeight + 4), rows.name(row), "end"));
@@ -105,16 +108,17 @@ function labels({ rows, columns, height }, cellWidth, cellHeight) {
 
 /** @param {HeatMapOptions} options */
 export function heatMap(options) {
-  const { rows, columns, width, height, selected, onPick } = options;
-  const { left, bottom } = HEAT_MARGIN;
+  const { rows, columns, width, height, selected, flags = [], onPick } = options;
+  const { left = HEAT_MARGIN.left } = options;
+  const { bottom } = HEAT_MARGIN;
   const cellWidth = Math.min(options.widestCell ?? Infinity, (width - left - 10) / columns.count);
   const cellHeight = height / rows.count;
   const size = Math.min(cellWidth, cellHeight);
   const gap = size >= 14 ? 2 : 0;
   /** @param {number} row @param {number} column */
-  const outline = (row, column) =>
+  const outline = (row, column, count = 1) =>
     `M${left + column * cellWidth + gap / 2} ${row * cellHeight + gap / 2}` +
-    `h${cellWidth - gap}v${cellHeight - gap}h${gap - cellWidth}z`;
+    `h${count * cellWidth - gap}v${cellHeight - gap}h${gap - count * cellWidth}z`;
 
   /** @type {Map<string, string>} */
   const paths = new Map();
@@ -122,7 +126,12 @@ export function heatMap(options) {
   for (let row = 0; row < rows.count; row++) {
     for (let column = 0; column < columns.count; column++) {
       const style = options.style(row, column);
-      paths.set(style, (paths.get(style) ?? "") + outline(row, column));
+      const first = column;
+      // Narrow neighbours of one style are drawn as one.
+      while (
+        cellWidth < 6 && column + 1 < columns.count && options.style(row, column + 1) === style
+      ) column++;
+      paths.set(style, (paths.get(style) ?? "") + outline(row, first, column - first + 1));
       const x = left + (column + 0.5) * cellWidth;
       if (size >= 12) signs.push(options.sign?.(row, column, x, (row + 0.5) * cellHeight, size));
     }
@@ -153,6 +162,15 @@ export function heatMap(options) {
     svg("g", "cells", [...paths].map(([style, d]) => svg("path", { class: style, d }))),
     signs,
     selected && svg("path", { class: "selected", d: outline(selected[0], selected[1]) }),
+    flags.map(([row, column]) => {
+      const d = shapeAt(
+        Status.CAUSE,
+        left + (column + 0.5) * cellWidth,
+        (row + 0.5) * cellHeight,
+        6,
+      );
+      return svg("path", { class: "flag", d });
+    }),
     labels(options, cellWidth, cellHeight),
   );
   return element;

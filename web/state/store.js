@@ -1,58 +1,19 @@
-// Holds the state, keeps the address and the browser's history in step with it, and has it drawn.
+// The report's state, and the moves that change it.
 
 import { NONE } from "web/data/unpacker.js";
+import { AddressStore } from "web/state/address_store.js";
 import { firstState, fromFragment, toFragment } from "web/state/view_state.js";
 
 /** @import { Report } from "web/data/report.js" */
 /** @import { State } from "web/state/view_state.js" */
 
-// Browsers refuse to change the address as often as a held key repeats.
-const ADDRESS_DELAY_MS = 150;
-
-export class Store {
-  #first;
-  #timer = 0;
-  #isDrawing = false;
-  #isStale = false;
-  /** @type {(state: State) => Promise<void>} */
-  #draw = () => Promise.resolve();
-
+/** @extends {AddressStore<State>} */
+export class Store extends AddressStore {
   /** @param {Report} report */
   constructor(report) {
+    const first = firstState(report);
+    super((fragment) => fromFragment(fragment, first), (state) => toFragment(state, first));
     this.report = report;
-    this.#first = firstState(report);
-    this.state = fromFragment(location.hash, this.#first);
-    addEventListener("hashchange", () => {
-      clearTimeout(this.#timer);
-      this.state = fromFragment(location.hash, this.#first);
-      this.#redraw();
-    });
-  }
-
-  /** @param {(state: State) => Promise<void>} draw */
-  drawWith(draw) {
-    this.#draw = draw;
-    this.#redraw();
-  }
-
-  get link() {
-    return new URL(toFragment(this.state, this.#first), location.href).href;
-  }
-
-  /** A small change, which the back button passes over. @param {Partial<State>} changes */
-  change(changes) {
-    this.#apply(changes);
-    clearTimeout(this.#timer);
-    this.#timer = setTimeout(() => history.replaceState(null, "", this.link), ADDRESS_DELAY_MS);
-  }
-
-  /** A jump, which the back button undoes. @param {Partial<State>} changes */
-  go(changes) {
-    clearTimeout(this.#timer);
-    const before = this.link;
-    history.replaceState(null, "", before);
-    this.#apply(changes);
-    if (this.link !== before) history.pushState(null, "", this.link);
   }
 
   /** @param {{step: number, rank: number}} place @param {number} row */
@@ -70,30 +31,12 @@ export class Store {
     this.go({ view, finding, step, rank, row, group: NONE, zoom: [] });
   }
 
-  /** @param {Partial<State>} changes */
-  #apply(changes) {
+  /** @override @param {Partial<State>} changes */
+  changed(changes) {
     const { step, rank } = { ...this.state, ...changes };
     const hasMoved = step !== this.state.step || rank !== this.state.rank;
     // Numbers of rows and branches mean nothing in another part.
     const forgotten = hasMoved ? { row: NONE, group: NONE, toggled: [], zoom: [] } : {};
-    this.state = { ...this.state, ...forgotten, ...changes };
-    this.#redraw();
-  }
-
-  // One drawing at a time, so that a slow one cannot overwrite a later one.
-  async #redraw() {
-    this.#isStale = true;
-    if (this.#isDrawing) return;
-    this.#isDrawing = true;
-    document.body.ariaBusy = "true";
-    try {
-      while (this.#isStale) {
-        this.#isStale = false;
-        await this.#draw(this.state);
-      }
-    } finally {
-      this.#isDrawing = false;
-      document.body.ariaBusy = "false";
-    }
+    return { ...this.state, ...forgotten, ...changes };
   }
 }

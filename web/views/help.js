@@ -1,6 +1,5 @@
 import { Nan, NAN_LEVELS, Status } from "web/data/vocabulary.js";
-import { button } from "web/ui/controls.js";
-import { h } from "web/ui/dom.js";
+import { keysAndMarks } from "web/ui/help_dialog.js";
 import { nanTag, statusBadge } from "web/ui/marks.js";
 
 /** @import { Report } from "web/data/report.js" */
@@ -25,38 +24,19 @@ const STATUS_MEANINGS = [
   "The difference, or the NaN, starts here.",
 ];
 
-/** @param {string} title @param {[Children, string][]} entries */
-function table(title, entries) {
-  const rows = entries.map(([sign, meaning]) =>
-    h("tr", "", h("td", "nowrap", sign), h("td", "", meaning))
-  );
-  return [h("h2", "", title), h("table", "list", h("tbody", "", rows))];
-}
-
 /** @param {Report} report */
 export function helpDialog(report) {
   const statuses = report.isComparison ? [...STATUS_MEANINGS.keys()] : [Status.CAUSE];
-  /** @type {HTMLDialogElement} */
-  const dialog = h(
-    "dialog",
-    { "aria-label": "Help" },
-    h("div", "close", button("Close", () => dialog.close())),
-    table(
-      "Keys",
-      KEYS.map(([keys, meaning]) => [keys.split(" ").map((key) => h("kbd", "", key)), meaning]),
-    ),
-    table("Marks. A module has the worst of those inside it.", [
-      ...statuses.toReversed().map((
-        status,
-      ) => /** @type {[Children, string]} */ ([
-        statusBadge(report, status),
-        STATUS_MEANINGS[status],
-      ])),
-      ...NAN_LEVELS.map((
-        { meaning },
-        level,
-      ) => /** @type {[Children, string]} */ ([nanTag(level), meaning])).slice(Nan.SURGE).reverse(),
-    ]),
-  );
-  return dialog;
+  return keysAndMarks(KEYS, "Marks. A module has the worst of those inside it.", [
+    ...statuses.toReversed().map((
+      status,
+    ) => /** @type {[Children, string]} */ ([
+      statusBadge(report, status),
+      STATUS_MEANINGS[status],
+    ])),
+    ...NAN_LEVELS.map((
+      { meaning },
+      level,
+    ) => /** @type {[Children, string]} */ ([nanTag(level), meaning])).slice(Nan.SURGE).reverse(),
+  ]);
 }

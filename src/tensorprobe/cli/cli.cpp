@@ -142,17 +142,19 @@ int parse_and_run(const std::vector<std::string>& arguments, const Framework& fr
 
   Flags flags;
   bool is_strict = false;
-  constexpr size_t kJudgingCommands = 5;  // They come first.
+  constexpr size_t kJudgingCommands = 6;  // They come first.
   std::vector<Command> commands{add_compare(app),
                                 add_find_nan(app, flags.search),
                                 add_check(app, framework),
                                 add_precision_compare(app),
                                 add_graph(app),
+                                add_trend(app),
                                 add_repro(app, framework),
                                 add_report(app, flags.search),
                                 add_show(app, flags.show),
                                 add_convert(app, flags),
                                 add_merge(app, flags)};
+  for (const Command& converter : add_series_converters(app)) commands.push_back(converter);
   for (const Command& reader : commands) {
     reader.app->add_flag("--strict-paths,--strict_paths", is_strict,
                          "Refuse symbolic links, and files that others own or can write");
@@ -198,9 +200,8 @@ void add_report_size(CLI::App& command, double& megabytes) {
     megabytes = value;
   };
   command
-      .add_option_function<double>(
-          "--report-size,--report_size", set,
-          "The most that report.html may take; with 0, an answer has no page")
+      .add_option_function<double>("--report-size,--report_size", set,
+                                   "The most that the page may take; with 0, an answer has no page")
       ->type_name("MB")
       ->default_str(fmt::format("{}", megabytes));
 }

@@ -25,8 +25,8 @@ void drop_framework(std::vector<std::string>& arguments) {
 }
 
 void refuse_absent(const std::string& command) {
-  constexpr std::array<std::string_view, 5> kAbsent{"data2db", "config_check", "code_mapping",
-                                                    "offline_dump", "install_deps"};
+  constexpr std::array<std::string_view, 4> kAbsent{"config_check", "code_mapping", "offline_dump",
+                                                    "install_deps"};
   if (std::ranges::count(kAbsent, command) > 0)
     fail("msprobe's command {} is not in tensorprobe; --help lists those that are", command);
 }

@@ -23,6 +23,9 @@ Command add_check(CLI::App& app, const Framework& framework);
 Command add_repro(CLI::App& app, const Framework& framework);
 Command add_precision_compare(CLI::App& app);
 
+Command add_trend(CLI::App& app);
+std::vector<Command> add_series_converters(CLI::App& app);
+
 // `rest` is what follows "--": another program's arguments, however they look.
 Command add_run(CLI::App& app, std::vector<std::string> rest, const Framework& framework);
 

@@ -9,7 +9,6 @@
 #include <cmath>
 
 #include "tensorprobe/base/clock.h"
-#include "tensorprobe/monitor/anomaly.h"
 
 namespace tensorprobe::monitor {
 namespace {
@@ -88,7 +87,7 @@ std::string histogram_message(std::span<const double> counts) {
 }  // namespace
 
 std::vector<double> bin_counts(const Point& point, const Form& form) {
-  if (point.histogram.size() != kAdamBounds.size()) return {};
+  if (point.histogram.empty()) return {};
   double total = 1;
   for (const int64_t extent : form.shape) total *= static_cast<double>(extent);
   std::vector<double> counts;
@@ -108,20 +107,20 @@ EventWriter::EventWriter(const Path& folder, const Catalog& catalog)
   write_event(0, kFileVersion, "brain.Event:2");
 }
 
-void EventWriter::add(const Point& point, int64_t rank, std::span<const Figure> figures) {
-  const std::string tag = tag_of(catalog_.series[point.series], point.micro_step, rank);
+void EventWriter::add(const Point& point, std::span<const Figure> figures, std::string_view tag,
+                      char joint) {
   Message summary{std::move(summary_)};
   for (const Figure figure : figures) {
     if (!point.figures[figure]) continue;
     Message value;
-    value.nested(kTag, fmt::format("{}_{}", tag, name_of(figure)));
+    value.nested(kTag, fmt::format("{}{}{}", tag, joint, name_of(figure)));
     value.real(kSimpleValue, static_cast<float>(*point.figures[figure]));
     summary.nested(kValue, value.bytes);
   }
-  if (const auto counts = bin_counts(point, catalog_.forms[point.form]); !counts.empty()) {
+  if (point.histogram.size() == kAdamBounds.size()) {
     Message value;
     value.nested(kTag, tag);
-    value.nested(kHistogram, histogram_message(counts));
+    value.nested(kHistogram, histogram_message(bin_counts(point, catalog_.forms[point.form])));
     summary.nested(kValue, value.bytes);
   }
   summary_ = std::move(summary.bytes);

@@ -7,18 +7,19 @@
 
 namespace tensorprobe::monitor {
 
-// The counts of a histogram of kAdamBounds: up to the first bound, between each two, and beyond the
-// last. Empty if the point has no such histogram.
+// The counts of a histogram: up to the first bound, between each two, and beyond the last. Empty if
+// the point has none.
 std::vector<double> bin_counts(const Point& point, const Form& form);
 
-// Writes a new event file for TensorBoard, with msprobe's tags.
+// Writes a new event file for TensorBoard.
 class EventWriter {
  public:
   // The catalog must outlive it.
   EventWriter(const Path& folder, const Catalog& catalog);
 
   // Those of the figures that it has, and its histogram.
-  void add(const Point& point, int64_t rank, std::span<const Figure> figures);
+  // A figure's tag is `tag`, `joint` and its name.
+  void add(const Point& point, std::span<const Figure> figures, std::string_view tag, char joint);
   // Writes what has been added.
   void end_step(int64_t number);
 

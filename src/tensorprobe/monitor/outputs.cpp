@@ -41,7 +41,10 @@ void Outputs::write(const MonitorConfig& config, const Step& step,
                     std::span<const Anomaly> anomalies) {
   Files& files = files_for(config);
   if (config.writes_database) {
-    if (!files.database) files.database.emplace(folder(config), catalog_, place_);
+    if (!files.database) {
+      const int64_t writers = config.ranks.count_below(place_.world_size);
+      files.database.emplace(folder(config), catalog_, Origin{place_, writers});
+    }
     files.database->write(step, anomalies, config.rules);
   }
   if (config.dumps_anomalies) {
@@ -58,8 +61,9 @@ void Outputs::write(const MonitorConfig& config, const Step& step,
     for (size_t at = 0; at < kKindCount; ++at)
       shown[at] = shown_figures(config, static_cast<Kind>(at));
     for (const Point& point : step.points) {
-      const Kind kind = catalog_.series[point.series].kind;
-      files.events->add(point, step.rank, shown[static_cast<size_t>(kind)]);
+      const Series& series = catalog_.series[point.series];
+      files.events->add(point, shown[static_cast<size_t>(series.kind)],
+                        tag_of(series, point.micro_step, step.rank), '_');
     }
     files.events->end_step(step.number);
   }

@@ -47,11 +47,12 @@ std::optional<int64_t> parse_folder_time(std::string_view text) {
   const size_t month = kMonths.find(text.substr(0, 3));
   if (text.size() != kTimePattern.size() || month > kMonths.size() || month % 3 != 0)
     return std::nullopt;
-  auto time = static_cast<int64_t>(month);
-  for (size_t at = 3; at < text.size(); at += 3) {
+  auto time = static_cast<int64_t>(month / 3);
+  for (size_t at = 3; const int units : {31, 24, 60, 60}) {
     const std::optional<int64_t> part = parse_index(text.substr(at, 2));
     if (!part || text.substr(at + 2, 1) != kTimePattern.substr(at + 2, 1)) return std::nullopt;
-    time = time * 100 + *part;
+    time = time * units + *part;
+    at += 3;
   }
   return time;
 }

@@ -9,7 +9,7 @@ namespace tensorprobe::monitor {
 // Where the files of an earlier run go when a later one needs their names.
 inline constexpr std::string_view kEarlierRuns = "previous";
 
-// A number that orders times such as "Dec25_13-14-57" within a year.
+// A time such as "Dec25_13-14-57", in seconds of a year whose months have 31 days.
 std::optional<int64_t> parse_folder_time(std::string_view text);
 // A range whose first time is later than its last runs over the end of the year.
 bool is_between(int64_t time, int64_t first, int64_t last);

@@ -5,7 +5,6 @@
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/number.h"
 #include "tensorprobe/base/typed_text.h"
-#include "tensorprobe/monitor/series_schema.h"
 
 namespace tensorprobe::monitor {
 namespace {
@@ -44,8 +43,9 @@ SeriesReader::SeriesReader(const Path& path, Catalog& catalog)
   // Each page is read once, and a job may have thousands of ranks.
   database_.execute("PRAGMA cache_size = 32");
   if (!has_series_schema(database_)) return;
-  Statement place(database_, "SELECT rank, world_size, pipeline_stage FROM place");
-  while (place.next()) place_ = {place.integer_at(0), place.integer_at(1), place.integer_at(2)};
+  Statement place(database_, "SELECT rank, world_size, pipeline_stage, writers FROM place");
+  while (place.next())
+    place_ = {{place.integer_at(0), place.integer_at(1), place.integer_at(2)}, place.integer_at(3)};
   if (!place_ || place_->rank < 0 || place_->rank > INT32_MAX || place_->pipeline_stage < 0)
     refuse("it does not say which rank wrote it");
   steps_.emplace(database_,
@@ -76,8 +76,14 @@ Rules SeriesReader::rules() {
   return rules;
 }
 
-std::optional<int64_t> SeriesReader::last_step() {
-  return Statement(database_, "SELECT max(step) FROM steps").run();
+std::optional<std::pair<int64_t, int64_t>> SeriesReader::steps() {
+  const std::optional<int64_t> first = Statement(database_, "SELECT min(step) FROM steps").run();
+  if (!first) return std::nullopt;
+  return std::pair(*first, Statement(database_, "SELECT max(step) FROM steps").run().value_or(0));
+}
+
+bool SeriesReader::has_anomalies() {
+  return Statement(database_, "SELECT 1 FROM anomalies LIMIT 1").run().has_value();
 }
 
 uint32_t SeriesReader::series_number(int64_t row) {
@@ -124,23 +130,24 @@ std::optional<Step> SeriesReader::step_after(int64_t number) {
   return step;
 }
 
-void SeriesReader::for_each_anomaly(const std::function<void(Anomaly)>& visit) {
+std::vector<Anomaly> SeriesReader::anomalies_until(int64_t step) {
+  std::vector<Anomaly> anomalies;
+  if (step < next_anomalous_step_) return anomalies;
   Statement row(database_,
                 "SELECT rule, kind, chunk, name, step, rank, pipeline_stage, micro_step, position, "
-                "message FROM anomalies");
-  while (row.next()) {
+                "message, rowid FROM anomalies WHERE rowid > ?");
+  const auto count_at = [&](int column) { return std::max<int64_t>(row.integer_at(column), 0); };
+  for (row.integer(last_anomaly_); row.next(); last_anomaly_ = row.integer_at(10)) {
+    next_anomalous_step_ = count_at(4);
+    if (next_anomalous_step_ > step) return anomalies;
     const std::optional<Rule> rule = parse_rule(row.text_at(0));
     if (!rule) refuse(fmt::format(R"(there is no rule "{}")", row.text_at(0)));
-    const auto count_at = [&](int column) { return std::max<int64_t>(row.integer_at(column), 0); };
-    visit({*rule,
-           {kind_in(row, 1), count_at(2), row.text_at(3)},
-           count_at(4),
-           count_at(5),
-           count_at(6),
-           micro_step_in(row, 7),
-           count_at(8),
-           row.text_at(9)});
+    const Series series{kind_in(row, 1), count_at(2), row.text_at(3)};
+    anomalies.push_back({*rule, series, count_at(4), count_at(5), count_at(6),
+                         micro_step_in(row, 7), count_at(8), row.text_at(9)});
   }
+  next_anomalous_step_ = INT64_MAX;
+  return anomalies;
 }
 
 }  // namespace tensorprobe::monitor

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <functional>
 #include <unordered_map>
 
 #include "tensorprobe/monitor/anomaly.h"
-#include "tensorprobe/table/database.h"
+#include "tensorprobe/monitor/series_schema.h"
 
 namespace tensorprobe::monitor {
 
@@ -18,14 +17,17 @@ class SeriesReader {
   SeriesReader(const Path& path, Catalog& catalog);
 
   // Nothing if the writer never finished a step. Then the other methods must not be called.
-  const std::optional<Place>& place() const { return place_; }
+  const std::optional<Origin>& place() const { return place_; }
   // Those in force at the last step.
   Rules rules();
-  std::optional<int64_t> last_step();
+  // The first and the last, if there are any.
+  std::optional<std::pair<int64_t, int64_t>> steps();
+  bool has_anomalies();
 
   // Of a step that a resumed job repeated, it gives the last attempt.
   std::optional<Step> step_after(int64_t number);
-  void for_each_anomaly(const std::function<void(Anomaly)>& visit);
+  // The next ones, in the order in which they were found, as far as one that began after the step.
+  std::vector<Anomaly> anomalies_until(int64_t step);
 
  private:
   void read_points(int64_t first, int64_t last, Step& step);
@@ -36,9 +38,11 @@ class SeriesReader {
 
   Catalog& catalog_;
   Database database_;
-  std::optional<Place> place_;
+  std::optional<Origin> place_;
   std::optional<Statement> steps_;
   std::optional<Statement> points_;
+  int64_t last_anomaly_ = 0;
+  int64_t next_anomalous_step_ = INT64_MIN;
   std::unordered_map<int64_t, uint32_t> series_;
   std::unordered_map<int64_t, uint32_t> forms_;
 };

@@ -1,7 +1,6 @@
 #include "tensorprobe/monitor/series_schema.h"
 
 #include "tensorprobe/base/error.h"
-#include "tensorprobe/monitor/series.h"
 
 namespace tensorprobe::monitor {
 namespace {
@@ -14,7 +13,7 @@ constexpr int64_t kVersion = 1;
 constexpr std::string_view kSchema = R"(
 PRAGMA application_id = {0};
 PRAGMA user_version = {1};
-CREATE TABLE place (rank INTEGER, world_size INTEGER, pipeline_stage INTEGER);
+CREATE TABLE place (rank INTEGER, world_size INTEGER, pipeline_stage INTEGER, writers INTEGER);
 CREATE TABLE rules (rule TEXT PRIMARY KEY, is_on INTEGER, threshold REAL, patience INTEGER);
 CREATE TABLE series (series INTEGER PRIMARY KEY, kind TEXT, chunk INTEGER, name TEXT,
   UNIQUE (kind, chunk, name));

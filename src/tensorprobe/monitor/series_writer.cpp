@@ -5,7 +5,6 @@
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/warning.h"
 #include "tensorprobe/monitor/series_reader.h"
-#include "tensorprobe/monitor/series_schema.h"
 
 namespace tensorprobe::monitor {
 namespace {
@@ -29,15 +28,16 @@ struct Rows {
 
 class SeriesWriter::File {
  public:
-  File(const Path& path, const Catalog& catalog, Place place)
+  File(const Path& path, const Catalog& catalog, Origin place)
       : database_(path, Database::Access::kExtend), place_(place), own_rows_{catalog} {}
 
   bool lock(int most_milliseconds) {
     if (!database_.lock(most_milliseconds)) return false;
     if (steps_) return true;
     if (!has_series_schema(database_)) create_series_schema(database_);
-    database_.execute(fmt::format("DELETE FROM place; INSERT INTO place VALUES ({}, {}, {})",
-                                  place_.rank, place_.world_size, place_.pipeline_stage));
+    database_.execute(fmt::format("DELETE FROM place; INSERT INTO place VALUES ({}, {}, {}, {})",
+                                  place_.rank, place_.world_size, place_.pipeline_stage,
+                                  place_.writers));
     attempt_ = Statement(database_, "SELECT max(attempt) + 1 FROM steps").run().value_or(0);
     last_point_ = Statement(database_, "SELECT max(point) FROM points").run().value_or(0);
     steps_.emplace(database_, "INSERT INTO steps VALUES (?, ?, ?, ?, ?)");
@@ -58,7 +58,7 @@ class SeriesWriter::File {
     if (!reader.place()) return;
     for (auto step = reader.step_after(INT64_MIN); step; step = reader.step_after(step->number))
       add(*step, rows);
-    reader.for_each_anomaly([&](const Anomaly& anomaly) { add(anomaly); });
+    for (const Anomaly& anomaly : reader.anomalies_until(INT64_MAX)) add(anomaly);
     attempt_ += is_of_earlier_attempt ? 1 : 0;
   }
 
@@ -146,7 +146,7 @@ class SeriesWriter::File {
   }
 
   Database database_;
-  Place place_;
+  Origin place_;
   Rows own_rows_;
   int64_t attempt_ = 0;
   int64_t last_point_ = 0;
@@ -156,7 +156,7 @@ class SeriesWriter::File {
   std::map<std::string, Statement> lookups_;
 };
 
-SeriesWriter::SeriesWriter(Path folder, const Catalog& catalog, Place place)
+SeriesWriter::SeriesWriter(Path folder, const Catalog& catalog, Origin place)
     : folder_(std::move(folder)),
       catalog_(catalog),
       place_(place),

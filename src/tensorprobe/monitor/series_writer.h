@@ -5,6 +5,7 @@
 
 #include "tensorprobe/base/files.h"
 #include "tensorprobe/monitor/anomaly.h"
+#include "tensorprobe/monitor/series_schema.h"
 
 namespace tensorprobe::monitor {
 
@@ -13,7 +14,7 @@ namespace tensorprobe::monitor {
 class SeriesWriter {
  public:
   // The catalog must outlive it.
-  SeriesWriter(Path folder, const Catalog& catalog, Place place);
+  SeriesWriter(Path folder, const Catalog& catalog, Origin place);
   ~SeriesWriter();
 
   void write(const Step& step, std::span<const Anomaly> anomalies, const Rules& rules);
@@ -24,7 +25,7 @@ class SeriesWriter {
 
   Path folder_;
   const Catalog& catalog_;
-  Place place_;
+  Origin place_;
   int process_;
   bool is_behind_;
   std::unique_ptr<File> main_;

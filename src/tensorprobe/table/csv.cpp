@@ -50,6 +50,10 @@ bool take_cell(std::string_view& rest, std::string& cell, const Path& path) {
 
 }  // namespace
 
+std::string_view unguarded(std::string_view cell) {
+  return cell.starts_with('\'') && is_formula(cell.substr(1)) ? cell.substr(1) : cell;
+}
+
 void CsvRows::end_row() { bytes_.back() = '\n'; }
 
 void CsvRows::word(std::string_view cell) {
@@ -107,18 +111,34 @@ void CsvRows::frames(const std::vector<std::string>& cell) {
   stack->second = bytes_.substr(start);
 }
 
-void read_csv(const Path& path, const RowVisitor& visit, LastLine last) {
-  const MappedFile file{InputFile(path, kMostTableBytes)};
-  std::string_view rest = without_byte_order_mark(file.bytes(), path);
-  if (last == LastLine::kMayBeTorn) rest = rest.substr(0, rest.rfind('\n') + 1);
-  while (!rest.empty()) {
-    std::vector<std::string> cells;
-    while (take_cell(rest, cells.emplace_back(), path)) {
+CsvReader::CsvReader(const Path& path, LastLine last)
+    : path_(path),
+      file_(InputFile(path, kMostTableBytes)),
+      text_(without_byte_order_mark(file_.bytes(), path)) {
+  if (last == LastLine::kMayBeTorn) text_ = text_.substr(0, text_.rfind('\n') + 1);
+  rest_ = text_;
+}
+
+bool CsvReader::next(std::vector<std::string>& cells) {
+  while (!rest_.empty()) {
+    cells.clear();
+    while (take_cell(rest_, cells.emplace_back(), path_)) {
       if (cells.size() == kMostColumns)
-        fail("{}: a row has more than {} cells", path.string(), kMostColumns);
+        fail("{}: a row has more than {} cells", path_.string(), kMostColumns);
     }
-    if (cells.size() > 1 || !cells[0].empty()) visit(cells);
+    if (cells.size() > 1 || !cells[0].empty()) return true;
   }
+  return false;
+}
+
+size_t CsvReader::line() const {
+  const std::string_view read = text_.substr(0, std::max<size_t>(position(), 1) - 1);
+  return static_cast<size_t>(std::ranges::count(read, '\n')) + 1;
+}
+
+void read_csv(const Path& path, const RowVisitor& visit, LastLine last) {
+  CsvReader reader(path, last);
+  for (std::vector<std::string> cells; reader.next(cells);) visit(cells);
 }
 
 }  // namespace tensorprobe

@@ -13,6 +13,9 @@ namespace tensorprobe {
 // Tells a spreadsheet that the file is UTF-8.
 inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
+// Text as it was before CsvRows::text kept it from being a formula.
+std::string_view unguarded(std::string_view cell);
+
 class CsvRows final : public CellSink {
  public:
   void end_row() override;
@@ -42,6 +45,26 @@ using RowVisitor = std::function<void(const std::vector<std::string>& cells)>;
 enum class LastLine : uint8_t { kIsWhole, kMayBeTorn };
 
 // Blank lines are skipped, and so is a line that may be torn and has no end.
+class CsvReader {
+ public:
+  explicit CsvReader(const Path& path, LastLine last = LastLine::kIsWhole);
+
+  // False at the end.
+  bool next(std::vector<std::string>& cells);
+
+  size_t position() const { return text_.size() - rest_.size(); }
+  void seek(size_t position) { rest_ = text_.substr(position); }
+  // The number of the line that the last row ended in.
+  size_t line() const;
+  void release_memory() const { file_.release_memory(); }
+
+ private:
+  Path path_;
+  MappedFile file_;
+  std::string_view text_;
+  std::string_view rest_;
+};
+
 void read_csv(const Path& path, const RowVisitor& visit, LastLine last = LastLine::kIsWhole);
 
 }  // namespace tensorprobe

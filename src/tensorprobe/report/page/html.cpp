@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 #include "tensorprobe/base/base64.h"
 #include "tensorprobe/base/json.h"
@@ -11,20 +12,36 @@
 namespace tensorprobe::page {
 namespace {
 
-std::string styles() {
+std::string styles(std::string_view folder) {
   std::string all;
   for (const WebFile& file : web_files()) {
-    if (file.name.ends_with(".css")) all += file.content;
+    const std::string_view own = file.name.substr(0, file.name.rfind('/') + 1);
+    if (file.name.ends_with(".css") && (own == "web/styles/" || own == folder)) all += file.content;
   }
   return "<style>\n" + all + "</style>";
 }
 
+// The script, and those that it imports.
+void gather_scripts(std::string_view name, std::set<std::string_view>& names) {
+  constexpr std::string_view kEnd = ".js\";";
+  const auto file = std::ranges::find(web_files(), name, &WebFile::name);
+  if (file == web_files().end() || !names.insert(file->name).second) return;
+  const std::string_view text = file->content;
+  for (size_t end = text.find(kEnd); end != std::string_view::npos;
+       end = text.find(kEnd, end + 1)) {
+    const size_t start = text.rfind('"', end) + 1;
+    gather_scripts(text.substr(start, end + 3 - start), names);
+  }
+}
+
 // The scripts import each other by their paths, which this leads to their texts. So they need no
 // bundler.
-std::string import_map() {
+std::string import_map(std::string_view main) {
+  std::set<std::string_view> names;
+  gather_scripts(main, names);
   Json::Object imports;
   for (const WebFile& file : web_files()) {
-    if (!file.name.ends_with(".js")) continue;
+    if (!names.contains(file.name)) continue;
     std::string address = "data:text/javascript;charset=utf-8;base64,";
     append_base64(address, fmt::format("{}//# sourceURL={}\n", file.content, file.name));
     imports.emplace_back(file.name, std::move(address));
@@ -47,17 +64,20 @@ std::string escaped(std::string_view text) {
 
 }  // namespace
 
-HtmlFile::HtmlFile(const Path& path, std::string_view answer)
+HtmlFile::HtmlFile(const Path& path, std::string_view answer, std::string_view folder)
     : file_(path),
       ending_(std::ranges::find(web_files(), "web/report.html", &WebFile::name)->content) {
   const auto fill = [&](std::string_view mark, std::string_view text) {
     const size_t at = ending_.find(mark);
     file_.write(ending_.substr(0, at));
     file_.write(text);
-    ending_.remove_prefix(at + mark.size());
+    ending_.erase(0, at + mark.size());
   };
-  fill("<!-- styles -->", styles());
-  fill("<!-- scripts -->", import_map());
+  constexpr std::string_view kMain = "web/main.js";
+  const std::string main = fmt::format("{}main.js", folder);
+  ending_.replace(ending_.find(kMain), kMain.size(), main);
+  fill("<!-- styles -->", styles(folder));
+  fill("<!-- scripts -->", import_map(main));
   fill("<!-- answer -->", escaped(answer));
   fill("<!-- pieces -->", "");
 }

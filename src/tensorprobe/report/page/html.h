@@ -10,8 +10,9 @@ namespace tensorprobe::page {
 // Writes web/report.html with its styles, its scripts and its data inside it.
 class HtmlFile {
  public:
-  // `answer` is plain text, for a reader whose browser runs no scripts.
-  HtmlFile(const Path& path, std::string_view answer);
+  // `answer` is plain text, for a reader whose browser runs no scripts. `folder` has the page's
+  // main.js, and any styles of its own.
+  HtmlFile(const Path& path, std::string_view answer, std::string_view folder = "web/");
 
   // The bytes that the page has without any further piece.
   uint64_t size() const { return file_.size() + ending_.size(); }
@@ -21,7 +22,7 @@ class HtmlFile {
 
  private:
   AtomicFile file_;
-  std::string_view ending_;
+  std::string ending_;
 };
 
 // The most bytes that a piece of this size adds to the page.
