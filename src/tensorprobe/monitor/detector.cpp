@@ -9,9 +9,6 @@
 namespace tensorprobe::monitor {
 namespace {
 
-// With fewer sizes than this, a history says little, and a young run changes fast.
-constexpr size_t kSettled = 20;
-constexpr double kLeastDeviations = 6;
 // Rounded figures are too coarse to judge below so many of their units.
 constexpr double kLeastUnits = 100;
 // Rounding alone changes a parameter by less than this share.
@@ -102,6 +99,7 @@ void Detector::check_overflows(const Step& step, const Rules& rules, std::vector
     for (size_t at = 0; skipped_steps_ >= kTelling && at < states_.size(); ++at) {
       if (is_gradient(catalog_.series[at].kind)) states_[at].sizes = {};
     }
+    if (skipped_steps_ >= kTelling) totals_ = {};
     skipped_steps_ = 0;
     return;
   }
@@ -138,7 +136,7 @@ bool Detector::check_vanishing(const Sight& sight, double size, double largest) 
     report(sight, Rule::kVanishing, fmt::format("{} for {} steps", how, rule.patience),
            &state.faint);
   }
-  if (state.sizes.count() >= kSettled && usual > state.best_size && largest > 0) {
+  if (state.sizes.is_settled() && usual > state.best_size && largest > 0) {
     state.best_size = usual;
     state.best_share = std::min(share, usual / largest);
   }
@@ -146,30 +144,49 @@ bool Detector::check_vanishing(const Sight& sight, double size, double largest) 
 }
 
 void Detector::check_spike(const Sight& sight, double size) {
-  const History& sizes = sight.state.sizes;
-  const double threshold = sight.rules[Rule::kSpike].threshold;
-  const Stage stage = traits(sight.series.kind).stage;
-  // Moments and biases grow from nothing.
-  const bool is_state = stage == Stage::kState || stage == Stage::kUpdate;
-  const bool is_settled = sizes.count() >= kSettled;
-  const bool is_quiet = !is_settled && (is_state || sizes.count() < 2);
-  bool is_high = false;
-  if (!is_quiet && size > std::sqrt(threshold) * std::min(sizes.rough_median(), sizes.latest())) {
+  History& sizes = sight.state.sizes;
+  const Kind kind = sight.series.kind;
+  const Stage stage = traits(kind).stage;
+  const bool is_moment = kind == Kind::kFirstMoment || kind == Kind::kSecondMoment;
+  // A bias grows from nothing, as a moment does.
+  const bool is_young = (stage == Stage::kState || stage == Stage::kUpdate) && !sizes.is_settled();
+  const Nature nature = is_moment || is_young ? Nature::kMoment
+                        : is_gradient(kind)   ? Nature::kGradient
+                                              : Nature::kValue;
+  if (kind == Kind::kSecondMoment) size = std::sqrt(size);
+  const Leap leap = leap_of(size, sizes, nature, sight.rules[Rule::kSpike].threshold);
+  const bool is_new = !std::exchange(sight.state.is_high, leap != Leap::kNone);
+  if (leap != Leap::kNone && is_new && sight.rules[Rule::kSpike].is_on) {
+    is_shaken_ |= leap == Leap::kAlarming;
+    leapers_.push_back(&sight.state);
     const double median = sizes.quantile(0.5);
-    const double jump = size / sizes.quantile(is_settled ? 0.9 : 1);
-    // A steady explosion never jumps.
-    const bool is_far = size > (jump > 0.6 * threshold ? 1 : 20) * threshold * median;
-    const bool stands_out =
-        is_far && jump > 1 && std::log(size / median) > kLeastDeviations * sizes.spread();
-    is_high = is_settled ? stands_out : jump > 4 * threshold;
-    if (is_high && !sight.state.is_high && sight.rules[Rule::kSpike].is_on) {
-      report(sight, Rule::kSpike,
-             fmt::format("is {:.3g} times its usual size: {:.3g}, where the median of the last {} "
-                         "was {:.3g}",
-                         size / median, size, sizes.count(), median));
-    }
+    report(sight, Rule::kSpike,
+           fmt::format("is {:.3g} times its usual size: {:.3g}, where the median of the last {} was "
+                       "{:.3g}",
+                       size / median, size, sizes.count(), median));
   }
-  sight.state.is_high = is_high;
+  remember(size, leap, sizes);
+}
+
+// Keeps this step's leaps only if one of them, or that of a total, is alarming.
+void Detector::confirm_spikes(const Step& step, const Rules& rules) {
+  for (const Kind kind : {Kind::kUnreduced, Kind::kReduced}) {
+    double squares = 0;
+    for (const Point& point : step.points) {
+      if (catalog_.series[point.series].kind == kind)
+        squares += std::pow(point.figures[Figure::kNorm].value_or(0), 2);
+    }
+    const double total = std::max(std::sqrt(squares), kLeastUnits * step.resolution);
+    if (step.is_skipped || squares == 0 || !std::isfinite(squares)) continue;
+    History& totals = totals_[kind == Kind::kReduced ? 1 : 0];
+    const Leap leap = leap_of(total, totals, Nature::kTotal, rules[Rule::kSpike].threshold);
+    is_shaken_ |= leap == Leap::kAlarming;
+    remember(total, leap, totals);
+  }
+  if (std::exchange(is_shaken_, false)) return;
+  std::erase_if(found_, [](const Anomaly& anomaly) { return anomaly.rule == Rule::kSpike; });
+  // A leap that was not reported may still grow into one that is.
+  for (State* state : leapers_) state->is_high = false;
 }
 
 void Detector::check_sizes(const Sight& sight, double largest) {
@@ -188,7 +205,6 @@ void Detector::check_sizes(const Sight& sight, double largest) {
     return;
   }
   check_spike(sight, size);
-  sight.state.sizes.add(size);
 }
 
 // The bias before a normalisation has a gradient of nothing but rounding, and rightly stays as it is.
@@ -301,6 +317,8 @@ std::vector<Anomaly> Detector::judge(const Step& step, const Rules& rules) {
     if (rules[Rule::kTurbulence].is_on) check_turbulence(sight);
     if (rules[Rule::kLimit].is_on && rules[Rule::kLimit].threshold > 0) check_limit(sight);
   }
+  confirm_spikes(step, rules);
+  leapers_.clear();
   if (step.is_skipped) check_overflows(step, rules, std::move(excused));
   std::ranges::sort(found_, precedes);
   return std::exchange(found_, {});

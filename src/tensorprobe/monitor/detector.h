@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tensorprobe/monitor/anomaly.h"
-#include "tensorprobe/monitor/history.h"
+#include "tensorprobe/monitor/spike.h"
 
 namespace tensorprobe::monitor {
 
@@ -45,6 +45,7 @@ class Detector {
   void check_overflows(const Step& step, const Rules& rules, std::vector<Anomaly> excused);
   bool check_vanishing(const Sight& sight, double size, double largest);
   void check_spike(const Sight& sight, double size);
+  void confirm_spikes(const Step& step, const Rules& rules);
   bool may_rest(const Sight& sight) const;
   void check_stall(const Sight& sight);
   void check_turbulence(const Sight& sight);
@@ -55,6 +56,9 @@ class Detector {
   int64_t pipeline_stage_;
   std::deque<State> states_;
   std::vector<Anomaly> found_;
+  std::array<History, 2> totals_;  // Of the gradients before and after reduction.
+  std::vector<State*> leapers_;    // This and the next are of the step that is being judged.
+  bool is_shaken_ = false;
   int64_t skipped_steps_ = 0;  // In a row.
   std::vector<Anomaly> first_overflows_;
 };

@@ -20,6 +20,13 @@ void History::add(double size) {
   if (count_ % (kLength / 4) == 0 || std::has_single_bit(count_)) rough_median_ = quantile(0.5);
 }
 
+double History::highest(size_t latest) const {
+  double highest = 0;
+  for (size_t back = 1; back <= std::min(latest, count()); ++back)
+    highest = std::max(highest, sizes_[(count_ - back) % kLength]);
+  return highest;
+}
+
 double History::quantile(double share) const { return quantile_of(sizes_, count(), share); }
 
 double History::spread() const {

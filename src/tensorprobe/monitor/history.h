@@ -13,8 +13,10 @@ class History {
   void add(double size);
 
   size_t count() const { return count_ < kLength ? count_ : kLength; }
+  // With fewer sizes it says little, and a young run changes fast.
+  bool is_settled() const { return count_ >= 20; }
   // The rest need at least one size.
-  double latest() const { return sizes_[(count_ - 1) % kLength]; }
+  double highest(size_t latest) const;
   // It may lag by a quarter of the sizes.
   double rough_median() const { return rough_median_; }
   double quantile(double share) const;
