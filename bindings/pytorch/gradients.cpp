@@ -144,8 +144,7 @@ void Gradients::go_out(const Hook::Visit& visit, nb::handle gradients, int64_t p
   if (!state) return;
   for (const Tap& tap : visit.outgoing) {
     const nb::handle gradient = gradient_at(gradients, tap.position);
-    if (!gradient.is_valid() || !watch_.wants_outgoing(*state->record))
-      continue;
+    if (!gradient.is_valid() || !watch_.wants_outgoing(*state->record)) continue;
     if (std::ranges::count(visit.followed->summed_slots, tap.slot) == 0) {
       watch_.set_gradient(*state->record, true, tap.slot, shaped(gradient, tap));
       continue;

@@ -41,7 +41,7 @@ const TensorLayouts::KnownDType& TensorLayouts::dtype_of(nb::handle tensor) {
 }
 
 std::optional<TensorLayouts::Layout> TensorLayouts::plain_layout(nb::handle tensor,
-                                                               TensorInfo& info) {
+                                                                 TensorInfo& info) {
   static const Name is_neg("is_neg");
   static const Name is_conj("is_conj");
   const nb::handle kind = tensor.type();
@@ -67,7 +67,8 @@ std::optional<TensorLayouts::Layout> TensorLayouts::plain_layout(nb::handle tens
   return is_complex && is_conj.call(tensor).is(Py_True) ? std::nullopt : layout;
 }
 
-std::optional<TensorLayouts::Layout> TensorLayouts::any_layout(nb::handle tensor, TensorInfo& info) {
+std::optional<TensorLayouts::Layout> TensorLayouts::any_layout(nb::handle tensor,
+                                                               TensorInfo& info) {
   static const Name layout("layout");
   static const Name is_nested("is_nested");
   static const Name shape("shape");

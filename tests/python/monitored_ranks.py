@@ -79,7 +79,9 @@ class SlicedOptimizer:
             start += one.numel()
             if first < end:
                 self.spans[one] = SimpleNamespace(start=first, end=end)
-        shards = [one.detach().view(-1)[at.start : at.end].clone() for one, at in self.spans.items()]
+        shards = [
+            one.detach().view(-1)[at.start : at.end].clone() for one, at in self.spans.items()
+        ]
         self.model_float16_groups, self.shard_fp32_from_float16_groups = [[*self.spans]], [shards]
         self.buffers = [SimpleNamespace(param_index_map=dict.fromkeys(self.parameters))]
         self.optimizer = torch.optim.AdamW(shards, lr=0.01)
@@ -140,7 +142,10 @@ def communicating(rank, folder):
         dist.all_gather_into_tensor(torch.empty(4), torch.full([2], rank + 1.0))
         dist.send(torch.ones(9), 1) if rank == 0 else dist.irecv(torch.empty(9), 0).wait()
         optimizer.step()
-    settings = {"enable": True, "cc_codeline": ["no_such_file", r"monitored_ranks.py\[\d+\] listed"]}
+    settings = {
+        "enable": True,
+        "cc_codeline": ["no_such_file", r"monitored_ranks.py\[\d+\] listed"],
+    }
 
     def listed():
         dist.broadcast(torch.ones(4), 0)
@@ -212,7 +217,9 @@ def long_run(is_faulty):
 ALL = EVERYTHING | {"mg_direction": True, "cc_distribution": {"enable": True}}
 FEATURES = {"recording_l2_features": True, "l2_targets": {"linear_hook": []}}
 CASES = {
-    "ddp": wrapped(lambda: DistributedDataParallel(odd_model(), gradient_as_bucket_view=True), **ALL),
+    "ddp": wrapped(
+        lambda: DistributedDataParallel(odd_model(), gradient_as_bucket_view=True), **ALL
+    ),
     "fsdp2": wrapped(sharded, **ALL, **FEATURES),
     "fsdp1": wrapped(
         lambda: FullyShardedDataParallel(

@@ -235,7 +235,11 @@ def test_msprobes_configs_give_msprobes_rows(tmp_path, job, version):
         ours = [*csv.DictReader(own.open(encoding="utf-8-sig"))]
         for row in (row for row in csv.DictReader(file.open()) if row["norm"] != "nan"):
             numbers = {key: float(row.pop(key)) for key in [*row] if key in settings.get("ops", [])}
-            numbers |= {key: float(row.pop(key)) for key in ("min", "max", "mean", "norm", "nans") if key in row}
+            numbers |= {
+                key: float(row.pop(key))
+                for key in ("min", "max", "mean", "norm", "nans")
+                if key in row
+            }
             if version == 2:
                 row.pop("micro_step", None)
             twins = [one for one in ours if row.items() <= one.items()]

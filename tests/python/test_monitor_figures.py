@@ -141,7 +141,10 @@ def test_direction_and_adams_update(tmp_path, place, dtype):
     settings = {"mg_direction": True, "ur_distribution": True, "param_distribution": True}
     with monitoring(tmp_path, model, optimizer, **settings, ops=OPS):
         train(model, optimizer)
-        before, moment = weight.detach().double().clone(), optimizer.state[weight]["exp_avg"].clone()
+        before, moment = (
+            weight.detach().double().clone(),
+            optimizer.state[weight]["exp_avg"].clone(),
+        )
         train(model, optimizer)
     found = figures(tmp_path)
     assert found[0, "mg_direction", "fc1.weight", None]["mg_direction"] == 1
@@ -150,9 +153,13 @@ def test_direction_and_adams_update(tmp_path, place, dtype):
     assert direction == pytest.approx((agreement + 1) / 2)
     change = before - weight.detach().double()
     ratio = found[1, "param_updated", "fc1.weight", None]["update_ratio"]
-    assert ratio == pytest.approx((change.norm() / weight.detach().double().norm()).item(), rel=0.35)
+    assert ratio == pytest.approx(
+        (change.norm() / weight.detach().double().norm()).item(), rel=0.35
+    )
     norm = found[1, "adam_update", "fc1.weight", None]["norm"]
-    assert norm == pytest.approx(change.norm().item() / 0.01, rel=1e-4 if dtype.itemsize > 2 else 0.1)
+    assert norm == pytest.approx(
+        change.norm().item() / 0.01, rel=1e-4 if dtype.itemsize > 2 else 0.1
+    )
 
 
 class Attend(nn.Module):
@@ -236,7 +243,9 @@ def test_recomputation_and_evaluation_add_and_lose_nothing(tmp_path, is_reentran
     model, batches = Checkpointed(Block(), Block()), torch.randn(2, 5, 4)
     optimizer = torch.optim.SGD(model.parameters(), 0)
     for model.is_reentrant in (None, is_reentrant):
-        with monitoring(tmp_path / str(model.is_reentrant), model, optimizer, **EVERYTHING, ops=OPS):
+        with monitoring(
+            tmp_path / str(model.is_reentrant), model, optimizer, **EVERYTHING, ops=OPS
+        ):
             optimizer.zero_grad()
             for batch in batches:
                 model.train()(batch.clone().requires_grad_() * 1).sum().backward()
@@ -266,7 +275,9 @@ class Odd(nn.Module):
 def test_keywords_containers_repeats_and_missing_gradients(tmp_path):
     model = Odd()
     optimizer = torch.optim.SGD(model.parameters(), 0)
-    with monitoring(tmp_path, model, optimizer, xy_distribution=True, wg_distribution=True, ops=OPS):
+    with monitoring(
+        tmp_path, model, optimizer, xy_distribution=True, wg_distribution=True, ops=OPS
+    ):
         inputs = {"scale": torch.tensor(2.0), "pair": (None, torch.ones(4))}
         model(torch.arange(3), **inputs)["loss"].backward()
         optimizer.step()
@@ -283,7 +294,10 @@ def test_keywords_containers_repeats_and_missing_gradients(tmp_path):
     }
     assert_figures({key: found[key] for key in expected}, expected)
     norms = {key[2]: row["norm"] for key, row in of_kinds(found, "grad_reduced").items()}
-    assert [name for name, norm in norms.items() if norm is None] == ["unused.weight", "unused.bias"]
+    assert [name for name, norm in norms.items() if norm is None] == [
+        "unused.weight",
+        "unused.bias",
+    ]
     assert "frozen.weight" not in norms
 
 

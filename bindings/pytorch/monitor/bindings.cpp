@@ -119,10 +119,8 @@ void bind_steps(Class& type) {
       .def_prop_ro("writes", [](MonitorWatch& self) { return self.monitor.writes(); })
       .def_prop_ro("has_samples", [](MonitorWatch& self) { return self.monitor.has_samples(); })
       .def_prop_ro("is_due", [](MonitorWatch& self) { return self.monitor.is_due(); })
-      .def("override",
-           [](MonitorWatch& self, const std::string& key, nb::handle value) {
-             self.monitor.override_key(key, to_json(value));
-           })
+      .def("override", [](MonitorWatch& self, const std::string& key,
+                          nb::handle value) { self.monitor.override_key(key, to_json(value)); })
       .def("end_step",
            [](MonitorWatch& self, bool is_skipped) {
              if (self.monitor.is_due()) self.forget_step();

@@ -28,8 +28,9 @@ void MonitorWatch::note_gap(const std::string& cause, const std::string& /*detai
 
 void MonitorWatch::add_module(nb::handle module, int64_t chunk, std::optional<std::string> name,
                               nb::object feature) {
-  modules_.try_emplace(module.ptr(), std::make_shared<Module>(Module{
-                                         nb::borrow(module), chunk, std::move(name), std::move(feature)}));
+  modules_.try_emplace(module.ptr(),
+                       std::make_shared<Module>(
+                           Module{nb::borrow(module), chunk, std::move(name), std::move(feature)}));
 }
 
 void MonitorWatch::forget_step() {

@@ -107,7 +107,9 @@ class SignReader {
     }
     std::transform(reinterpret_cast<const double*>(packed),
                    reinterpret_cast<const double*>(packed) + count, floats_.begin(),
-                   [](double value) { return value > 0 ? 1.0F : value < 0 ? -1.0F : 0.0F; });
+                   [](double value) { return value > 0   ? 1.0F
+                                             : value < 0 ? -1.0F
+                                                         : 0.0F; });
     return floats_.data();
   }
 

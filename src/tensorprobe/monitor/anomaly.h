@@ -31,7 +31,8 @@ class Rules {
   RuleSettings& operator[](Rule rule) { return settings_[static_cast<size_t>(rule)]; }
   const RuleSettings& operator[](Rule rule) const { return settings_[static_cast<size_t>(rule)]; }
 
-  std::vector<Figure> limited{Figure::kNorm, Figure::kMean};  // Those that msprobe's two rules look at.
+  std::vector<Figure> limited{Figure::kNorm,
+                              Figure::kMean};  // Those that msprobe's two rules look at.
 
  private:
   std::array<RuleSettings, kRuleNames.size()> settings_{

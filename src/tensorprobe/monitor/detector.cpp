@@ -160,10 +160,11 @@ void Detector::check_spike(const Sight& sight, double size) {
     is_shaken_ |= leap == Leap::kAlarming;
     leapers_.push_back(&sight.state);
     const double median = sizes.quantile(0.5);
-    report(sight, Rule::kSpike,
-           fmt::format("is {:.3g} times its usual size: {:.3g}, where the median of the last {} was "
-                       "{:.3g}",
-                       size / median, size, sizes.count(), median));
+    report(
+        sight, Rule::kSpike,
+        fmt::format("is {:.3g} times its usual size: {:.3g}, where the median of the last {} was "
+                    "{:.3g}",
+                    size / median, size, sizes.count(), median));
   }
   remember(size, leap, sizes);
 }
@@ -207,7 +208,8 @@ void Detector::check_sizes(const Sight& sight, double largest) {
   check_spike(sight, size);
 }
 
-// The bias before a normalisation has a gradient of nothing but rounding, and rightly stays as it is.
+// The bias before a normalisation has a gradient of nothing but rounding, and rightly stays as it
+// is.
 bool Detector::may_rest(const Sight& sight) const {
   constexpr double kNegligible = 1e-4;
   if (catalog_.forms[sight.point.form].shape.size() > 1) return false;
@@ -259,7 +261,8 @@ void Detector::check_turbulence(const Sight& sight) {
     if (!std::isfinite(value)) continue;
     if (average < 0 || (average == 0 && figure == Figure::kNorm)) average = value;
     const bool is_asked_for = std::ranges::count(sight.rules.limited, figure) > 0;
-    if (!has_fired && is_asked_for && value > (1 + sight.rules[Rule::kTurbulence].threshold) * average &&
+    if (!has_fired && is_asked_for &&
+        value > (1 + sight.rules[Rule::kTurbulence].threshold) * average &&
         (figure == Figure::kNorm || value - average > chance)) {
       has_fired = true;
       report(sight, Rule::kTurbulence,

@@ -68,8 +68,8 @@ void Measure::read(const View& view, int threads) {
   if (traits(view.dtype).category == DTypeClass::kComplex) return;
   // The bounds from the largest magnitude up need no counting. With a NaN, that is unknown.
   const double largest = std::max(to_double(found.max), -to_double(found.min));
-  const auto counted = std::ranges::count_if(gauge->magnitudes,
-                                             [&](double bound) { return !(bound >= largest); });
+  const auto counted =
+      std::ranges::count_if(gauge->magnitudes, [&](double bound) { return !(bound >= largest); });
   magnitudes = count_at_most(view, std::span(gauge->magnitudes).first(static_cast<size_t>(counted)),
                              Counted::kMagnitudes);
   magnitudes.resize(gauge->magnitudes.size(), found.count);

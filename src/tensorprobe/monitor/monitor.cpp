@@ -168,8 +168,8 @@ bool Monitor::alert(const std::vector<Anomaly>& anomalies) {
   for (const Anomaly& anomaly : anomalies) {
     if (!episodes_.add(anomaly)) continue;
     has_news = true;
-    warn(fmt::format("{} at step {}, rank {}: {}", kind_of(anomaly.rule), anomaly.step, anomaly.rank,
-                     anomaly.message));
+    warn(fmt::format("{} at step {}, rank {}: {}", kind_of(anomaly.rule), anomaly.step,
+                     anomaly.rank, anomaly.message));
   }
   return has_news;
 }
@@ -191,7 +191,8 @@ bool Monitor::agree_to_record(bool is_wanted) {
 }
 
 void Monitor::write(const std::vector<Anomaly>& anomalies) {
-  if (config_.dialect == Dialect::kProbe) return probe_files_.write_summary(config_, step_, catalog_);
+  if (config_.dialect == Dialect::kProbe)
+    return probe_files_.write_summary(config_, step_, catalog_);
   outputs_->write(config_, step_, anomalies);
   if (!stacks_.empty()) write_stacks(outputs_->folder(config_), std::exchange(stacks_, {}));
   if (config_.structure) {

@@ -55,10 +55,10 @@ void find_strays(const std::vector<Side>& sides, double threshold, std::vector<S
     const bool is_tie = sides[at].ranks.size() == sides[0].ranks.size();
     for (const int64_t rank : sides[at].ranks) {
       strays.push_back(
-          {rank, fmt::format("on rank {} differs from its replica on rank {}{}.{}", rank,
-                             sides[0].ranks[0],
-                             distance > 0 ? fmt::format(" by about {:.2g} of its norm", distance) : "",
-                             is_tie && sides[0].print.change > 0 ? " Either may be at fault." : "")});
+          {rank, fmt::format(
+                     "on rank {} differs from its replica on rank {}{}.{}", rank, sides[0].ranks[0],
+                     distance > 0 ? fmt::format(" by about {:.2g} of its norm", distance) : "",
+                     is_tie && sides[0].print.change > 0 ? " Either may be at fault." : "")});
     }
   }
 }
@@ -98,7 +98,8 @@ std::vector<Anomaly> Replicas::judge(int64_t step, const std::map<int64_t, Lette
     const Kind kind = series.kind == Kind::kUpdated ? Kind::kParameter : series.kind;
     Tensor& tensor = tensors_[{kind, series.chunk, series.name}];
     std::set<Ranks>& groups = declared[series];
-    if (tensor.steps_alike >= kTellingSteps) groups.insert(tensor.alike.begin(), tensor.alike.end());
+    if (tensor.steps_alike >= kTellingSteps)
+      groups.insert(tensor.alike.begin(), tensor.alike.end());
     if (series.kind == Kind::kUpdated) learn(tensor, holders);
     std::vector<Stray> strays;
     for (const Ranks& group : groups) find_strays(sides_of(group, holders), threshold, strays);

@@ -106,7 +106,8 @@ void ProbeFiles::add(const MonitorConfig& config, const Step& step, const std::s
   }
   std::vector<uint8_t> signs;
   for_each_run<double>(gradient, [&](const std::vector<double>& values) {
-    std::ranges::transform(values, std::back_inserter(signs), [](double value) { return value > 0; });
+    std::ranges::transform(values, std::back_inserter(signs),
+                           [](double value) { return value > 0; });
   });
   const Path folder = rank_folder(config.output, step.rank) / fmt::format("step{}", step.number);
   make_folders(folder);
@@ -130,8 +131,9 @@ void ProbeFiles::write_summary(const MonitorConfig& config, const Step& step,
     rows.word(shape_text(shape));
     rows.end_row();
   }
-  write_file(rank_folder(config.output, step.rank) / fmt::format("grad_summary_{}.csv", step.number),
-             rows.bytes());
+  write_file(
+      rank_folder(config.output, step.rank) / fmt::format("grad_summary_{}.csv", step.number),
+      rows.bytes());
 }
 
 }  // namespace tensorprobe::monitor

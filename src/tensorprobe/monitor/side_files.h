@@ -10,7 +10,8 @@ namespace tensorprobe::monitor {
 Path write_structure(const MonitorConfig& config, const Step& step, const Catalog& catalog);
 
 // stack_info.csv: each module's name and where it was called.
-void write_stacks(const Path& folder, const std::vector<std::pair<std::string, std::string>>& stacks);
+void write_stacks(const Path& folder,
+                  const std::vector<std::pair<std::string, std::string>>& stacks);
 
 // The gradient probe's files, for one rank.
 class ProbeFiles {

@@ -23,7 +23,8 @@ Leap leap_of(double size, const History& sizes, Nature nature, double threshold)
   const bool is_notable = jump > threshold / 2 && nature != Nature::kMoment;
   bool is_alarming = false;
   if (!sizes.is_settled()) {
-    is_alarming = nature != Nature::kMoment && jump > (nature == Nature::kTotal ? 2 : 6) * threshold;
+    is_alarming =
+        nature != Nature::kMoment && jump > (nature == Nature::kTotal ? 2 : 6) * threshold;
   } else if (nature == Nature::kMoment) {
     is_alarming = jump > 4 * threshold;
   } else {

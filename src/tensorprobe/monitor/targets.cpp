@@ -88,8 +88,8 @@ std::vector<std::string> unmet_targets(const MonitorConfig& config, std::span<co
   };
   std::vector<std::string> warnings;
   const auto complain = [&](const std::string& target) {
-    warnings.push_back(
-        fmt::format(R"(the target "{}" is not in the model{})", target, did_you_mean(target, names)));
+    warnings.push_back(fmt::format(R"(the target "{}" is not in the model{})", target,
+                                   did_you_mean(target, names)));
   };
   for (const std::string& target : config.targets) {
     if (!is_in(target, modules, match_of_modules(config)) &&

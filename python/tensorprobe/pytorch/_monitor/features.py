@@ -73,7 +73,9 @@ class Feature:
         if found is not None:
             row, conclude = found
             add = self._queue.monitor.add
-            self._queue.defer(row, lambda all_: add(self._series, conclude(all_), 1, None, micro_step))
+            self._queue.defer(
+                row, lambda all_: add(self._series, conclude(all_), 1, None, micro_step)
+            )
 
 
 def _weight_of(module: nn.Module) -> Tensor | None:
@@ -93,7 +95,9 @@ def _spectrum(weight: Tensor) -> Found:
     size = min(_LANCZOS_STEPS, weight.shape[1])
     basis, images = weight.new_zeros(size, weight.shape[1]), weight.new_zeros(size, weight.shape[0])
     # A start without a pattern that draws no random number.
-    vector = torch.arange(1, weight.shape[1] + 1, device=weight.device).to(weight.dtype).square().sin()
+    vector = (
+        torch.arange(1, weight.shape[1] + 1, device=weight.device).to(weight.dtype).square().sin()
+    )
     for index in range(size):
         before = vector.norm()
         for _ in range(2):

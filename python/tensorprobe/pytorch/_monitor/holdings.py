@@ -27,12 +27,12 @@ class Holdings:
         self._optimizers = [
             inner for outer in optimizers for inner in getattr(outer, "chained_optimizers", [outer])
         ]
-        self.refresh()
-
-    def refresh(self) -> None:
-        """Loading a checkpoint, or adding a group, changes what an optimizer holds."""
         self._stepped: dict[int, tuple[Any, Any, Mapping[str, Any]]] = {}
         self._slices: dict[int, tuple[slice | None, Any]] = {}
+
+    def refresh(self) -> None:
+        """Before each step: loading a checkpoint, or adding a group, changes what is held."""
+        self._stepped, self._slices = {}, {}
         for optimizer in self._optimizers:
             # The last is the local optimizer of PyTorch's ZeroRedundancyOptimizer.
             inner = getattr(optimizer, "optimizer", None) or getattr(optimizer, "optim", optimizer)
@@ -100,9 +100,10 @@ class Holdings:
     def adam_settings(self, parameter: Any) -> tuple[Any, tuple[float, float], float] | None:
         """The count of steps, the betas and eps."""
         state, group = self._state(parameter), self._stepped.get(id(parameter), (0, 0, None))[2]
-        if group is None:  # DeepSpeed steps flat copies.
-            inner, flat, group = next(iter(self._stepped.values()), (None, None, {}))
-            state = getattr(inner, "state", {}).get(flat, {})
+        if group is None:  # DeepSpeed steps flat copies, all alike.
+            inner = getattr(next(iter(self._optimizers), None), "optimizer", None)
+            state = next(iter(getattr(inner, "state", {}).values()), {})
+            group = getattr(inner, "param_groups", [{}])[0]
         step = state.get("step", group.get("step"))
         if step is None or "betas" not in group:
             return None

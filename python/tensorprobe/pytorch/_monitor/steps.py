@@ -59,7 +59,9 @@ class Steps:
             if not self._optimizers:
                 adopts(optimizer)
 
-        self._removers.append(register_optimizer_step_pre_hook(torch.compiler.disable(offer)).remove)
+        self._removers.append(
+            register_optimizer_step_pre_hook(torch.compiler.disable(offer)).remove
+        )
 
     def remove(self) -> None:
         self._optimizers = []

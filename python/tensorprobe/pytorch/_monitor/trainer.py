@@ -123,7 +123,9 @@ class TrainerMon:
             self._checks.clear()
         count = self._checks[monitor.step, series]
         self._checks[monitor.step, series] += 1
-        watch.guard.guarded(monitor.take, series, target_tensor, None, count, True, list(ops_list or ()))
+        watch.guard.guarded(
+            monitor.take, series, target_tensor, None, count, True, list(ops_list or ())
+        )
 
 
 class TrainerMonitorV2:
