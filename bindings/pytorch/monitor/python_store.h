@@ -17,12 +17,13 @@ class PythonStore final : public monitor::Store {
     ask("set", key.c_str(), nanobind::bytes(value.data(), value.size()));
   }
 
+  // The store's own `get` would wait for a key that another rank has just removed. A swap that
+  // cannot succeed returns the value at once, or for a missing key, the value that it expected.
   std::optional<std::string> get(const std::string& key) override {
-    nanobind::list keys;
-    keys.append(key.c_str());
-    if (!ask("check", keys).is(Py_True)) return std::nullopt;
-    const nanobind::bytes value(ask("get", key.c_str()));
-    return std::string(value.c_str(), value.size());
+    constexpr const char* kAbsent = "absent";
+    const nanobind::bytes found(ask("compare_set", key.c_str(), kAbsent, kAbsent));
+    std::string value(found.c_str(), found.size());
+    return value == kAbsent ? std::nullopt : std::optional(std::move(value));
   }
 
   void remove(const std::string& key) override { ask("delete_key", key.c_str()); }

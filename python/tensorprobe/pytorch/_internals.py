@@ -364,8 +364,9 @@ def ranks_of(group: Any) -> list[int]:
     return list(known or range(group.size()))
 
 
-def default_store() -> Any:
-    return dist.distributed_c10d._get_default_store()
+def store_under(prefix: str) -> Any:
+    """A part of the default group's key-value store."""
+    return _C._distributed_c10d.PrefixStore(prefix, dist.distributed_c10d._get_default_store())
 
 
 def reduction_of(boxed: Any) -> str:

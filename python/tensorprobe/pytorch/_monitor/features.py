@@ -57,7 +57,7 @@ class Feature:
         tensors = [one for one in (inputs if is_attention else outputs) if isinstance(one, Tensor)]
         with _internals.own_operations():
             if is_attention and [one.dim() for one in tensors[:2]] == [4, 4]:
-                self._submit(_attention(*tensors[:2], order=self._order), micro_step)
+                self._submit(_attention(tensors[0], tensors[1], self._order), micro_step)
             elif is_attention:
                 self._miss("does not take a query and a key of four dimensions")
             elif tensors and tensors[0].is_floating_point():

@@ -69,8 +69,8 @@ class Holdings:
         gradient: Tensor | None = parameter.grad
         if not isinstance(main, Tensor):
             return gradient
-        is_added = gradient is None or getattr(parameter, "grad_added_to_main_grad", False)
-        return main if is_added else main + gradient
+        is_added = getattr(parameter, "grad_added_to_main_grad", False)
+        return main if is_added or gradient is None else main + gradient
 
     def gradient(self, parameter: Any) -> Held:
         if hasattr(parameter, "_z3_optimizer"):

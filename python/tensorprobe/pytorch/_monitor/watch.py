@@ -184,4 +184,4 @@ def _store() -> object:
     if not dist.is_available() or not dist.is_initialized() or dist.get_world_size() == 1:
         return None
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    return dist.PrefixStore(f"tensorprobe/{attempt}/{next(_MEETINGS)}", _internals.default_store())
+    return _internals.store_under(f"tensorprobe/{attempt}/{next(_MEETINGS)}")
