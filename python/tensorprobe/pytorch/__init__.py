@@ -7,11 +7,13 @@ from torch import nn
 from tensorprobe._debugger import Capture, Debugger
 from tensorprobe._msprobe_compare import compare, compare_distributed
 from tensorprobe.pytorch._capture import TorchCapture
+from tensorprobe.pytorch._compile_check import PrecisionChecker
 from tensorprobe.pytorch._dispatch import PtdbgDispatch
 from tensorprobe.pytorch._references import register_reference
 from tensorprobe.pytorch._seeding import seed_all
 
 __all__ = [
+    "PrecisionChecker",
     "PrecisionDebugger",
     "PtdbgDispatch",
     "compare",

@@ -1,6 +1,7 @@
 import sys
 
 from tensorprobe.pytorch import (
+    PrecisionChecker,
     PrecisionDebugger,
     PtdbgDispatch,
     compare,
@@ -11,6 +12,7 @@ from tensorprobe.pytorch import (
 )
 
 __all__ = [
+    "PrecisionChecker",
     "PrecisionDebugger",
     "PtdbgDispatch",
     "compare",
@@ -25,3 +27,5 @@ for _name in ("dump", "dump.debugger", "debugger", "online_dispatch", "online_di
     sys.modules[f"{__name__}.{_name}"] = sys.modules[__name__]
 for _name in ("dump.debugger", "debugger"):
     sys.modules[f"{__name__}.{_name}.precision_debugger"] = sys.modules[__name__]
+for _name in ("compile_accuracy_checker", "compile_accuracy_checker.precision_checker"):
+    sys.modules[f"{__name__}.{_name}"] = sys.modules[__name__]
