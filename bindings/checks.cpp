@@ -17,6 +17,8 @@
 #include "tensorprobe/check/result_judge.h"
 #include "tensorprobe/kernels/widened_npy.h"
 #include "tensorprobe/report/check_answer.h"
+#include "tensorprobe/report/terminal_layout.h"
+#include "tensorprobe/table/csv.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -184,12 +186,33 @@ void bind_live_checks(nb::module_& module) {
   module.def("noise_for", [](std::string_view dtype) { return noise_for(dtype_of(dtype)); });
 }
 
+void write_csv(const Path& path, nb::handle rows) {
+  const Json table = to_json(rows);
+  CsvRows csv;
+  for (const Json& row : table.items()) {
+    for (const Json& cell : row.items()) {
+      cell.number() != nullptr ? csv.number(*cell.number()) : csv.text(cell.text());
+    }
+    csv.end_row();
+  }
+  if (path.has_parent_path()) make_folders(path.parent_path());
+  write_file(path, csv.bytes());
+}
+
+void bind_answers(nb::module_& module) {
+  module.def("write_csv", write_csv);
+  module.def("paragraph", [](nb::handle text, std::string_view indent) {
+    return to_python(paragraph(to_text(text), indent));
+  });
+}
+
 }  // namespace
 
 void bind_checks(nb::module_& module) {
   bind_noise(module);
   bind_judge(module);
   bind_live_checks(module);
+  bind_answers(module);
 }
 
 }  // namespace tensorprobe::bindings

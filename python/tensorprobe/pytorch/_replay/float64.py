@@ -67,7 +67,7 @@ def _run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return mapped(result, _lifted)
 
 
-def _name_of(func: Any, args: Any, kwargs: dict[str, Any]) -> str:
+def name_of(func: Any, args: Any, kwargs: dict[str, Any]) -> str:
     """The name by which the model of the noise should know it."""
     name: str = func.overloadpacket.__name__
     if name in _OVERWRITE and not _internals.named_arguments(func, args, kwargs)["accumulate"]:
@@ -79,7 +79,7 @@ def _name_of(func: Any, args: Any, kwargs: dict[str, Any]) -> str:
     return "alias" if func.is_view or torch.Tag.inplace_view in func.tags else name
 
 
-def _use_of(name: str, is_pointwise: bool, arguments: Any, result: Any) -> _core.OperatorUse:
+def use_of(name: str, is_pointwise: bool, arguments: Any, result: Any) -> _core.OperatorUse:
     inputs = tensors_in(arguments)
     floats = [tensor for tensor in inputs if is_inexact(tensor)]
     collisions = 1
@@ -126,7 +126,7 @@ class Float64(_internals.DispatchMode):
         if is_random(func, args, kwargs):
             raise LeftOut("Its result is random.")
         self.changed += _internals.changed_arguments(func, args, kwargs)
-        return self._dispatch(func, _name_of(func, args, kwargs), args, kwargs)
+        return self._dispatch(func, name_of(func, args, kwargs), args, kwargs)
 
     def _dispatch(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         result = with_signs_of(self.found, name, _run(func, args, kwargs))
@@ -136,14 +136,14 @@ class Float64(_internals.DispatchMode):
             chosen = followed(func, args, kwargs, result, self.found)
             return result if chosen is None else chosen
         if behaviour != Behaviour.EXACT:
-            outputs = _outputs(func, args, kwargs, result)
+            outputs = outputs_of(func, args, kwargs, result)
             self.uses.append(
-                (_use_of(name, is_pointwise, (args, kwargs), outputs), self.is_forward)
+                (use_of(name, is_pointwise, (args, kwargs), outputs), self.is_forward)
             )
         return result
 
 
-def _outputs(func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> list[Tensor]:
+def outputs_of(func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> list[Tensor]:
     return tensors_in(result) or _internals.written_arguments(func, args, kwargs)
 
 
@@ -173,7 +173,7 @@ class NoisyFloat64(Float64):
         noise = self._model.noise_of(use, is_forward)
 
         def perturbed(leaf: Any) -> Any:
-            if not _is_free_float(leaf, written):
+            if not is_free_float(leaf, written):
                 return leaf
             seed = next(self._seeds)
             return _change(
@@ -183,7 +183,7 @@ class NoisyFloat64(Float64):
         first = args[0].clone() if noise.of_first_input else None
         args, kwargs = mapped((args, kwargs), perturbed)
         result = with_signs_of(self.found, name, _run(func, args, kwargs))
-        outputs = filter(is_inexact, _outputs(func, args, kwargs, result))
+        outputs = filter(is_inexact, outputs_of(func, args, kwargs, result))
         for index, output in zip(range(noise.output_count), outputs, strict=False):
             self._add_noise(output, noise, index, first)
         return result
@@ -201,7 +201,7 @@ class NoisyFloat64(Float64):
     def _rounded(self, leaf: Any, written: list[Tensor]) -> Any:
         if type(leaf) is float or (type(leaf) is int and abs(leaf) > 256):
             return self._model.rounded(leaf)
-        if _is_free_float(leaf, written) and leaf.dim() == 0 and not leaf.is_complex():
+        if is_free_float(leaf, written) and leaf.dim() == 0 and not leaf.is_complex():
             return leaf.new_tensor(self._model.rounded(leaf.item()))
         return leaf
 
@@ -221,6 +221,6 @@ class NoisyFloat64(Float64):
         return mapped(result, lambda own: own if is_inexact(new := next(chosen)) else new)
 
 
-def _is_free_float(leaf: Any, written: list[Tensor]) -> bool:
+def is_free_float(leaf: Any, written: list[Tensor]) -> bool:
     is_float = isinstance(leaf, Tensor) and is_inexact(leaf)
     return is_float and not any(leaf is tensor for tensor in written)

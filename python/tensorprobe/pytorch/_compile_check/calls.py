@@ -1,0 +1,194 @@
+"""Checks one call of a compiled module: forward at once, and backward when its gradient has come."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from tensorprobe.pytorch import _internals
+from tensorprobe.pytorch._compile_check.backend import Backend
+from tensorprobe.pytorch._compile_check.generators import States, are_equal
+from tensorprobe.pytorch._compile_check.judgement import Judgement
+from tensorprobe.pytorch._compile_check.noise import Survey
+from tensorprobe.pytorch._compile_check.reach import Reach
+from tensorprobe.pytorch._compile_check.results import FAIL, Key, TensorDiff
+from tensorprobe.pytorch._compile_check.snapshot import Given, Snapshot
+from tensorprobe.pytorch._free_benchmark.rerun import unseen
+from tensorprobe.pytorch._replay.invocation import outputs_in
+from tensorprobe.pytorch._replay.layout import copy_of, is_plain
+from tensorprobe.pytorch._replay.refusal import Unchecked
+
+_SHARDING = ("torch.distributed.fsdp", "torch.nn.parallel")
+Diffs = dict[Key, TensorDiff]
+
+
+class Settings(NamedTuple):
+    backend: Backend
+    threshold: float | None
+    cast_dtype: torch.dtype | None
+
+
+class Versions(NamedTuple):
+    """A module, and its `forward` both ways."""
+
+    module: nn.Module
+    eager: Callable[..., Any]
+    compiled: Callable[..., Any]
+
+
+def _kind_of(path: str) -> str:
+    return "fwd_output" if path.startswith("output") else "fwd_state"
+
+
+def _refuse_wrappers(reach: Reach) -> None:
+    """Their hooks gather and reduce. Those of `fully_shard` on the module itself are outside."""
+    for path, module in reach.modules.items():
+        bases = [base for base in type(module).__mro__ if base.__module__.startswith(_SHARDING)]
+        if bases and not (path == "self" and any(base.__name__ == "FSDPModule" for base in bases)):
+            raise Unchecked(
+                f"{path} is sharded or replicated by itself. Mark it, or the modules inside it."
+            )
+
+
+class CheckedCall:
+    """Made just before the call. Its methods raise Unchecked, or what a rerun raises."""
+
+    def __init__(
+        self, versions: Versions, settings: Settings, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        self._versions, self._settings = versions, settings
+        self._has_grad = torch.is_grad_enabled()
+        reach = Reach(args=args, kwargs=kwargs, self=versions.module)
+        _refuse_wrappers(reach)
+        kinds = {"cpu", *(tensor.device.type for tensor in reach.tensors.values())}
+        self._autocast = {
+            kind: (torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind))
+            for kind in kinds
+            if torch.amp.is_autocast_available(kind)
+        }
+        self._caches_casts = torch.is_autocast_cache_enabled()
+        with unseen():
+            self._snapshot = Snapshot(reach, args, kwargs)
+        self._given: Given | None = self._snapshot.given(reach)
+        self._states_after: States = []
+        self._tracked: set[str] = set()
+
+    def _reach(self, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Reach:
+        return Reach(args=args, kwargs=kwargs, self=self._versions.module, output=result)
+
+    def finish(
+        self, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_judged: bool
+    ) -> tuple[Diffs, dict[str, Tensor]]:
+        """The forward pass's diffs, and the results to which a gradient may come."""
+        given, self._given = self._given, None
+        assert given is not None
+        reach = self._reach(result, args, kwargs)
+        with unseen():
+            results = {
+                path: tensor
+                for path, tensor in reach.tensors.items()
+                if tensor.grad_fn is not None and not given.unchanged(tensor)
+            }
+            return self._judge_forward(reach, given) if is_judged else {}, results
+
+    def _judge_forward(self, reach: Reach, given: Given) -> Diffs:
+        generators, before = self._snapshot.generators, self._snapshot.states
+        after, found = generators.states(), _values(reach, given)
+        judgement = Judgement(self._forward)
+        eager_after, tracked = self._states_after, self._tracked
+        diffs = judgement.of(found, self._settings.threshold)
+        if any(diff.status == FAIL for diff in diffs.values()):
+            if given.changes_shared_memory():
+                raise Unchecked("It changes a tensor whose memory another of its tensors shares.")
+            both_draw = not are_equal(after, before) and not are_equal(eager_after, before)
+            if both_draw and not are_equal(after, eager_after):
+                raise Unchecked("The backend draws other random numbers than eager does.")
+        for path, tensor in reach.tensors.items():
+            if path in tracked and not tensor.requires_grad:
+                diffs[_kind_of(path), path].status = FAIL
+                diffs[_kind_of(path), path].note = "It has no gradient, and eager's has."
+        untouched = {
+            key
+            for key in diffs
+            if key[0] == "fwd_state" and found.get(key) is judgement.eager.get(key)
+        }
+        if len(untouched) == len(diffs):
+            raise Unchecked("It neither returns nor changes a tensor or a number.")
+        return {key: diff for key, diff in diffs.items() if key not in untouched}
+
+    @contextlib.contextmanager
+    def _as_it_was(self, caches_casts: bool) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.set_grad_enabled(self._has_grad))
+            for kind, (dtype, is_on) in self._autocast.items():
+                stack.enter_context(torch.autocast(kind, dtype, is_on, caches_casts))
+            yield
+
+    def _forward(self, mode: Survey) -> dict[Key, Tensor]:
+        with self._snapshot.restored() as run:
+            with _internals.eagerly(), self._as_it_was(False), mode:
+                result = self._versions.eager(*run.args, **run.kwargs)
+            reach = self._reach(result, run.args, run.kwargs)
+            self._states_after = self._snapshot.generators.states()
+            self._tracked = {path for path, one in reach.tensors.items() if one.requires_grad}
+            return _values(reach, run.given)
+
+    def judge_backward(self, upstream: dict[str, Tensor]) -> Diffs:
+        """Both versions are run again. The job's own gradients are sums over all calls."""
+        with unseen():
+            # A loss scaler lets them overflow now and then, and so nothing would be left to compare.
+            finite = {path: one if one.isfinite().all() else one.nan_to_num(0, 0, 0) for path, one in upstream.items()}
+            judgement = Judgement(lambda mode: self._backward(finite, mode))
+            return judgement.of(self._backward(finite, None), self._settings.threshold)
+
+    def _backward(self, upstream: dict[str, Tensor], mode: Survey | None) -> dict[Key, Tensor]:
+        """Eager under the mode, or else compiled."""
+        with self._snapshot.restored() as run, contextlib.ExitStack() as stack:
+            if mode is not None:
+                stack.enter_context(_internals.eagerly())
+            with self._as_it_was(mode is None and self._caches_casts):
+                if mode is not None:
+                    with mode:
+                        result = self._versions.eager(*run.args, **run.kwargs)
+                else:
+                    compiled = self._versions.compiled
+                    result, ran = self._settings.backend.run(compiled, run.args, run.kwargs)
+                    if not ran:
+                        raise Unchecked("Dynamo did not compile its rerun.")
+            tensors = self._reach(result, run.args, run.kwargs).tensors
+            paths = [path for path in upstream if path in tensors and tensors[path].requires_grad]
+            outputs = [tensors[path] for path in paths]
+            incoming = [_placed(upstream[path], tensors[path]) for path in paths]
+            with mode or contextlib.nullcontext():
+                gradients = torch.autograd.grad(
+                    outputs, list(run.leaves.values()), incoming, materialize_grads=True
+                )
+        return {
+            ("grad_param" if kept.is_parameter else "grad_input", kept.path): gradient
+            for kept, gradient in zip(run.leaves, gradients, strict=True)
+        }
+
+
+def _placed(gradient: Tensor, output: Tensor) -> Tensor:
+    """A copy, as a backward pass may write to it."""
+    if gradient.shape != output.shape:
+        raise Unchecked("Its results have other shapes when it is run again.")
+    return copy_of(gradient, output.device) if is_plain(gradient) else gradient
+
+
+def _values(reach: Reach, given: Given) -> dict[Key, Tensor]:
+    """For a tensor that has not changed, the snapshot's copy: so it is the same in every run."""
+    values = {}
+    for path, leaf in reach.leaves.items():
+        kind = _kind_of(path)
+        if isinstance(leaf, Tensor):
+            kept = given.unchanged(leaf)
+            values[kind, path] = kept.values if kept else leaf.detach()
+        elif kind == "fwd_output":
+            with contextlib.suppress(TypeError, ValueError, RuntimeError):  # Too large, or objects.
+                values.update(((kind, path), one) for one in outputs_in(leaf))
+    return values

@@ -1,0 +1,189 @@
+"""Puts a compiled and checked `forward` on modules, and gathers the rows of their calls."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import copy
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tensorprobe._patches import Patches
+from tensorprobe.pytorch import _internals
+from tensorprobe.pytorch._compile_check.calls import CheckedCall, Settings, Versions
+from tensorprobe.pytorch._compile_check.results import (
+    SKIP,
+    WARN,
+    CallId,
+    TensorDiff,
+    note_on,
+    rows_of,
+)
+from tensorprobe.pytorch._compile_check.selection import Chosen
+from tensorprobe.pytorch._compile_check.upstream import Upstream
+from tensorprobe.pytorch._replay.live import device_of
+from tensorprobe.pytorch._replay.nesting import tensors_in
+from tensorprobe.pytorch._replay.refusal import Unchecked, first_line
+
+
+class _Thread(threading.local):
+    is_inside = False  # A module that another one calls is a part of that one.
+
+
+_thread = _Thread()
+
+
+@contextlib.contextmanager
+def _inside() -> Iterator[None]:
+    was_inside, _thread.is_inside = _thread.is_inside, True
+    try:
+        yield
+    finally:
+        _thread.is_inside = was_inside
+
+
+class Forward:
+    """Stands in a module's `__dict__`. A copy or a pickle of the module gets the plain one."""
+
+    def __init__(self, module: nn.Module, run: Callable[..., Any]) -> None:
+        self._module, self._run = module, run
+        self.__wrapped__ = module.forward
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._run(args, kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        function = getattr(self.__wrapped__, "__func__", None)
+        if function is type(self._module).forward:
+            return getattr, (self._module, "forward")  # Its `__dict__` is still empty then.
+        return functools.partial, (self.__wrapped__,)
+
+
+def _cast_back(value: Any, narrow: torch.dtype, wide: torch.dtype) -> Any:
+    if isinstance(value, Tensor):
+        return value.to(wide) if value.dtype == narrow else value
+    if isinstance(value, dict):
+        value = copy.copy(value)
+        for key in list(value):
+            value[key] = _cast_back(value[key], narrow, wide)
+    elif isinstance(value, list | tuple):
+        items = [_cast_back(item, narrow, wide) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return value
+
+
+def with_cast(module: nn.Module, dtype: torch.dtype | None, run: Callable[..., Any]) -> Any:
+    """Under autocast. The rest of the model, if it is not, gets the dtype that it expects."""
+
+    def cast(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        tensors = [*module.parameters(), *tensors_in((args, kwargs))]
+        kind = device_of(tensors).type
+        with torch.autocast(kind, dtype):
+            result = run(args, kwargs)
+        wide = next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), None)
+        if dtype is None or wide is None or torch.is_autocast_enabled(kind):
+            return result
+        return _cast_back(result, dtype, wide)
+
+    return run if dtype is None else cast
+
+
+class Installation:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._patches = Patches()
+        self._names: dict[int, str] = {}
+        self._notes: dict[str, str] = {}
+        self._rows: list[TensorDiff] = []
+        self._counts: collections.Counter[str] = collections.Counter()
+        self._waiting: weakref.WeakSet[Upstream] = weakref.WeakSet()
+        self._overdue: weakref.WeakSet[Upstream] = weakref.WeakSet()
+
+    def add(self, chosen: Chosen) -> None:
+        new = {name: one for name, one in chosen.modules.items() if id(one) not in self._names}
+        for name, module in new.items():
+            if isinstance(vars(module).get("forward"), Forward):
+                raise ValueError(f"{name} has another checker installed; uninstall that first")
+        self._notes |= chosen.notes
+        for name, module in new.items():
+            while name in self._names.values():  # In another model.
+                name += "'"
+            self._names[id(module)] = name
+            compiled = torch.compile(module.forward, backend=self._settings.backend)
+            versions = Versions(module, module.forward, compiled)
+            run = functools.partial(self._call, name, versions)
+            run = torch.compiler.disable(with_cast(module, self._settings.cast_dtype, run))
+            self._patches.set(module, "forward", Forward(module, run))
+
+    def remove(self) -> None:
+        self._patches.restore()
+        self._names.clear()
+        for upstream in (*self._waiting, *self._overdue):
+            upstream.release()
+
+    def take_rows(self) -> list[TensorDiff]:
+        """Those since the last time. A call may get its gradient until the next time."""
+        unused = {name: "SKIP_not_called" for name in self._names.values() if not self._counts[name]}
+        notes = [note_on(CallId(name), SKIP, note) for name, note in (self._notes | unused).items()]
+        rows, self._rows = self._rows, []
+        self._counts.clear()
+        for upstream in list(self._overdue):
+            upstream.release()
+        self._overdue, self._waiting = self._waiting, weakref.WeakSet()
+        return rows + notes
+
+    def _call(
+        self, name: str, versions: Versions, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        if _thread.is_inside:
+            return versions.eager(*args, **kwargs)
+        # Checkpointing repeats a call. Only its reentrant kind sends a gradient through the repeat.
+        is_repeat = _internals.backward_pass_id() != _internals.NO_BACKWARD_PASS
+        self._counts[name] += not is_repeat
+        which = CallId(name, max(self._counts[name] - 1, 0))
+        problems: list[TensorDiff] = []
+        call = None
+        with _inside(), _noting(problems, which, "fwd"):
+            call = CheckedCall(versions, self._settings, args, kwargs)
+        try:
+            with _inside():
+                result, is_compiled = self._settings.backend.run(versions.compiled, args, kwargs)
+        except Exception as error:
+            if not is_repeat:
+                note = f"UNCHECKED_fwd: Its compiled call raised {first_line(error)}."
+                self._rows.append(note_on(which, WARN, note))
+            raise
+        if not is_compiled:
+            problems = [note_on(which, SKIP, "SKIP_not_compiled")]
+        elif call is not None:
+            with _inside(), _noting(problems, which, "fwd"):
+                diffs, results = call.finish(result, args, kwargs, is_judged=not is_repeat)
+                self._rows += rows_of(which, diffs)
+                if results:
+                    check = functools.partial(self._check_backward, which, call)
+                    self._waiting.add(Upstream(results, check))
+        self._rows += [] if is_repeat else problems
+        return result
+
+    def _check_backward(self, which: CallId, call: CheckedCall, upstream: dict[str, Tensor]) -> None:
+        if which in {CallId(row.module, row.call) for row in self._rows if row.status == WARN}:
+            return  # A repeat of a call that could not be checked.
+        with _inside(), _noting(self._rows, which, "bwd"):
+            self._rows += rows_of(which, call.judge_backward(upstream))
+
+
+@contextlib.contextmanager
+def _noting(rows: list[TensorDiff], which: CallId, direction: str) -> Iterator[None]:
+    """A check that fails neither stops the job nor passes."""
+    try:
+        yield
+    except Exception as error:
+        is_known = isinstance(error, Unchecked)
+        reason = str(error) if is_known else f"Its rerun raised {first_line(error)}."
+        rows.append(note_on(which, WARN, f"UNCHECKED_{direction}: {reason}"))
