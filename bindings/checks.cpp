@@ -1,6 +1,8 @@
 // The judge of operators, and its tables. _core.pyi describes each member.
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string_view.h>
 
 #include <algorithm>
@@ -12,13 +14,14 @@
 #include "python_text.h"
 #include "python_view.h"
 #include "tensorprobe/check/check_tables.h"
+#include "tensorprobe/check/compile_judge.h"
 #include "tensorprobe/check/free_benchmark.h"
 #include "tensorprobe/check/rebuild.h"
 #include "tensorprobe/check/result_judge.h"
 #include "tensorprobe/kernels/widened_npy.h"
 #include "tensorprobe/report/check_answer.h"
+#include "tensorprobe/report/compile_answer.h"
 #include "tensorprobe/report/terminal_layout.h"
-#include "tensorprobe/table/csv.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -186,24 +189,88 @@ void bind_live_checks(nb::module_& module) {
   module.def("noise_for", [](std::string_view dtype) { return noise_for(dtype_of(dtype)); });
 }
 
-void write_csv(const Path& path, nb::handle rows) {
-  const Json table = to_json(rows);
-  CsvRows csv;
-  for (const Json& row : table.items()) {
-    for (const Json& cell : row.items()) {
-      cell.number() != nullptr ? csv.number(*cell.number()) : csv.text(cell.text());
-    }
-    csv.end_row();
-  }
-  if (path.has_parent_path()) make_folders(path.parent_path());
-  write_file(path, csv.bytes());
+void bind_module_noise(nb::module_& module) {
+  nb::class_<ModuleNoise>(module, "ModuleNoise")
+      .def("__init__",
+           [](ModuleNoise* self, bool matrices, bool convolutions) {
+             new (self) ModuleNoise({matrices, convolutions});
+           })
+      .def("meet", &ModuleNoise::meet)
+      .def("observe", [](ModuleNoise& self, const OperatorUse& use,
+                         std::string_view dtype) { self.observe(use, dtype_of(dtype)); })
+      .def("repeats",
+           [](const ModuleNoise& self, const std::vector<std::pair<RawView, RawView>>& results) {
+             std::vector<std::pair<View, View>> views;
+             views.reserve(results.size());
+             for (const auto& [one, other] : results)
+               views.emplace_back(to_view(one), to_view(other));
+             return self.repeats(views);
+           })
+      .def("disturbs_input",
+           [](const ModuleNoise& self, const OperatorUse& use, std::string_view dtype) {
+             return self.disturbs_input(use, dtype_of(dtype));
+           })
+      .def("disturb_input",
+           [](ModuleNoise& self, const OperatorUse& use, std::string_view dtype,
+              const RawView& values) {
+             self.disturb_input(use, dtype_of(dtype), doubles_of(values));
+           })
+      .def("disturb_output", [](ModuleNoise& self, const OperatorUse& use, size_t index,
+                                std::string_view dtype, const RawView& values,
+                                const RawView& first) {
+        self.disturb_output(use, index, dtype_of(dtype), doubles_of(values), doubles_of(first));
+      });
+  module.def("holds_whole_numbers",
+             [](const RawView& view) { return holds_whole_numbers(to_view(view)); });
 }
 
-void bind_answers(nb::module_& module) {
-  module.def("write_csv", write_csv);
-  module.def("paragraph", [](nb::handle text, std::string_view indent) {
-    return to_python(paragraph(to_text(text), indent));
-  });
+std::string report_compile_check(const CompileResult& result, const std::optional<Path>& table,
+                                 const std::optional<Path>& summary) {
+  std::vector<Path> files;
+  const auto write = [&](const Path& path, std::string_view bytes) {
+    if (path.has_parent_path()) make_folders(path.parent_path());
+    write_file(files.emplace_back(path), bytes);
+  };
+  if (table) write(*table, table_of(result));
+  if (summary) write(*summary, indented_json(summary_of(result)));
+  return terminal_answer(result) + (files.empty() ? "" : describe_files(files));
+}
+
+void bind_compile_check(nb::module_& module) {
+  using Side = std::optional<RawView>;
+  nb::class_<CompileJudge>(module, "CompileJudge")
+      .def(
+          "__init__",
+          [](CompileJudge* self, const Side& compiled, const Side& eager, const ModuleNoise& noise,
+             double threshold) {
+            const auto view = [](const Side& side) {
+              return side ? std::optional(to_view(*side)) : std::nullopt;
+            };
+            new (self) CompileJudge(view(compiled), view(eager), noise, threshold);
+          },
+          "compiled"_a.none(), "eager"_a.none(), "noise"_a, "threshold"_a)
+      .def("add_sample",
+           [](CompileJudge& self, const RawView& sample) { self.add_sample(to_view(sample)); })
+      .def_prop_ro("wants_samples", &CompileJudge::wants_samples)
+      .def("row", [](const CompileJudge& self) { return from_json(to_json(self.row())); });
+  nb::class_<CompileResult>(module, "CompileResult")
+      .def("__init__", [](CompileResult* self,
+                          nb::handle members) { new (self) CompileResult(to_json(members)); })
+      .def_prop_ro("verdict",
+                   [](const CompileResult& self) { return summary_of(self)["verdict"].text(); })
+      .def_prop_ro("rows",
+                   [](const CompileResult& self) {
+                     nb::list rows;
+                     for (const CompileRow& row : self.rows) rows.append(from_json(to_json(row)));
+                     return rows;
+                   })
+      .def(
+          "report",
+          [](const CompileResult& self, const std::optional<Path>& table,
+             const std::optional<Path>& summary) {
+            return to_python(report_compile_check(self, table, summary));
+          },
+          "table"_a.none(), "summary"_a.none());
 }
 
 }  // namespace
@@ -212,7 +279,8 @@ void bind_checks(nb::module_& module) {
   bind_noise(module);
   bind_judge(module);
   bind_live_checks(module);
-  bind_answers(module);
+  bind_module_noise(module);
+  bind_compile_check(module);
 }
 
 }  // namespace tensorprobe::bindings

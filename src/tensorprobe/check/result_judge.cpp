@@ -75,13 +75,13 @@ ResultJudge::ResultJudge(int64_t index, const View& result, const View& referenc
   update();
 }
 
-void ResultJudge::add_sample(const View& sample) {
+void ResultJudge::add_sample(const View& sample, double scale) {
   ++samples_;
   if (result_.empty() || sample.shape != shape_) return;
   const std::vector<double> values = widened(sample);
   squares_.resize(result_.size());
   for (size_t at = 0; at < std::min(values.size(), squares_.size()); ++at) {
-    const double departure = values[at] - reference_[at];
+    const double departure = scale * (values[at] - reference_[at]);
     if (std::isfinite(departure)) squares_[at] += departure * departure;
   }
   update();

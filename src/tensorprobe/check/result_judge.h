@@ -16,8 +16,8 @@ class ResultJudge {
   // The views are copied. `index` is the result's place among those of its call.
   ResultJudge(int64_t index, const View& result, const View& reference, NoiseProfile profile);
 
-  // The same result, of a noisy float64 run.
-  void add_sample(const View& sample);
+  // The same result, of a noisy run. Its departures count `scale` times.
+  void add_sample(const View& sample, double scale = 1);
   // Whether more samples could make it pass.
   bool wants_samples() const;
 

@@ -1,4 +1,4 @@
-"""Stands between Dynamo and the user's backend, to know whether compiled code ran, and to save it."""
+"""Stands before the user's backend, to know whether compiled code ran, and to save its graphs."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorprobe import _core
-from tensorprobe.pytorch import _internals
+from tensorprobe.pytorch._compile_check import private_api
 
 _graph_numbers = itertools.count()
 
@@ -22,7 +22,7 @@ class _Runs(threading.local):
 
 class Backend:
     def __init__(self, backend: str | Callable[..., Any], graph_dir: Path | None) -> None:
-        self._compile = _internals.compile_backend(backend)
+        self._compile = private_api.backend_function(backend)
         self._graph_dir = graph_dir
         self._runs = _Runs()
 
@@ -31,7 +31,7 @@ class Backend:
             if self._graph_dir is not None:
                 number = next(_graph_numbers)
                 self._save(number, "captured", graph.print_readable(print_output=False))
-                listener = _internals.traced_graphs(lambda *made: self._save(number, *made))
+                listener = private_api.traced_graphs(lambda *made: self._save(number, *made))
                 stack.enter_context(listener)
             compiled = self._compile(graph, example_inputs)
 
@@ -44,7 +44,7 @@ class Backend:
     def run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, bool]:
         """The result of a compiled function, and whether any graph ran. Dynamo may give up."""
         before = self._runs.count
-        with _internals.comparable_compilation(is_cached=self._graph_dir is None):
+        with private_api.comparable_compilation(is_cached=self._graph_dir is None):
             return function(*args, **kwargs), self._runs.count != before
 
     def _save(self, number: int, kind: str, code: str) -> None:

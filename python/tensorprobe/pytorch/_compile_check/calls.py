@@ -1,4 +1,4 @@
-"""Checks one call of a compiled module: forward at once, and backward when its gradient has come."""
+"""Checks one call of a compiled module: forward at once, and backward when its gradient comes."""
 
 from __future__ import annotations
 
@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._compile_check.backend import Backend
 from tensorprobe.pytorch._compile_check.generators import States, are_equal
-from tensorprobe.pytorch._compile_check.judgement import Judgement
+from tensorprobe.pytorch._compile_check.judgement import Judgement, Values
 from tensorprobe.pytorch._compile_check.noise import Survey
 from tensorprobe.pytorch._compile_check.reach import Reach
-from tensorprobe.pytorch._compile_check.results import FAIL, Key, TensorDiff
+from tensorprobe.pytorch._compile_check.results import FAIL, CallId, Key, TensorDiff
 from tensorprobe.pytorch._compile_check.snapshot import Given, Snapshot
 from tensorprobe.pytorch._free_benchmark.rerun import unseen
 from tensorprobe.pytorch._replay.invocation import outputs_in
@@ -23,12 +22,11 @@ from tensorprobe.pytorch._replay.layout import copy_of, is_plain
 from tensorprobe.pytorch._replay.refusal import Unchecked
 
 _SHARDING = ("torch.distributed.fsdp", "torch.nn.parallel")
-Diffs = dict[Key, TensorDiff]
 
 
 class Settings(NamedTuple):
     backend: Backend
-    threshold: float | None
+    threshold: float
     cast_dtype: torch.dtype | None
 
 
@@ -40,8 +38,8 @@ class Versions(NamedTuple):
     compiled: Callable[..., Any]
 
 
-def _kind_of(path: str) -> str:
-    return "fwd_output" if path.startswith("output") else "fwd_state"
+def _key_of(which: CallId, path: str) -> Key:
+    return Key(which, "fwd_output" if path.startswith("output") else "fwd_state", path)
 
 
 def _refuse_wrappers(reach: Reach) -> None:
@@ -58,9 +56,14 @@ class CheckedCall:
     """Made just before the call. Its methods raise Unchecked, or what a rerun raises."""
 
     def __init__(
-        self, versions: Versions, settings: Settings, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self,
+        which: CallId,
+        versions: Versions,
+        settings: Settings,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
     ) -> None:
-        self._versions, self._settings = versions, settings
+        self._which, self._versions, self._settings = which, versions, settings
         self._has_grad = torch.is_grad_enabled()
         reach = Reach(args=args, kwargs=kwargs, self=versions.module)
         _refuse_wrappers(reach)
@@ -82,7 +85,7 @@ class CheckedCall:
 
     def finish(
         self, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_judged: bool
-    ) -> tuple[Diffs, dict[str, Tensor]]:
+    ) -> tuple[list[TensorDiff], dict[str, Tensor]]:
         """The forward pass's diffs, and the results to which a gradient may come."""
         given, self._given = self._given, None
         assert given is not None
@@ -93,12 +96,12 @@ class CheckedCall:
                 for path, tensor in reach.tensors.items()
                 if tensor.grad_fn is not None and not given.unchanged(tensor)
             }
-            return self._judge_forward(reach, given) if is_judged else {}, results
+            return self._judge_forward(reach, given) if is_judged else [], results
 
-    def _judge_forward(self, reach: Reach, given: Given) -> Diffs:
+    def _judge_forward(self, reach: Reach, given: Given) -> list[TensorDiff]:
         generators, before = self._snapshot.generators, self._snapshot.states
-        after, found = generators.states(), _values(reach, given)
-        judgement = Judgement(self._forward)
+        after, found = generators.states(), _values(self._which, reach, given)
+        judgement = Judgement(self._forward, self._snapshot.device)
         eager_after, tracked = self._states_after, self._tracked
         diffs = judgement.of(found, self._settings.threshold)
         if any(diff.status == FAIL for diff in diffs.values()):
@@ -109,16 +112,16 @@ class CheckedCall:
                 raise Unchecked("The backend draws other random numbers than eager does.")
         for path, tensor in reach.tensors.items():
             if path in tracked and not tensor.requires_grad:
-                diffs[_kind_of(path), path].status = FAIL
-                diffs[_kind_of(path), path].note = "It has no gradient, and eager's has."
+                row = diffs[_key_of(self._which, path)]
+                row.status, row.note = FAIL, "It has no gradient, and eager's has."
         untouched = {
             key
             for key in diffs
-            if key[0] == "fwd_state" and found.get(key) is judgement.eager.get(key)
+            if key.check_type == "fwd_state" and found.get(key) is judgement.eager.get(key)
         }
         if len(untouched) == len(diffs):
             raise Unchecked("It neither returns nor changes a tensor or a number.")
-        return {key: diff for key, diff in diffs.items() if key not in untouched}
+        return [diff for key, diff in diffs.items() if key not in untouched]
 
     @contextlib.contextmanager
     def _as_it_was(self, caches_casts: bool) -> Iterator[None]:
@@ -128,28 +131,33 @@ class CheckedCall:
                 stack.enter_context(torch.autocast(kind, dtype, is_on, caches_casts))
             yield
 
-    def _forward(self, mode: Survey) -> dict[Key, Tensor]:
+    def _forward(self, mode: Survey) -> Values:
         with self._snapshot.restored() as run:
-            with _internals.eagerly(), self._as_it_was(False), mode:
+            with torch.compiler.set_stance("force_eager"), self._as_it_was(False), mode:
                 result = self._versions.eager(*run.args, **run.kwargs)
             reach = self._reach(result, run.args, run.kwargs)
             self._states_after = self._snapshot.generators.states()
             self._tracked = {path for path, one in reach.tensors.items() if one.requires_grad}
-            return _values(reach, run.given)
+            return _values(self._which, reach, run.given)
 
-    def judge_backward(self, upstream: dict[str, Tensor]) -> Diffs:
+    def judge_backward(self, upstream: dict[str, Tensor]) -> list[TensorDiff]:
         """Both versions are run again. The job's own gradients are sums over all calls."""
         with unseen():
-            # A loss scaler lets them overflow now and then, and so nothing would be left to compare.
-            finite = {path: one if one.isfinite().all() else one.nan_to_num(0, 0, 0) for path, one in upstream.items()}
-            judgement = Judgement(lambda mode: self._backward(finite, mode))
-            return judgement.of(self._backward(finite, None), self._settings.threshold)
+            # Under a loss scaler they overflow now and then, which would leave nothing to compare.
+            finite = {
+                path: one if one.isfinite().all() else one.nan_to_num(0, 0, 0)
+                for path, one in upstream.items()
+            }
+            judgement = Judgement(lambda mode: self._backward(finite, mode), self._snapshot.device)
+            return list(
+                judgement.of(self._backward(finite, None), self._settings.threshold).values()
+            )
 
-    def _backward(self, upstream: dict[str, Tensor], mode: Survey | None) -> dict[Key, Tensor]:
+    def _backward(self, upstream: dict[str, Tensor], mode: Survey | None) -> Values:
         """Eager under the mode, or else compiled."""
         with self._snapshot.restored() as run, contextlib.ExitStack() as stack:
             if mode is not None:
-                stack.enter_context(_internals.eagerly())
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
             with self._as_it_was(mode is None and self._caches_casts):
                 if mode is not None:
                     with mode:
@@ -168,7 +176,9 @@ class CheckedCall:
                     outputs, list(run.leaves.values()), incoming, materialize_grads=True
                 )
         return {
-            ("grad_param" if kept.is_parameter else "grad_input", kept.path): gradient
+            Key(
+                self._which, "grad_param" if kept.is_parameter else "grad_input", kept.path
+            ): gradient
             for kept, gradient in zip(run.leaves, gradients, strict=True)
         }
 
@@ -180,15 +190,15 @@ def _placed(gradient: Tensor, output: Tensor) -> Tensor:
     return copy_of(gradient, output.device) if is_plain(gradient) else gradient
 
 
-def _values(reach: Reach, given: Given) -> dict[Key, Tensor]:
+def _values(which: CallId, reach: Reach, given: Given) -> Values:
     """For a tensor that has not changed, the snapshot's copy: so it is the same in every run."""
     values = {}
     for path, leaf in reach.leaves.items():
-        kind = _kind_of(path)
+        key = _key_of(which, path)
         if isinstance(leaf, Tensor):
             kept = given.unchanged(leaf)
-            values[kind, path] = kept.values if kept else leaf.detach()
-        elif kind == "fwd_output":
+            values[key] = kept.values if kept else leaf.detach()
+        elif key.check_type == "fwd_output":
             with contextlib.suppress(TypeError, ValueError, RuntimeError):  # Too large, or objects.
-                values.update(((kind, path), one) for one in outputs_in(leaf))
+                values.update((key, one) for one in outputs_in(leaf))
     return values

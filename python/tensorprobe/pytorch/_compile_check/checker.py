@@ -14,21 +14,27 @@ import torch
 from torch import Tensor, nn
 
 from tensorprobe import _core
-from tensorprobe.pytorch import _internals
-from tensorprobe.pytorch._compile_check import report
 from tensorprobe.pytorch._compile_check.backend import Backend
 from tensorprobe.pytorch._compile_check.calls import Settings
 from tensorprobe.pytorch._compile_check.generators import Generators
 from tensorprobe.pytorch._compile_check.installation import Forward, Installation, with_cast
-from tensorprobe.pytorch._compile_check.judgement import Judgement
+from tensorprobe.pytorch._compile_check.judgement import Judgement, Values
 from tensorprobe.pytorch._compile_check.noise import Survey
-from tensorprobe.pytorch._compile_check.results import CompareResult, TensorDiff
+from tensorprobe.pytorch._compile_check.results import (
+    FAIL,
+    WARN,
+    CompareResult,
+    TensorDiff,
+    in_core,
+)
 from tensorprobe.pytorch._compile_check.selection import Chosen, Selection, children_at
-from tensorprobe.pytorch._compile_check.whole_runs import LOSS_KEY, Trace, Tracer, with_whole_runs
+from tensorprobe.pytorch._compile_check.whole_runs import LOSS_KEY, Tracer, whole_run_rows
 from tensorprobe.pytorch._host import on_host, place_in_job
+from tensorprobe.pytorch._replay.live import device_of
 from tensorprobe.pytorch._replay.refusal import Unchecked, first_line
 
 _Module = TypeVar("_Module", bound=nn.Module)
+_Path = str | os.PathLike[str]
 _Types = type[nn.Module] | Iterable[type[nn.Module]]
 
 
@@ -88,7 +94,7 @@ class PrecisionChecker:
         backend: str | Callable[..., Any] = "inductor",
         threshold: float | None = None,
         dump_graphs: bool = False,
-        graph_dir: str | os.PathLike[str] = "./graph_dump",
+        graph_dir: _Path = "./graph_dump",
         cast_dtype: torch.dtype | None = None,
         capture_input: bool = True,
         single_pass: bool = True,
@@ -185,29 +191,32 @@ class PrecisionChecker:
             return self._result(math.nan, float(loss), rows)
         del twin, marked, installation
 
-        def rerun(mode: Survey) -> Trace:
+        def rerun(mode: Survey) -> Values:
             with generators.at(start):
                 return self._eager_pass(fn, *_copy(model, chosen), mode)
 
         try:
-            judgement = Judgement(rerun)
+            judgement = Judgement(rerun, device_of(list(model.parameters())))
         except Unchecked as refusal:
             raise ValueError(f"two passes are not possible: {refusal} Use single_pass.") from None
-        rows = with_whole_runs(rows, tracer.trace, judgement, self.threshold)
+        is_explained = any(row.status in (FAIL, WARN) for row in rows)
+        rows += whole_run_rows(tracer.trace, judgement, self.threshold or 0, is_explained)
         return self._result(float(judgement.eager[LOSS_KEY]), float(loss), rows)
 
     def report(
-        self, result: CompareResult, csv_path: str | os.PathLike[str] | None = None
+        self,
+        result: CompareResult,
+        csv_path: _Path | None = None,
+        *,
+        summary_path: _Path | None = None,
     ) -> None:
-        """Print a result, and write its table if there is a path."""
-        print(report.answer(result), end="")
-        if csv_path is not None:
-            report.write_table(result, Path(csv_path))
-            print(_core.paragraph(f"Details: {csv_path}", ""), end="")
+        """Print a result, and write its table and its summary.json where there is a path."""
+        table, summary = (Path(path) if path else None for path in (csv_path, summary_path))
+        print(in_core(result).report(table, summary), end="")
 
     def _settings(self) -> Settings:
         is_narrow = self.cast_dtype != torch.float32
-        return Settings(self._backend, self.threshold, self.cast_dtype if is_narrow else None)
+        return Settings(self._backend, self.threshold or 0, self.cast_dtype if is_narrow else None)
 
     def _chosen(self, model: nn.Module) -> Chosen:
         _require_module(model, "model")
@@ -218,7 +227,7 @@ class PrecisionChecker:
 
     def _eager_pass(
         self, fn: Callable[[Any], object], twin: nn.Module, marked: Chosen, mode: Survey
-    ) -> Trace:
+    ) -> Values:
         tracer = Tracer(marked.modules, self.capture_input)
         for module in marked.modules.values():
 
@@ -226,7 +235,7 @@ class PrecisionChecker:
                 return forward(*args, **kwargs)
 
             module.forward = Forward(module, with_cast(module, self._settings().cast_dtype, run))
-        with _internals.eagerly(), mode:
+        with torch.compiler.set_stance("force_eager"), mode:
             loss = fn(twin)
         return tracer.trace | {LOSS_KEY: _scalar(loss)}
 

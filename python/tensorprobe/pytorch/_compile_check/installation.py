@@ -17,14 +17,7 @@ from torch import Tensor, nn
 from tensorprobe._patches import Patches
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._compile_check.calls import CheckedCall, Settings, Versions
-from tensorprobe.pytorch._compile_check.results import (
-    SKIP,
-    WARN,
-    CallId,
-    TensorDiff,
-    note_on,
-    rows_of,
-)
+from tensorprobe.pytorch._compile_check.results import SKIP, WARN, CallId, TensorDiff, note_on
 from tensorprobe.pytorch._compile_check.selection import Chosen
 from tensorprobe.pytorch._compile_check.upstream import Upstream
 from tensorprobe.pytorch._replay.live import device_of
@@ -129,7 +122,9 @@ class Installation:
 
     def take_rows(self) -> list[TensorDiff]:
         """Those since the last time. A call may get its gradient until the next time."""
-        unused = {name: "SKIP_not_called" for name in self._names.values() if not self._counts[name]}
+        unused = {
+            name: "SKIP_not_called" for name in self._names.values() if not self._counts[name]
+        }
         notes = [note_on(CallId(name), SKIP, note) for name, note in (self._notes | unused).items()]
         rows, self._rows = self._rows, []
         self._counts.clear()
@@ -150,7 +145,7 @@ class Installation:
         problems: list[TensorDiff] = []
         call = None
         with _inside(), _noting(problems, which, "fwd"):
-            call = CheckedCall(versions, self._settings, args, kwargs)
+            call = CheckedCall(which, versions, self._settings, args, kwargs)
         try:
             with _inside():
                 result, is_compiled = self._settings.backend.run(versions.compiled, args, kwargs)
@@ -163,19 +158,21 @@ class Installation:
             problems = [note_on(which, SKIP, "SKIP_not_compiled")]
         elif call is not None:
             with _inside(), _noting(problems, which, "fwd"):
-                diffs, results = call.finish(result, args, kwargs, is_judged=not is_repeat)
-                self._rows += rows_of(which, diffs)
+                rows, results = call.finish(result, args, kwargs, is_judged=not is_repeat)
+                self._rows += rows
                 if results:
                     check = functools.partial(self._check_backward, which, call)
                     self._waiting.add(Upstream(results, check))
         self._rows += [] if is_repeat else problems
         return result
 
-    def _check_backward(self, which: CallId, call: CheckedCall, upstream: dict[str, Tensor]) -> None:
+    def _check_backward(
+        self, which: CallId, call: CheckedCall, upstream: dict[str, Tensor]
+    ) -> None:
         if which in {CallId(row.module, row.call) for row in self._rows if row.status == WARN}:
             return  # A repeat of a call that could not be checked.
         with _inside(), _noting(self._rows, which, "bwd"):
-            self._rows += rows_of(which, call.judge_backward(upstream))
+            self._rows += call.judge_backward(upstream)
 
 
 @contextlib.contextmanager

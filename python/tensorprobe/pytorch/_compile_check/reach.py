@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from tensorprobe.pytorch import _internals
+from tensorprobe.pytorch._compile_check import private_api
 
 # How many objects deep to look. A module may well refer to its trainer, and that to everything.
 _DEPTH_IN_MODULES, _DEPTH_IN_ARGUMENTS = 1, 4
@@ -89,7 +89,7 @@ def _slots_of(kind: type) -> list[str]:
 class Reach:
     """`leaves` are by the expression that leads to each, such as `kwargs['mask']`."""
 
-    def __init__(self, **roots: object) -> None:
+    def __init__(self, /, **roots: object) -> None:
         self.leaves: dict[str, Any] = {}
         self.holders: list[Holder] = []
         self.modules: dict[str, nn.Module] = {}
@@ -115,7 +115,7 @@ class Reach:
     def _open(self, path: str, value: Any, depth: int) -> None:
         if isinstance(value, nn.Module):
             self.modules[path] = value
-            for members in (*_internals.own_members(value), vars(value)):
+            for members in (*private_api.own_members(value), vars(value)):
                 self._seen.add(id(members))
                 self._take(_Mapping(members), path, ".{}", _DEPTH_IN_MODULES)
         elif isinstance(value, dict):

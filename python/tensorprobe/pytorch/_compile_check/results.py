@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
-PASS, FAIL, SKIP, WARN = "PASS", "FAIL", "SKIP", "WARN"
-FORWARD_CHECKS = ("fwd_input", "fwd_output", "fwd_state")
-BACKWARD_CHECKS = ("grad_output", "grad_input", "grad_param")
-LOSS = "LOSS"
+from tensorprobe import _core
 
-# The type of a check, and the expression that leads to its tensor.
-Key = tuple[str, str]
+PASS, FAIL, SKIP, WARN = "PASS", "FAIL", "SKIP", "WARN"
 
 
 class CallId(NamedTuple):
     module: str
     call: int = 0
+
+
+class Key(NamedTuple):
+    """A tensor of a call. `tensor` is the expression that leads to it."""
+
+    which: CallId
+    check_type: str
+    tensor: str = ""
 
 
 @dataclasses.dataclass
@@ -38,6 +42,9 @@ class TensorDiff:
     call: int = 0
     check_type: str = "note"
     tensor: str = ""
+
+    def __post_init__(self) -> None:
+        self.shape = None if self.shape is None else tuple(self.shape)
 
     @property
     def allclose(self) -> bool:
@@ -67,52 +74,45 @@ class CompareResult:
     cast_dtype: torch.dtype | None = None
     step: int = 0
     rank: int = 0
+    verdict: str = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        whole = in_core(self)
+        self.rows, self.verdict = [TensorDiff(**row) for row in whole.rows], whole.verdict
 
     @property
     def loss_diff(self) -> float:
         return abs(self.loss_eager - self.loss_compiled)
 
     @property
-    def diffs(self) -> list[ModuleDiff]:
-        calls: dict[CallId, ModuleDiff] = {}
-        for row in self.rows:
-            if row.check_type == "loss":
-                continue
-            own = calls.setdefault(
-                CallId(row.module, row.call), ModuleDiff(row.module, call=row.call)
-            )
-            if row.check_type == "note":
-                own.note = f"{own.note} {row.note}".lstrip()
-            else:
-                setattr(own, row.check_type, [*(getattr(own, row.check_type) or ()), row])
-        return list(calls.values())
+    def all_pass(self) -> bool:
+        return self.verdict in ("identical", "within_noise")
 
     @property
     def failures(self) -> list[TensorDiff]:
         return [row for row in self.rows if row.status == FAIL]
 
     @property
-    def verdict(self) -> str:
-        if self.failures:
-            return "diverged"
-        compared = [row for row in self.rows if row.status == PASS]
-        has_results = any(row.check_type in ("fwd_output", "fwd_state", "grad_input", "grad_param") for row in compared)
-        if not has_results or any(row.status == WARN for row in self.rows):
-            return "inconclusive"
-        return "identical" if all(row.max_abs == 0 for row in compared) else "within_noise"
-
-    @property
-    def all_pass(self) -> bool:
-        return self.verdict in ("identical", "within_noise")
+    def diffs(self) -> list[ModuleDiff]:
+        calls: dict[CallId, ModuleDiff] = {}
+        for row in (row for row in self.rows if row.check_type != "loss"):
+            new = ModuleDiff(row.module, call=row.call)
+            own = calls.setdefault(CallId(row.module, row.call), new)
+            if row.check_type == "note":
+                own.note = f"{own.note} {row.note}".lstrip()
+            else:
+                setattr(own, row.check_type, [*(getattr(own, row.check_type) or ()), row])
+        return list(calls.values())
 
 
-def rows_of(call: CallId, diffs: dict[Key, TensorDiff]) -> list[TensorDiff]:
-    order = (*FORWARD_CHECKS, *BACKWARD_CHECKS, "loss")
-    return [
-        dataclasses.replace(diff, module=call.module, call=call.call, check_type=kind, tensor=path)
-        for (kind, path), diff in sorted(diffs.items(), key=lambda item: order.index(item[0][0]))
-    ]
+def in_core(result: CompareResult) -> _core.CompileResult:
+    return _core.CompileResult(vars(result) | {"rows": [vars(row) for row in result.rows]})
 
 
-def note_on(call: CallId, status: str, note: str) -> TensorDiff:
-    return TensorDiff(status, note=note, module=call.module, call=call.call)
+def row_on(key: Key, **members: Any) -> TensorDiff:
+    place = key.which._asdict() | {"check_type": key.check_type, "tensor": key.tensor}
+    return TensorDiff(**members | place)
+
+
+def note_on(which: CallId, status: str, note: str) -> TensorDiff:
+    return row_on(Key(which, "note"), status=status, note=note)

@@ -14,11 +14,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from tensorprobe import _core
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._compile_check.generators import Generators
-from tensorprobe.pytorch._compile_check.judgement import are_identical
 from tensorprobe.pytorch._compile_check.reach import Reach
+from tensorprobe.pytorch._host import view_of
 from tensorprobe.pytorch._replay.invocation import HOST
+from tensorprobe.pytorch._replay.judgement import dense
 from tensorprobe.pytorch._replay.layout import copy_of, is_plain, writable
 from tensorprobe.pytorch._replay.live import device_of
 from tensorprobe.pytorch._replay.refusal import Unchecked
@@ -29,6 +31,14 @@ _copies: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary(
 
 def _copied(tensor: Tensor, device: torch.device) -> Tensor:
     return copy_of(tensor, device) if is_plain(tensor) else tensor.detach().to(device, copy=True)
+
+
+def _are_identical(one: Tensor, other: Tensor) -> bool:
+    """NaN equals NaN."""
+    if (one.shape, one.dtype) != (other.shape, other.dtype):
+        return False
+    one, other = dense(one), dense(other)
+    return _core.difference(view_of(one), view_of(other)).unequal == 0
 
 
 class Kept:
@@ -47,7 +57,7 @@ class Kept:
             name: value for name, value in vars(tensor).items() if not isinstance(value, Tensor)
         }
         known = _copies.get(id(tensor))
-        if known is None or known.stride() != tensor.stride() or not are_identical(known, tensor):
+        if known is None or known.stride() != tensor.stride() or not _are_identical(known, tensor):
             known = _copied(tensor, HOST)
             if self.is_parameter and is_plain(tensor):
                 _copies[id(tensor)] = known
@@ -81,16 +91,16 @@ class Given:
         kept, version = self._kept.get(id(tensor), (None, 0))
         if kept is None or _internals.version(tensor) != version:
             return None
-        return kept if kept.is_parameter or are_identical(tensor, kept.values) else None
+        return kept if kept.is_parameter or _are_identical(tensor, kept.values) else None
 
     def changes_shared_memory(self) -> bool:
         """The stand-ins share none."""
-        dense = [tensor for tensor in self.tensors.values() if is_plain(tensor)]
+        plain = [tensor for tensor in self.tensors.values() if is_plain(tensor)]
         return any(
             other is not tensor and _internals.shares_storage(tensor, other)
-            for tensor in dense
+            for tensor in plain
             if not self.unchanged(tensor)
-            for other in dense
+            for other in plain
         )
 
 

@@ -1,42 +1,39 @@
-"""The second pass: what reaches each marked module in a whole eager run, and in the compiled one."""
+"""Two passes: what reaches each marked module in a whole eager run, and in the compiled one."""
 
 from __future__ import annotations
 
 import collections
 import functools
+import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from tensorprobe.pytorch import _internals
-from tensorprobe.pytorch._compile_check.judgement import Judgement, measured
+from tensorprobe.pytorch._compile_check.judgement import Judgement, Values
 from tensorprobe.pytorch._compile_check.reach import Reach
 from tensorprobe.pytorch._compile_check.results import (
-    BACKWARD_CHECKS,
     FAIL,
-    LOSS,
     SKIP,
     WARN,
     CallId,
     Key,
     TensorDiff,
     note_on,
-    rows_of,
 )
 from tensorprobe.pytorch._compile_check.upstream import Upstream
 from tensorprobe.pytorch._replay.judgement import dense
 from tensorprobe.pytorch._replay.refusal import Unchecked
 
-Trace = dict[tuple[CallId, Key], Tensor]
-LOSS_KEY = (CallId(LOSS), ("loss", "loss"))
+LOSS_KEY = Key(CallId("LOSS"), "loss", "loss")
 
 
 class Tracer:
     """Its hooks stay, so it is for a copy of the model."""
 
     def __init__(self, modules: dict[str, nn.Module], keeps_inputs: bool) -> None:
-        self.trace: Trace = {}
+        self.trace: Values = {}
         self._keeps_inputs = keeps_inputs
         self._counts: collections.Counter[str] = collections.Counter()
         for name, module in modules.items():
@@ -63,42 +60,31 @@ class Tracer:
     def _keep(self, which: CallId, kind: str, tensors: dict[str, Tensor]) -> None:
         with _internals.own_operations():
             for path, tensor in tensors.items():
-                self.trace[which, (kind, path)] = dense(tensor).clone()
+                self.trace[Key(which, kind, path)] = dense(tensor).clone()
 
 
-def with_whole_runs(
-    local: list[TensorDiff], found: Trace, judgement: Judgement[Any], threshold: float | None
+def whole_run_rows(
+    found: Values, judgement: Judgement, threshold: float, is_explained: bool
 ) -> list[TensorDiff]:
-    """`local` with rows on the loss, and on what each call inherits."""
+    """On the loss, and on what each call inherits. They fail only if no call has explained it."""
     eager = judgement.eager
-    notes = []
-    diffs = {key: measured(found[key], eager[key]) for key in found if key in eager}
-    is_explained = any(row.status == FAIL for row in local)
-    unjudged = "INHERITED"
-    if not is_explained and found.keys() == eager.keys():
+    notes = _missing(found, eager, "eager") + _missing(eager, found, "compiled")
+    if not is_explained and not notes:
         try:
-            diffs, unjudged = judgement.of(found, threshold), ""
+            return list(judgement.of(found, threshold).values())
         except Unchecked as refusal:
-            notes.append(note_on(CallId(LOSS), WARN, f"UNCHECKED_run: {refusal}"))
-    for diff in diffs.values():
-        if unjudged and diff.status == FAIL:
-            diff.status, diff.note = SKIP, unjudged
-    notes += _missing(found, eager, "eager") + _missing(eager, found, "compiled")
-    inherited: dict[tuple[CallId, bool], list[TensorDiff]] = collections.defaultdict(list)
-    for (which, key), diff in diffs.items():
-        inherited[which, key[0] in BACKWARD_CHECKS] += rows_of(which, {key: diff})
-    rows = []
-    for row in local:
-        is_backward = row.check_type in BACKWARD_CHECKS
-        rows += inherited.pop((CallId(row.module, row.call), is_backward), [])
-        rows.append(row)
-    return rows + [row for rest in inherited.values() for row in rest] + notes
+            notes.append(note_on(LOSS_KEY.which, WARN, f"UNCHECKED_run: {refusal}"))
+    diffs = judgement.of(found, threshold, samples=False)
+    rows = [row for key, row in diffs.items() if key in found and key in eager]
+    for row in rows:
+        if row.status == FAIL:
+            row.status, row.allowed, row.note = SKIP, math.nan, "INHERITED"
+    return rows + notes
 
 
-def _missing(has: Trace, lacks: Trace, side: str) -> list[TensorDiff]:
-    notes = {
-        (which, f"MISSING_{'bwd' if kind in BACKWARD_CHECKS else 'fwd'}_in_{side}"): None
-        for which, (kind, path) in has
-        if (which, (kind, path)) not in lacks
-    }
-    return [note_on(which, WARN, note) for which, note in notes]
+def _missing(has: Values, lacks: Values, side: str) -> list[TensorDiff]:
+    ways = {(key.which, key.check_type == "fwd_input"): None for key in has if key not in lacks}
+    return [
+        note_on(which, WARN, f"MISSING_{'fwd' if is_forward else 'bwd'}_in_{side}")
+        for which, is_forward in ways
+    ]

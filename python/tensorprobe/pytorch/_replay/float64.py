@@ -137,9 +137,7 @@ class Float64(_internals.DispatchMode):
             return result if chosen is None else chosen
         if behaviour != Behaviour.EXACT:
             outputs = outputs_of(func, args, kwargs, result)
-            self.uses.append(
-                (use_of(name, is_pointwise, (args, kwargs), outputs), self.is_forward)
-            )
+            self.uses.append((use_of(name, is_pointwise, (args, kwargs), outputs), self.is_forward))
         return result
 
 

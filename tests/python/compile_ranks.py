@@ -1,0 +1,42 @@
+"""Checks a step of an FSDP2 job on two gloo ranks. The backend miscompiles tanh's gradient."""
+
+import importlib
+import os
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.fsdp import fully_shard
+
+import tensorprobe
+from miscompilers import aten, miscompiling
+
+sys.path.insert(0, str(Path(tensorprobe.__file__).with_name("_alias")))
+theirs = importlib.import_module("msprobe.pytorch.compile_accuracy_checker.precision_checker")
+
+
+def run_rank(rank, folder):
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    torch.manual_seed(0)
+    blocks = [nn.Sequential(nn.Linear(8, 8), kind()) for kind in (nn.GELU, nn.Tanh)]
+    model = nn.Sequential(*blocks, nn.Linear(8, 2))
+    for module in (*blocks, model):
+        fully_shard(module)
+    backend = miscompiling(aten.tanh_backward, lambda gradient: gradient * 1.01, "backward")
+    checker = theirs.PrecisionChecker(backend)
+    for module in model:
+        checker.wrap(module)
+    checker.install(model)
+    loss = model(torch.randn(4, 8) + rank).square().mean()
+    loss.backward()
+    checker.report(checker.collect(loss), summary_path=folder / f"{rank}.json")
+    dist.barrier()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    torch.multiprocessing.start_processes(run_rank, (Path(sys.argv[1]),), 2, start_method="fork")
