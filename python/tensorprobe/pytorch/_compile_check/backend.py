@@ -8,7 +8,11 @@ import itertools
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from types import CodeType
 from typing import Any
+
+import torch
+from torch import nn
 
 from tensorprobe import _core
 from tensorprobe.pytorch._compile_check import private_api
@@ -25,6 +29,7 @@ class Backend:
         self._compile = private_api.backend_function(backend)
         self._graph_dir = graph_dir
         self._runs = _Runs()
+        self._entries: dict[tuple[type, ...], CodeType] = {}
 
     def __call__(self, graph: Any, example_inputs: Any) -> Callable[..., Any]:
         with contextlib.ExitStack() as stack:
@@ -40,6 +45,21 @@ class Backend:
             return compiled(*args)
 
         return run
+
+    def compiled(self, module: nn.Module) -> Callable[..., Any]:
+        """Its `forward`."""
+        forward = module.forward
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return forward(*args, **kwargs)
+
+        if not getattr(forward, "__module__", "").startswith("torch."):
+            return torch.compile(forward, backend=self)
+        # Dynamo enters all of PyTorch's own modules through one function. If it gave that up for
+        # an LSTM, it would compile no other.
+        kinds = tuple(map(type, module.modules()))
+        call.__code__ = self._entries.setdefault(kinds, call.__code__.replace())
+        return torch.compile(call, backend=self)
 
     def run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, bool]:
         """The result of a compiled function, and whether any graph ran. Dynamo may give up."""

@@ -22,6 +22,7 @@ from tensorprobe.pytorch._replay.layout import copy_of, is_plain
 from tensorprobe.pytorch._replay.refusal import Unchecked
 
 _SHARDING = ("torch.distributed.fsdp", "torch.nn.parallel")
+_BLIND = 1e-3  # A gradient whose rounding may be a larger share of it shows little.
 
 
 class Settings(NamedTuple):
@@ -148,10 +149,21 @@ class CheckedCall:
                 path: one if one.isfinite().all() else one.nan_to_num(0, 0, 0)
                 for path, one in upstream.items()
             }
-            judgement = Judgement(lambda mode: self._backward(finite, mode), self._snapshot.device)
-            return list(
-                judgement.of(self._backward(finite, None), self._settings.threshold).values()
-            )
+            diffs = self._judge_backward(finite)
+            limit = max(_BLIND, *(16 * torch.finfo(one.dtype).eps for one in finite.values()))
+            is_blind = any(diff.allowed > limit for diff in diffs.values())
+            if is_blind and all(diff.status != FAIL for diff in diffs.values()):
+                # The job's gradient may cancel to mere rounding, as a squared norm's does in a
+                # layer norm. The pass is linear in it, so any other serves as well.
+                for key, diff in self._judge_backward(_with_random_signs(finite)).items():
+                    if diff.status == FAIL:
+                        diff.note += " The incoming gradient was given random signs."
+                        diffs[key] = diff
+            return list(diffs.values())
+
+    def _judge_backward(self, upstream: dict[str, Tensor]) -> dict[Key, TensorDiff]:
+        judgement = Judgement(lambda mode: self._backward(upstream, mode), self._snapshot.device)
+        return judgement.of(self._backward(upstream, None), self._settings.threshold)
 
     def _backward(self, upstream: dict[str, Tensor], mode: Survey | None) -> Values:
         """Eager under the mode, or else compiled."""
@@ -181,6 +193,14 @@ class CheckedCall:
             ): gradient
             for kept, gradient in zip(run.leaves, gradients, strict=True)
         }
+
+
+def _with_random_signs(gradients: dict[str, Tensor]) -> dict[str, Tensor]:
+    own = torch.Generator().manual_seed(0)
+    return {
+        path: one.where(torch.rand(one.shape, generator=own, device=one.device) < 0.5, -one)
+        for path, one in gradients.items()
+    }
 
 
 def _placed(gradient: Tensor, output: Tensor) -> Tensor:

@@ -16,8 +16,9 @@ from torch import Tensor, nn
 from tensorprobe import _core
 from tensorprobe.pytorch._compile_check.backend import Backend
 from tensorprobe.pytorch._compile_check.calls import Settings
+from tensorprobe.pytorch._compile_check.forwards import Forward, plainly, with_cast
 from tensorprobe.pytorch._compile_check.generators import Generators
-from tensorprobe.pytorch._compile_check.installation import Forward, Installation, with_cast
+from tensorprobe.pytorch._compile_check.installation import Installation
 from tensorprobe.pytorch._compile_check.judgement import Judgement, Values
 from tensorprobe.pytorch._compile_check.noise import Survey
 from tensorprobe.pytorch._compile_check.results import (
@@ -28,7 +29,7 @@ from tensorprobe.pytorch._compile_check.results import (
     in_core,
 )
 from tensorprobe.pytorch._compile_check.selection import Chosen, Selection, children_at
-from tensorprobe.pytorch._compile_check.whole_runs import LOSS_KEY, Tracer, whole_run_rows
+from tensorprobe.pytorch._compile_check.whole_runs import LOSS_KEY, Tracer
 from tensorprobe.pytorch._host import on_host, place_in_job
 from tensorprobe.pytorch._replay.live import device_of
 from tensorprobe.pytorch._replay.refusal import Unchecked, first_line
@@ -179,10 +180,10 @@ class PrecisionChecker:
         generators = Generators(model.parameters())
         start = generators.states()
         twin, marked = _copy(model, chosen)
-        tracer = Tracer({} if self.single_pass else marked.modules, self.capture_input)
+        tracer = Tracer(self.capture_input)
         installation = Installation(self._settings())
         try:
-            installation.add(marked)
+            installation.add(marked, None if self.single_pass else tracer)
             loss = tracer.trace[LOSS_KEY] = _scalar(fn(twin))
             rows = installation.take_rows()
         finally:
@@ -200,7 +201,7 @@ class PrecisionChecker:
         except Unchecked as refusal:
             raise ValueError(f"two passes are not possible: {refusal} Use single_pass.") from None
         is_explained = any(row.status in (FAIL, WARN) for row in rows)
-        rows += whole_run_rows(tracer.trace, judgement, self.threshold or 0, is_explained)
+        rows += tracer.rows(judgement, self.threshold or 0, is_explained)
         return self._result(float(judgement.eager[LOSS_KEY]), float(loss), rows)
 
     def report(
@@ -228,13 +229,10 @@ class PrecisionChecker:
     def _eager_pass(
         self, fn: Callable[[Any], object], twin: nn.Module, marked: Chosen, mode: Survey
     ) -> Values:
-        tracer = Tracer(marked.modules, self.capture_input)
-        for module in marked.modules.values():
-
-            def run(args: Any, kwargs: Any, forward: Any = module.forward) -> Any:
-                return forward(*args, **kwargs)
-
-            module.forward = Forward(module, with_cast(module, self._settings().cast_dtype, run))
+        tracer = Tracer(self.capture_input)
+        for name, module in marked.modules.items():
+            run = with_cast(module, self._settings().cast_dtype, plainly(module))
+            module.forward = Forward(module, tracer.around(name, module, run))
         with torch.compiler.set_stance("force_eager"), mode:
             loss = fn(twin)
         return tracer.trace | {LOSS_KEY: _scalar(loss)}

@@ -4,87 +4,22 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import copy
 import functools
-import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from tensorprobe._patches import Patches
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._compile_check.calls import CheckedCall, Settings, Versions
+from tensorprobe.pytorch._compile_check.forwards import Forward, inside, with_cast
 from tensorprobe.pytorch._compile_check.results import SKIP, WARN, CallId, TensorDiff, note_on
 from tensorprobe.pytorch._compile_check.selection import Chosen
 from tensorprobe.pytorch._compile_check.upstream import Upstream
-from tensorprobe.pytorch._replay.live import device_of
-from tensorprobe.pytorch._replay.nesting import tensors_in
+from tensorprobe.pytorch._compile_check.whole_runs import Tracer
 from tensorprobe.pytorch._replay.refusal import Unchecked, first_line
-
-
-class _Thread(threading.local):
-    is_inside = False  # A module that another one calls is a part of that one.
-
-
-_thread = _Thread()
-
-
-@contextlib.contextmanager
-def _inside() -> Iterator[None]:
-    was_inside, _thread.is_inside = _thread.is_inside, True
-    try:
-        yield
-    finally:
-        _thread.is_inside = was_inside
-
-
-class Forward:
-    """Stands in a module's `__dict__`. A copy or a pickle of the module gets the plain one."""
-
-    def __init__(self, module: nn.Module, run: Callable[..., Any]) -> None:
-        self._module, self._run = module, run
-        self.__wrapped__ = module.forward
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._run(args, kwargs)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        function = getattr(self.__wrapped__, "__func__", None)
-        if function is type(self._module).forward:
-            return getattr, (self._module, "forward")  # Its `__dict__` is still empty then.
-        return functools.partial, (self.__wrapped__,)
-
-
-def _cast_back(value: Any, narrow: torch.dtype, wide: torch.dtype) -> Any:
-    if isinstance(value, Tensor):
-        return value.to(wide) if value.dtype == narrow else value
-    if isinstance(value, dict):
-        value = copy.copy(value)
-        for key in list(value):
-            value[key] = _cast_back(value[key], narrow, wide)
-    elif isinstance(value, list | tuple):
-        items = [_cast_back(item, narrow, wide) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return value
-
-
-def with_cast(module: nn.Module, dtype: torch.dtype | None, run: Callable[..., Any]) -> Any:
-    """Under autocast. The rest of the model, if it is not, gets the dtype that it expects."""
-
-    def cast(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        tensors = [*module.parameters(), *tensors_in((args, kwargs))]
-        kind = device_of(tensors).type
-        with torch.autocast(kind, dtype):
-            result = run(args, kwargs)
-        wide = next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), None)
-        if dtype is None or wide is None or torch.is_autocast_enabled(kind):
-            return result
-        return _cast_back(result, dtype, wide)
-
-    return run if dtype is None else cast
 
 
 class Installation:
@@ -98,7 +33,7 @@ class Installation:
         self._waiting: weakref.WeakSet[Upstream] = weakref.WeakSet()
         self._overdue: weakref.WeakSet[Upstream] = weakref.WeakSet()
 
-    def add(self, chosen: Chosen) -> None:
+    def add(self, chosen: Chosen, tracer: Tracer | None = None) -> None:
         new = {name: one for name, one in chosen.modules.items() if id(one) not in self._names}
         for name, module in new.items():
             if isinstance(vars(module).get("forward"), Forward):
@@ -108,11 +43,11 @@ class Installation:
             while name in self._names.values():  # In another model.
                 name += "'"
             self._names[id(module)] = name
-            compiled = torch.compile(module.forward, backend=self._settings.backend)
-            versions = Versions(module, module.forward, compiled)
+            versions = Versions(module, module.forward, self._settings.backend.compiled(module))
             run = functools.partial(self._call, name, versions)
-            run = torch.compiler.disable(with_cast(module, self._settings.cast_dtype, run))
-            self._patches.set(module, "forward", Forward(module, run))
+            cast = with_cast(module, self._settings.cast_dtype, run)
+            traced = cast if tracer is None else tracer.around(name, module, cast)
+            self._patches.set(module, "forward", Forward(module, traced))
 
     def remove(self) -> None:
         self._patches.restore()
@@ -136,19 +71,16 @@ class Installation:
     def _call(
         self, name: str, versions: Versions, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        if _thread.is_inside:
-            return versions.eager(*args, **kwargs)
         # Checkpointing repeats a call. Only its reentrant kind sends a gradient through the repeat.
         is_repeat = _internals.backward_pass_id() != _internals.NO_BACKWARD_PASS
         self._counts[name] += not is_repeat
         which = CallId(name, max(self._counts[name] - 1, 0))
         problems: list[TensorDiff] = []
         call = None
-        with _inside(), _noting(problems, which, "fwd"):
+        with _noting(problems, which, "fwd"):
             call = CheckedCall(which, versions, self._settings, args, kwargs)
         try:
-            with _inside():
-                result, is_compiled = self._settings.backend.run(versions.compiled, args, kwargs)
+            result, is_compiled = self._settings.backend.run(versions.compiled, args, kwargs)
         except Exception as error:
             if not is_repeat:
                 note = f"UNCHECKED_fwd: Its compiled call raised {first_line(error)}."
@@ -157,7 +89,7 @@ class Installation:
         if not is_compiled:
             problems = [note_on(which, SKIP, "SKIP_not_compiled")]
         elif call is not None:
-            with _inside(), _noting(problems, which, "fwd"):
+            with _noting(problems, which, "fwd"):
                 rows, results = call.finish(result, args, kwargs, is_judged=not is_repeat)
                 self._rows += rows
                 if results:
@@ -169,9 +101,9 @@ class Installation:
     def _check_backward(
         self, which: CallId, call: CheckedCall, upstream: dict[str, Tensor]
     ) -> None:
-        if which in {CallId(row.module, row.call) for row in self._rows if row.status == WARN}:
+        if any(row.status == WARN and (row.module, row.call) == which for row in self._rows):
             return  # A repeat of a call that could not be checked.
-        with _inside(), _noting(self._rows, which, "bwd"):
+        with inside(), _noting(self._rows, which, "bwd"):
             self._rows += call.judge_backward(upstream)
 
 

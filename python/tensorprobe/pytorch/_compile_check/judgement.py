@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
@@ -25,11 +25,18 @@ class Judgement:
         self._survey = Survey(device)
         self.eager = rerun(self._survey)
 
-    def of(self, found: Values, threshold: float, samples: bool = True) -> dict[Key, TensorDiff]:
-        judges = {key: self._judge(key, found, threshold) for key in self.eager | found}
-        is_in_doubt = samples and self._sample(judges)
+    def measured(self, found: Values, keys: Iterable[Key]) -> dict[Key, TensorDiff]:
+        """Without noisy runs, so a failure may be rounding."""
+        return {key: row_on(key, **self._judge(key, found, 0).row()) for key in keys}
+
+    def of(
+        self, found: Values, threshold: float, keys: Iterable[Key] | None = None
+    ) -> dict[Key, TensorDiff]:
+        keys = self.eager | found if keys is None else keys
+        judges = {key: self._judge(key, found, threshold) for key in keys}
+        was_in_doubt = self._sample(judges)
         rows = {key: row_on(key, **judge.row()) for key, judge in judges.items()}
-        if is_in_doubt or (samples and any(row.status == FAIL for row in rows.values())):
+        if was_in_doubt or any(row.status == FAIL for row in rows.values()):
             self._insist_on_repeating()
         return rows
 

@@ -101,6 +101,10 @@ class Noisy(Survey):
         first = _wide(args[0] if cancels else torch.empty(0))
         if known := self.uses.get(_signature(func, args, kwargs)):
             args, kwargs = mapped((args, kwargs), lambda leaf: self._input(leaf, known, written))
+            if (
+                "batch_norm" in name
+            ):  # Its kernel rounds the momentum, and then subtracts it from 1.
+                args = [self._scalar(leaf, known, args[0].dtype) for leaf in args]
         result, outputs, use = _call(func, name, args, kwargs)
         for index, output in enumerate(outputs):
             if 0 not in output.stride() and not (has_whole_inputs and _is_whole(output)):
@@ -108,6 +112,13 @@ class Noisy(Survey):
                 self.noise.disturb_output(use, index, dtype, view_of(values), view_of(first))
                 output.copy_(_narrow(values, output.dtype))
         return result
+
+    def _scalar(self, leaf: Any, use: _core.OperatorUse, dtype: torch.dtype) -> Any:
+        if type(leaf) is not float:
+            return leaf
+        value = torch.tensor(leaf, dtype=torch.float64, device="cpu")
+        self.noise.disturb_input(use, str(dtype), view_of(value))
+        return value.item()
 
     def _input(self, leaf: Any, use: _core.OperatorUse, written: list[Tensor]) -> Any:
         if not is_free_float(leaf, written) or not is_plain(leaf):
