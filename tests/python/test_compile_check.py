@@ -230,6 +230,48 @@ def test_checkpointing_repeats_no_call(is_reentrant):
     assert ([diff.name for diff in result.diffs], notes(result)) == (["0", "1", "2"], {})
 
 
+def test_a_backward_fault_under_a_loss_whose_gradient_cancels():
+    layer = nn.TransformerEncoderLayer(16, 2, 32, activation=torch.tanh)
+    checker = PrecisionChecker(miscompiling(aten.tanh_backward, scaled(1.05), "backward"))
+    result = checker.compare(train, checker.wrap(layer))
+    assert {row.check_type for row in result.failures} == {"grad_input", "grad_param"}
+
+
+def test_a_result_that_feeds_another_raises_no_alarm_in_two_passes():
+    def step(model):
+        logits, loss = model[0](torch.randn(8, 16, requires_grad=True))
+        (logits.mean() + loss).backward()
+        return loss
+
+    model = nn.Sequential(Lambda(lambda x: (logits := x.sin(), logits.square().sum())))
+    assert checked(model, "aot_eager", step, single_pass=False).all_pass
+
+
+def test_batch_norm_may_round_a_momentum_near_one():
+    model = nn.Sequential(nn.Linear(16, 16), nn.BatchNorm1d(16, momentum=0.9997))
+    model[1].running_var.fill_(1e4)
+    assert checked(model, "aot_eager_decomp_partition").verdict == "within_noise"
+
+
+def test_a_module_that_dynamo_gives_up_leaves_the_others_compiled():
+    model = nn.Sequential(nn.GRU(16, 16), nn.Tanh())
+    backend = miscompiling(aten.tanh, scaled(2))
+    result = checked(model, backend, lambda model: model[1](model[0](torch.randn(2, 16))[0]).sum())
+    assert (notes(result), result.failures[0].module) == ({"0": "SKIP_not_compiled"}, "1")
+
+
+def test_a_cache_that_only_eager_code_keeps_is_no_fault():
+    def forward(x):
+        if not torch.compiler.is_compiling():
+            model[0].last = x.cos()
+        return x.sin()
+
+    model, checker = nn.Sequential(Lambda(forward)), PrecisionChecker("eager")
+    checker.install(checker.wrap_all_children(model))
+    assert checker.collect(train(model)).verdict == "identical"
+    assert not hasattr(model[0], "last")
+
+
 def test_checking_nothing_is_no_pass(capsys):
     checker, model = PrecisionChecker("eager"), Net()
     result = checker.compare(train, model)

@@ -104,7 +104,13 @@ class CheckedCall:
         after, found = generators.states(), _values(self._which, reach, given)
         judgement = Judgement(self._forward, self._snapshot.device)
         eager_after, tracked = self._states_after, self._tracked
-        diffs = judgement.of(found, self._settings.threshold)
+        # A module may keep a cache in eager code only, as `is_compiling` lets it.
+        keys = [
+            key
+            for key in judgement.eager | found
+            if not key.tensor.startswith("self") or (key in found and key in judgement.eager)
+        ]
+        diffs = judgement.of(found, self._settings.threshold, keys)
         if any(diff.status == FAIL for diff in diffs.values()):
             if given.changes_shared_memory():
                 raise Unchecked("It changes a tensor whose memory another of its tensors shares.")

@@ -110,8 +110,8 @@ def in_core(result: CompareResult) -> _core.CompileResult:
 
 
 def row_on(key: Key, **members: Any) -> TensorDiff:
-    place = key.which._asdict() | {"check_type": key.check_type, "tensor": key.tensor}
-    return TensorDiff(**members | place)
+    members.update(key.which._asdict(), check_type=key.check_type, tensor=key.tensor)
+    return TensorDiff(**members)
 
 
 def note_on(which: CallId, status: str, note: str) -> TensorDiff:
