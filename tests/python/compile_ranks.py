@@ -39,4 +39,5 @@ def run_rank(rank, folder):
 if __name__ == "__main__":
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
+    torch.compile(lambda x: x + 1, backend="aot_eager")(torch.ones(1))  # Its imports are slow.
     torch.multiprocessing.start_processes(run_rank, (Path(sys.argv[1]),), 2, start_method="fork")

@@ -12,6 +12,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch._inductor import config as inductor
 from torch.utils.checkpoint import checkpoint
 
 from miscompilers import aten, miscompiling, reordering
@@ -231,10 +232,11 @@ def test_checkpointing_repeats_no_call(is_reentrant):
 
 
 def test_a_backward_fault_under_a_loss_whose_gradient_cancels():
-    layer = nn.TransformerEncoderLayer(16, 2, 32, activation=torch.tanh)
+    layer = nn.Sequential(nn.Tanh(), nn.LayerNorm(16, eps=1e-7))
     checker = PrecisionChecker(miscompiling(aten.tanh_backward, scaled(1.05), "backward"))
     result = checker.compare(train, checker.wrap(layer))
-    assert {row.check_type for row in result.failures} == {"grad_input", "grad_param"}
+    assert failing(result) == [("Sequential", 0, "grad_input", "args[0]")]
+    assert "random signs" in result.failures[0].note
 
 
 def test_a_result_that_feeds_another_raises_no_alarm_in_two_passes():
@@ -325,8 +327,12 @@ def test_bad_options_are_refused(options):
         PrecisionChecker(**options)
 
 
+# These spare it several runs of the C++ compiler.
+@inductor.patch(
+    {"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False, "compile_threads": 1}
+)
 def test_inductor_with_dropout_in_bfloat16():
-    layer = nn.Sequential(nn.Dropout(), nn.Linear(16, 16), nn.GELU(), nn.Softmax(1)).bfloat16()
+    layer = nn.Sequential(nn.Dropout(), nn.GELU(), nn.Softmax(1), nn.Linear(16, 16)).bfloat16()
     checker = PrecisionChecker()
     result = checker.compare(train, checker.wrap(layer))
     assert result.verdict == "within_noise", (failing(result), notes(result))

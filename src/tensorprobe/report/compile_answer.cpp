@@ -65,7 +65,7 @@ std::string figures_of(const CompileRow& row) {
 // A line for each call, on its worst tensor.
 std::string section(const CompileResult& result, bool backward) {
   const auto badness = [](const CompileRow& row) {
-    return std::pair(row.status, std::isnan(row.error) ? -INFINITY : -row.error);
+    return std::pair(row.status, std::isnan(row.error) ? -HUGE_VAL : -row.error);
   };
   std::vector<const CompileRow*> worst;
   size_t width = 0;
