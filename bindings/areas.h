@@ -9,6 +9,7 @@ void bind_checks(nanobind::module_& module);
 void bind_cli(nanobind::module_& module);
 void bind_kernels(nanobind::module_& module);
 void bind_records(nanobind::module_& module);
+void bind_setup(nanobind::module_& module);
 void bind_single_save(nanobind::module_& module);
 
 }  // namespace tensorprobe::bindings

@@ -19,5 +19,6 @@ NB_MODULE(_core, module) {
   tensorprobe::bindings::bind_cli(module);
   tensorprobe::bindings::bind_kernels(module);
   tensorprobe::bindings::bind_records(module);
+  tensorprobe::bindings::bind_setup(module);
   tensorprobe::bindings::bind_single_save(module);
 }

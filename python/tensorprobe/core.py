@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from tensorprobe import _core
+from tensorprobe._config_checker import ConfigChecker
 
-__all__ = ["SingleComparator", "SingleSave"]
+__all__ = ["ConfigChecker", "SingleComparator", "SingleSave"]
 
 
 class SingleSave:
