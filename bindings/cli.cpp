@@ -3,6 +3,7 @@
 #include <nanobind/stl/filesystem.h>
 
 #include "areas.h"
+#include "python_json.h"
 #include "python_text.h"
 #include "tensorprobe/base/allocator.h"
 #include "tensorprobe/base/error.h"
@@ -36,15 +37,16 @@ void bind_cli(nb::module_& module) {
   module.def("tune_allocator", &tune_allocator);
   module.def("run_cli", [](const nb::list& arguments, const nb::callable& record_demo,
                            const Path& startup_folder, const nb::callable& set_alias,
-                           const nb::list& worker_command, bool is_msprobe) {
-    return run_cli(words_of(arguments), {[&](const Path& dump, bool is_target) {
-                                           return call_for_text(record_demo, dump, is_target);
-                                         },
-                                         startup_folder,
-                                         [&](bool is_on, bool is_forced) {
-                                           return call_for_text(set_alias, is_on, is_forced);
-                                         },
-                                         words_of(worker_command), is_msprobe});
+                           const nb::list& worker_command, bool is_msprobe,
+                           const nb::callable& installed_packages) {
+    return run_cli(
+        words_of(arguments),
+        {[&](const Path& dump, bool is_target) {
+           return call_for_text(record_demo, dump, is_target);
+         },
+         startup_folder,
+         [&](bool is_on, bool is_forced) { return call_for_text(set_alias, is_on, is_forced); },
+         words_of(worker_command), is_msprobe, [&] { return to_json(installed_packages()); }});
   });
 }
 

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import importlib
 import importlib.util
+import inspect
 import os
 import random
 from collections.abc import Callable, Iterator
@@ -18,17 +19,19 @@ from tensorprobe._patches import Patches
 from tensorprobe.pytorch import _internals
 
 _patches = Patches()
+# Those of the last seed_all that change what is drawn.
+options: dict[str, object] = {"seed_all_rm_dropout": False, "seed_all_is_enhanced": False}
 
 # Each function's argument for the probability, and its place among the positional ones.
-_DROPOUTS = {
+DROPOUTS = {
     **dict.fromkeys(("dropout", "dropout1d", "dropout2d", "dropout3d"), ("p", 1)),
     **dict.fromkeys(("alpha_dropout", "feature_alpha_dropout"), ("p", 1)),
     "scaled_dot_product_attention": ("dropout_p", 4),
 }
-_TORCH_DRAWS = """bernoulli multinomial normal poisson rand rand_like randint randint_like randn
-    randn_like randperm"""
-_TENSOR_DRAWS = """bernoulli bernoulli_ cauchy_ exponential_ geometric_ log_normal_ multinomial
-    normal_ random_ uniform_"""
+TORCH_DRAWS = """bernoulli multinomial normal poisson rand rand_like randint randint_like randn
+    randn_like randperm""".split()
+TENSOR_DRAWS = """bernoulli bernoulli_ cauchy_ exponential_ geometric_ log_normal_ multinomial
+    normal_ random_ uniform_""".split()
 _NOT_DRAWS = ("seed", "getstate", "setstate", "get_state", "set_state")
 
 
@@ -47,33 +50,48 @@ def seed_all(
     os.environ["PYTHONHASHSEED"] = str(seed)
     os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
     os.environ["HCCL_DETERMINISTIC"] = str(bool(mode)).lower()
-    has_numpy = importlib.util.find_spec("numpy") is not None
-    numpy_random = importlib.import_module("numpy.random") if has_numpy else None
     random.seed(seed)
-    if numpy_random:
-        numpy_random.seed(seed)
+    if numpy := numpy_random():
+        numpy.seed(seed)
     torch.manual_seed(seed)
     if mode or torch.are_deterministic_algorithms_enabled():  # It takes a second to import.
         torch.use_deterministic_algorithms(bool(mode))
     torch.backends.cudnn.deterministic = True
     torch.backends.cudnn.benchmark = False
     _patches.restore()
+    options.update(seed_all_rm_dropout=bool(rm_dropout), seed_all_is_enhanced=bool(is_enhanced))
     if rm_dropout:
         _remove_dropout()
     if is_enhanced:
-        _pin_generators(numpy_random)
+        _pin_generators()
 
 
-def _replace(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
-    _patches.set(owner, name, _internals.like(owner, name, wrapper))
+def numpy_random() -> Any:
+    """None without NumPy."""
+    return importlib.util.find_spec("numpy") and importlib.import_module("numpy.random")
+
+
+def initialised_accelerator() -> Any:
+    """Its module, such as torch.cuda; or None."""
+    accelerator = torch.accelerator.current_accelerator()
+    device: Any = getattr(torch, accelerator.type) if accelerator else None
+    return device if getattr(device, "is_initialized", lambda: True)() else None
+
+
+def replace(patches: Patches, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
+    if owner is torch:
+        # A default device lists the factories at its first use, and would list our wrappers.
+        with torch.device("cpu"):
+            torch.empty(0)
+    patches.set(owner, name, _internals.like(owner, name, wrapper))
 
 
 def _remove_dropout() -> None:
-    for name, (keyword, position) in _DROPOUTS.items():
-        _replace(F, name, _with_zero(getattr(F, name), keyword, position))
+    for name, (keyword, position) in DROPOUTS.items():
+        replace(_patches, F, name, _with_zero(getattr(F, name), keyword, position))
     for name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
         owner = _internals.RECURRENT_OPERATORS
-        _replace(owner, name, _with_zero_float(getattr(owner, name)))
+        replace(_patches, owner, name, _with_zero_float(getattr(owner, name)))
 
 
 def _with_zero(function: Callable[..., Any], keyword: str, position: int) -> Callable[..., Any]:
@@ -94,24 +112,24 @@ def _with_zero_float(function: Callable[..., Any]) -> Callable[..., Any]:
     return keep_all
 
 
-def _pin_generators(numpy_random: Any) -> None:
-    for owner, names in ((torch, _TORCH_DRAWS.split()), (torch.Tensor, _TENSOR_DRAWS.split())):
+def _pin_generators() -> None:
+    for owner, names in ((torch, TORCH_DRAWS), (torch.Tensor, TENSOR_DRAWS)):
         _pin(owner, names, _torch_state_kept)
-    _pin(F, list(_DROPOUTS), _torch_state_kept)
+    _pin(F, list(DROPOUTS), _torch_state_kept)
     keep_python = functools.partial(_state_kept, random.getstate, random.setstate)
-    _pin(random, _draws_of(random), keep_python)
-    if numpy_random:
-        keep_numpy = functools.partial(_state_kept, numpy_random.get_state, numpy_random.set_state)
-        _pin(numpy_random, _draws_of(numpy_random), keep_numpy)
+    _pin(random, draws_of(random), keep_python)
+    if numpy := numpy_random():
+        keep_numpy = functools.partial(_state_kept, numpy.get_state, numpy.set_state)
+        _pin(numpy, draws_of(numpy), keep_numpy)
 
 
-def _draws_of(module: Any) -> list[str]:
+def draws_of(module: Any) -> list[str]:
     """The module's functions that are methods of its one hidden generator."""
-    generator = module.random.__self__
+    generator = inspect.unwrap(module.random).__self__
     return [
         name
         for name, value in vars(module).items()
-        if getattr(value, "__self__", None) is generator and name not in _NOT_DRAWS
+        if getattr(inspect.unwrap(value), "__self__", None) is generator and name not in _NOT_DRAWS
     ]
 
 
@@ -128,7 +146,7 @@ def _pin(
         return draw
 
     for name in names:
-        _replace(owner, name, pinned(getattr(owner, name)))
+        replace(_patches, owner, name, pinned(getattr(owner, name)))
 
 
 @contextlib.contextmanager
@@ -142,10 +160,8 @@ def _state_kept(get: Callable[[], Any], put: Callable[[Any], object]) -> Iterato
 
 @contextlib.contextmanager
 def _torch_state_kept() -> Iterator[None]:
-    accelerator = torch.accelerator.current_accelerator()
-    device: Any = getattr(torch, accelerator.type) if accelerator else None
     with contextlib.ExitStack() as stack:
         stack.enter_context(_state_kept(torch.get_rng_state, torch.set_rng_state))
-        if device is not None and getattr(device, "is_initialized", lambda: True)():
+        if (device := initialised_accelerator()) is not None:
             stack.enter_context(_state_kept(device.get_rng_state, device.set_rng_state))
         yield

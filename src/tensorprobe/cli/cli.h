@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tensorprobe/base/files.h"
+#include "tensorprobe/base/json.h"
 
 namespace tensorprobe {
 
@@ -23,6 +24,8 @@ struct Framework {
   std::vector<std::string> worker_command;
   // Whether the command was called by that alias. msprobe's scripts take only 0 for success.
   bool is_msprobe = false;
+  // The version of each of Python's packages, by name.
+  std::function<Json()> installed_packages;
 };
 
 // `arguments` are without the program's name. Errors are printed, never thrown.

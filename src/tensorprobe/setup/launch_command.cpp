@@ -1,0 +1,107 @@
+#include "tensorprobe/setup/launch_command.h"
+
+#include "tensorprobe/base/word_list.h"
+#include "tensorprobe/setup/values.h"
+
+namespace tensorprobe::setup {
+namespace {
+
+std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
+bool is_launcher(std::string_view word) {
+  const std::string_view name = base_name(word);
+  const std::string_view stem = name.substr(0, name.find_last_not_of("0123456789.") + 1);
+  return name.ends_with(".py") ||
+         is_one_of(stem,
+                   "python torchrun msrun deepspeed accelerate horovodrun colossalai fabric tune "
+                   "swift megatron llamafactory-cli axolotl trl xtuner vllm");
+}
+
+bool is_option(std::string_view word) {
+  const size_t start = word.find_first_not_of('-');
+  return (start == 1 || start == 2) && is_alphanumeric(word[start]) && !is_digit(word[start]) &&
+         !typed_number(word);
+}
+
+// The length of the key of `a.b=c`, `+a.b=c` or `--a=c`; else 0.
+size_t key_length(std::string_view word) {
+  const size_t sign = word.find('=');
+  const auto belongs = [](char letter) {
+    return is_name_letter(letter) || holds("-+~.@", {&letter, 1});
+  };
+  return sign != std::string_view::npos && std::ranges::all_of(word.substr(0, sign), belongs) ? sign
+                                                                                              : 0;
+}
+
+std::string key_of(std::string_view word) {
+  return std::string(word.substr(std::min(word.find_first_not_of("-+"), word.size())));
+}
+
+// The script, or the module after -m that is not itself a launcher.
+std::optional<size_t> find_program(std::span<const Argument> command) {
+  for (size_t at = 0; at < command.size(); ++at) {
+    const std::string& word = command[at].text;
+    const bool is_module = at > 0 && is_one_of(command[at - 1].text, "-m --module") &&
+                           !word.starts_with("torch.distributed") && !word.starts_with('-');
+    if (is_module || (word.ends_with(".py") && key_length(word) == 0)) return at;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+bool is_chore(std::string_view command) {
+  return is_one_of(
+      base_name(command),
+      "echo printf cd pushd popd mkdir rm cp mv ln ls cat tee touch chmod chown sed awk "
+      "grep find tar unzip git pip pip3 conda mamba module apt apt-get wget curl rsync "
+      "scp kill pkill killall pgrep ps sleep date set shift trap ulimit umask wait exit "
+      "return read which type command hash head tail sort wc nvidia-smi npu-smi wandb "
+      "huggingface-cli hf aws gsutil scontrol mysql psql");
+}
+
+std::optional<size_t> find_launcher(std::span<const Argument> command) {
+  const auto found =
+      std::ranges::find_if(command, [](const Argument& word) { return is_launcher(word.text); });
+  if (found == command.end() || is_chore(command.front().text)) return std::nullopt;
+  const auto at = static_cast<size_t>(found - command.begin());
+  const auto next = [&](size_t step) {
+    return at + step < command.size() ? command[at + step].text : "";
+  };
+  const bool is_errand = base_name(found->text).starts_with("python") &&
+                         (is_one_of(next(1), "-c -V --version - setup.py") ||
+                          (next(1) == "-m" && is_one_of(next(2), "pip venv wandb")));
+  return is_errand ? std::nullopt : std::optional(at);
+}
+
+Entries launch_settings(std::span<const Argument> command) {
+  const std::optional<size_t> program = find_program(command);
+  const auto is_value = [&](size_t at) {
+    return at < command.size() && at != program && !is_option(command[at].text) &&
+           command[at].text != "--" && key_length(command[at].text) == 0;
+  };
+  Entries entries;
+  Words positionals;
+  for (size_t at = 0; at < command.size(); ++at) {
+    const auto& [word, source] = command[at];
+    const bool is_launchers = at < program.value_or(0);
+    if (at == program) {
+      entries.push_back({std::string(kProgram), std::string(base_name(word)), source});
+    } else if (const size_t length = key_length(word)) {
+      entries.push_back({key_of(word.substr(0, length)), word.substr(length + 1), source});
+    } else if (is_option(word) && !(is_launchers && is_one_of(word, "-m -u --module"))) {
+      Words values;
+      while (is_value(at + 1) && !(is_launchers && !values.empty()))
+        values.push_back(command[++at].text);
+      if (values.empty()) values.emplace_back("true");
+      entries.push_back({key_of(word), values.size() == 1 ? values[0] : list_text(values), source});
+    } else if (at > program.value_or(0) && word != "--") {
+      positionals.push_back(word);
+    }
+  }
+  if (!positionals.empty())
+    entries.push_back({std::string(kPositionals), list_text(positionals), command.back().source});
+  return entries;
+}
+
+}  // namespace tensorprobe::setup

@@ -1,0 +1,247 @@
+#include "tensorprobe/setup/secrets.h"
+
+#include "tensorprobe/base/word_list.h"
+#include "tensorprobe/setup/effects.h"
+#include "tensorprobe/setup/values.h"
+
+namespace tensorprobe::setup {
+namespace {
+
+constexpr size_t kNone = std::string::npos;
+constexpr std::string_view kValueEnds = " \t\r\n\"'";
+
+// These count inside a word, as in PGPASSWORD.
+constexpr std::string_view kSecretParts[] = {
+    "password", "passwd",    "passphrase", "passcode",      "secret",  "credential",
+    "apikey",   "accesskey", "privatekey", "authorization", "webhook", "cookie"};
+constexpr std::string_view kSecretWords = "auth oauth bearer creds cred jwt dsn";
+constexpr std::string_view kSecretEndings = "pass pwd pw pat pin sk ak sas sig signature otp psk";
+
+// With one of the first, a token or a key is a secret. Else, with one of the second, it is not.
+constexpr std::string_view kAccessWords =
+    "api access private license ssh session refresh hub hf wandb aws github gitlab bot service "
+    "client account app master signing encryption";
+constexpr std::string_view kModelWords =
+    "eos bos pad unk sep cls mask eod eot stop start end special image video audio per max min num "
+    "len length dispatcher drop loss level type types prompt response input output text label "
+    "labels json fn dim value query heads head layer sort metric content answer reward column "
+    "messages padding size dropout split think channels";
+
+constexpr std::string_view kTokenPrefixes[] = {
+    "hf_",    "sk-",   "sk_",   "ghp_", "gho_", "ghs_", "ghu_",  "github_pat_",
+    "glpat-", "xoxb-", "xoxp-", "AKIA", "ASIA", "AIza", "pypi-", "wandb_v1_"};
+
+bool is_short_number(std::string_view value) {
+  constexpr size_t kMostDigits = 5;
+  return typed_number(value) && (value.size() <= kMostDigits || holds(value, "."));
+}
+
+bool names_token(const Words& words, std::string_view value) {
+  const bool has_token = std::ranges::any_of(words, [](const std::string& word) {
+    return word.ends_with("token") || is_one_of(word, "key authkey sshkey appkey");
+  });
+  if (!has_token && !has_any(words, "tokens keys")) return false;
+  if (is_short_number(value)) return false;
+  if (has_any(words, kAccessWords)) return true;
+  return has_token && !has_any(words, kModelWords) &&
+         !(has_any(words, "id ids") && (typed_number(value) || value.starts_with('[')));
+}
+
+size_t run_end(std::string_view text, size_t at, bool (*belongs)(char)) {
+  while (at < text.size() && belongs(text[at])) ++at;
+  return at;
+}
+
+bool is_token_letter(char letter) { return is_name_letter(letter) || letter == '-'; }
+
+// The share of letters that are of another kind than the one before: digit, upper or lower case.
+double restlessness(std::string_view text) {
+  const auto kind = [](char letter) { return is_digit(letter) ? 0 : letter < 'a' ? 1 : 2; };
+  int changes = 0;
+  for (size_t at = 1; at < text.size(); ++at)
+    changes += kind(text[at]) != kind(text[at - 1]) ? 1 : 0;
+  return changes / static_cast<double>(text.size());
+}
+
+bool looks_issued(std::string_view run, bool may_be_digest) {
+  constexpr size_t kLeastAfterPrefix = 12;
+  constexpr size_t kLeastAlone = 24;
+  std::string longest;
+  for (const std::string& piece : split(run, "_-")) {
+    if (piece.size() > longest.size()) longest = piece;
+  }
+  const auto begins = [&](std::string_view prefix) { return run.starts_with(prefix); };
+  if (longest.size() >= kLeastAfterPrefix && std::ranges::any_of(kTokenPrefixes, begins))
+    return true;
+  if (longest.size() < kLeastAlone) return false;
+  if (longest.find_first_not_of("0123456789abcdef") == kNone) return !may_be_digest;
+  return restlessness(longest) > (std::ranges::any_of(longest, is_digit) ? 0.25 : 0.4);
+}
+
+bool is_base64_key(std::string_view text) {
+  constexpr size_t kLeast = 32;
+  const auto belongs = [](char letter) {
+    return is_alphanumeric(letter) || holds("+/=", {&letter, 1});
+  };
+  return text.size() >= kLeast && std::ranges::all_of(text, belongs) && lower_case(text) != text &&
+         restlessness(text) > 0.35;
+}
+
+void withhold_issued(std::string& text, bool names_digest) {
+  const bool is_url = holds(text, "://");
+  for (size_t at = 0; at < text.size(); ++at) {
+    size_t end = run_end(text, at, is_token_letter);
+    const std::string_view run = std::string_view(text).substr(at, end - at);
+    const bool is_folder = !is_url && at > 0 && text[at - 1] == '/';
+    const bool is_web_token = run.starts_with("eyJ") && run.size() > 10;
+    if (is_web_token) end = std::min(text.find_first_of(kValueEnds, at), text.size());
+    if (is_web_token || looks_issued(run, names_digest || is_folder)) {
+      text.replace(at, end - at, kWithheld);
+      end = at + kWithheld.size();
+    }
+    at = end;
+  }
+}
+
+// The user and the password before an @, and a URL's query, which may be a signature.
+void withhold_in_addresses(std::string& text) {
+  for (size_t at = 0; at < text.size(); ++at) {
+    const size_t end = std::min(text.find_first_of(" \t\r\n", at), text.size());
+    std::string word = text.substr(at, end - at);
+    const size_t scheme = word.find("://");
+    const size_t start = scheme == kNone ? 0 : scheme + 3;
+    const size_t sign = word.rfind('@');
+    if (sign != kNone && sign > start &&
+        (word.find(':', start) < sign || (scheme != kNone && word.find('/', start) > sign)))
+      word.replace(start, sign - start, kWithheld);
+    if (const size_t query = word.find('?', start); scheme != kNone && query != kNone)
+      word.replace(query + 1, kNone, kWithheld);
+    text.replace(at, end - at, word);
+    at += word.size();
+  }
+}
+
+// Where the value after a name begins, as in token=x, "token": "x", --token x and Bearer x.
+size_t value_after(std::string_view text, std::string_view name, size_t end) {
+  const size_t mark = text.find_first_not_of(" \"'", end);
+  if (mark == kNone) return kNone;
+  if (text[mark] == '=' || text[mark] == ':') return text.find_first_not_of(' ', mark + 1);
+  if (!name.starts_with('-') && lower_case(name) != "bearer") return kNone;
+  const size_t start = text.find_first_not_of(" ,", text.find_first_not_of("\"'", end));
+  return start != kNone && start > end && text[start] != '-' ? start : kNone;
+}
+
+size_t value_end(std::string_view text, size_t start) {
+  if (text[start] == '"' || text[start] == '\'')
+    return std::min(text.find(text[start], start + 1), text.size() - 1) + 1;
+  const size_t end = std::min(text.find_first_of(" \t\r\n", start), text.size());
+  const bool is_scheme =
+      is_one_of(lower_case(text.substr(start, end - start)), "bearer basic token");
+  return is_scheme && end + 1 < text.size() ? std::min(text.find(' ', end + 1), text.size()) : end;
+}
+
+void withhold_named(std::string& text) {
+  for (size_t at = 0; at < text.size(); ++at) {
+    const size_t end = run_end(text, at, is_token_letter);
+    const std::string name = text.substr(at, end - at);
+    const size_t start = name.empty() ? kNone : value_after(text, name, end);
+    at = end;
+    if (start == kNone || !names_secret(name)) continue;
+    const std::string value = text.substr(start, value_end(text, start) - start);
+    const std::string bare = value.substr(0, value.find_last_not_of(",;]}") + 1);
+    if (is_secret(name, bare)) text.replace(start, value.size(), kWithheld);
+  }
+}
+
+}  // namespace
+
+bool is_secret(std::string_view name, std::string_view value) {
+  if (value.empty() || is_switch_word(value) || is_one_of(name, "PWD OLDPWD")) return false;
+  const std::string lower = lower_case(name);
+  if (std::ranges::any_of(kSecretParts, [&](std::string_view part) { return holds(lower, part); }))
+    return true;
+  const Words words = words_of(leaf_of(name));
+  if (value.size() == 1 || words.empty()) return false;
+  if (is_one_of(words.back(), "u user login") && holds(value, ":")) return true;
+  const Words section = words_of(leaf_of(section_of(name)));
+  return has_any(words_of(name), kSecretWords) || is_one_of(words.back(), kSecretEndings) ||
+         names_token(words, value) ||
+         (!section.empty() && is_one_of(section.back(), "tokens keys") &&
+          !has_any(section, kModelWords) && !is_short_number(value));
+}
+
+bool keeps_variable(std::string_view name, std::string_view value) {
+  if (is_secret(name, value)) return false;
+  return value.empty() || is_switch_word(value) || is_short_number(value) ||
+         variable_effect(name).effect != Effect::kNone;
+}
+
+void Secrets::learn(const Entries& entries) {
+  constexpr size_t kShortest = 6;  // Shorter ones occur in other text by chance.
+  for (const Entry& entry : entries) {
+    const std::string& value = entry.value;
+    if (value.size() >= kShortest && is_secret(entry.name, value) && !holds(kWithheld, value) &&
+        meaning_of(value) == value)
+      known_.insert(value);
+  }
+}
+
+std::string Secrets::cleaned(std::string_view text, std::string_view name) const {
+  if (is_secret(name, text) || holds(text, "PRIVATE KEY") || is_base64_key(text))
+    return std::string(kWithheld);
+  std::string out(text);
+  // A longer secret sorts after one that it begins with, and must go first.
+  for (auto secret = known_.rbegin(); secret != known_.rend(); ++secret) {
+    for (size_t at = out.find(*secret); at != kNone; at = out.find(*secret, at + kWithheld.size()))
+      out.replace(at, secret->size(), kWithheld);
+  }
+  withhold_in_addresses(out);
+  withhold_named(out);
+  withhold_issued(out, has_any(words_of(name), "revision commit sha sha256 hash checksum md5"));
+  return out;
+}
+
+Entries Secrets::cleaned(Entries entries) {
+  learn(entries);
+  for (Entry& entry : entries) {
+    entry.value = cleaned(entry.value, entry.name);
+    // A map's key may be an address or a token too.
+    withhold_in_addresses(entry.name);
+    withhold_issued(entry.name, true);
+  }
+  return entries;
+}
+
+Entries Secrets::cleaned_environment(Entries variables) {
+  learn(variables);
+  for (Entry& variable : variables) {
+    if (!keeps_variable(variable.name, variable.value)) variable.value = kWithheld;
+  }
+  return cleaned(std::move(variables));
+}
+
+SourceLine Secrets::cleaned(SourceLine source) const {
+  source.file.erase(0, source.file.find_last_of("/\\") + 1);
+  std::string& code = source.code;
+  for (size_t at = code.find_first_of("\"'#"); at != kNone; at = code.find_first_of("\"'#", at)) {
+    size_t end = at + 1;
+    while (end < code.size() && (code[end] != code[at] || code[at] == '#'))
+      end += code[end] == '\\' ? 2 : 1;
+    const std::string_view blank = code[at] == '#' ? "" : "\"...\"";
+    code.replace(at, end + 1 - at, blank);
+    at += blank.size();
+  }
+  code = cleaned(code);
+  return source;
+}
+
+std::string without_quotation(std::string_view message) {
+  for (const std::string_view last :
+       {"expected a value", "anchor is not defined", "escape character"}) {
+    if (const size_t at = message.find(last); at != kNone)
+      message = message.substr(0, at + last.size());
+  }
+  return std::string(message);
+}
+
+}  // namespace tensorprobe::setup

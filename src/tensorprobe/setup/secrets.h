@@ -1,0 +1,44 @@
+#pragma once
+
+// Keeps secrets out of snapshots and results. Not even a hash of one is kept, since a short
+// password can be guessed from its hash.
+
+#include <set>
+
+#include "tensorprobe/recording/source_line.h"
+#include "tensorprobe/setup/entry.h"
+
+namespace tensorprobe::setup {
+
+// Whether the name says that its value is one: hub_token does, and eos_token does not.
+bool is_secret(std::string_view name, std::string_view value);
+
+// The same, whatever the value.
+inline bool names_secret(std::string_view name) { return is_secret(name, "a:value"); }
+
+// Of the environment, only values that are known to be of use are kept at all.
+bool keeps_variable(std::string_view name, std::string_view value);
+
+class Secrets {
+ public:
+  // Takes note of the secrets among these, so that they are withheld under any other name too.
+  void learn(const Entries& entries);
+
+  // Free text, without what is known as a secret, is named as one or looks like one.
+  std::string cleaned(std::string_view text, std::string_view name = "") const;
+
+  // These learn first.
+  Entries cleaned(Entries entries);
+  Entries cleaned_environment(Entries variables);
+
+  // Without its folder and its string literals.
+  SourceLine cleaned(SourceLine source) const;
+
+ private:
+  std::set<std::string> known_;
+};
+
+// A parser's message, without what it quotes from the file.
+std::string without_quotation(std::string_view message);
+
+}  // namespace tensorprobe::setup

@@ -1,0 +1,404 @@
+#include "tensorprobe/setup/shell_script.h"
+
+#include <fmt/format.h>
+
+#include <deque>
+
+#include "tensorprobe/base/error.h"
+#include "tensorprobe/base/typed_text.h"
+#include "tensorprobe/base/word_list.h"
+#include "tensorprobe/setup/launch_command.h"
+#include "tensorprobe/setup/secrets.h"
+#include "tensorprobe/setup/shell_condition.h"
+#include "tensorprobe/setup/shell_syntax.h"
+#include "tensorprobe/setup/shell_variables.h"
+
+namespace tensorprobe::setup {
+namespace {
+
+using enum Truth;
+using Arguments = std::span<const Argument>;
+
+// Commands, and the file that they are from.
+struct Block {
+  std::span<const ShellCommand> commands;
+  Path file;
+};
+
+// An if, a loop or a case. A loop's body is read once, and so is each branch that may be taken.
+struct Branching {
+  Truth outer;
+  Truth now;
+  Truth taken = kNo;
+  std::string subject;  // Of a case.
+  bool wants_pattern = false;
+  bool is_until = false;
+};
+
+std::string script_text(const Path& path) {
+  std::string text = read_typed_text(path);
+  if (text.find('\0') != std::string::npos) fail("{}: not a text file", path.string());
+  if (holds(text, "\n")) std::erase(text, '\r');
+  std::ranges::replace(text, '\r', '\n');
+  return text;
+}
+
+// The length of the name in NAME=value or NAME+=value; else 0.
+size_t assigned_length(std::string_view word) {
+  const auto length =
+      static_cast<size_t>(std::ranges::find_if_not(word, is_name_letter) - word.begin());
+  const std::string_view rest = word.substr(length);
+  return rest.starts_with('=') || rest.starts_with("+=") ? length : 0;
+}
+
+// What a variable holds after an assignment that may or may not have happened.
+std::string either(const std::string& old, const std::string& assigned) {
+  const bool is_block = old.starts_with('-') || holds(old, " ") || holds(assigned, " ");
+  if (old.empty() || old == assigned || (is_block && holds(assigned, old))) return assigned;
+  return is_block ? old + " " + assigned : unknown(old + "|" + assigned);
+}
+
+class Interpreter {
+ public:
+  explicit Interpreter(const Entries& environment) : variables_(environment) {}
+
+  void read(const std::string& text, const Path& file) {
+    run({scripts_.emplace_back(shell_commands(text)), file});
+  }
+
+  FileSettings result() {
+    if (!has_launched_) found_.hyperparameters = others_;
+    // A file that only sets variables is meant to be sourced.
+    if (!has_launched_ && others_.empty()) {
+      for (const auto& [name, source] : assigned_) {
+        if (exported_.contains(name)) continue;
+        const std::string value = value_of(name);
+        found_.hyperparameters.push_back(
+            {name, keeps_variable(name, value) ? value : std::string(kWithheld), source});
+      }
+    }
+    if (!has_launched_) take_exports();
+    found_.secrets = variables_.secrets();
+    return std::move(found_);
+  }
+
+ private:
+  Truth active() const { return branchings_.empty() ? kYes : branchings_.back().now; }
+
+  std::string value_of(const std::string& name) const {
+    const Words* value = variables_.find(name);
+    return value == nullptr ? "" : fmt::format("{}", fmt::join(*value, " "));
+  }
+
+  void run(const Block& block) {
+    constexpr size_t kDeepest = 16;
+    constexpr int64_t kMostCommands = 1'000'000;
+    if (files_.size() == kDeepest) return;
+    files_.push_back(block.file);
+    const size_t outside = branchings_.size();
+    Ending before = Ending::kPlain;
+    for (size_t at = 0; at < block.commands.size(); ++at) {
+      if (++commands_run_ > kMostCommands) fail("it runs more than {} commands", kMostCommands);
+      const ShellCommand& command = block.commands[at];
+      if (command.words.size() == 2 && command.words[0] == "function") {
+        at = define(block, at);
+      } else if (!follow_case(command) && !follow_keyword(command, outside, before)) {
+        run_in_list(command, before);
+      }
+      if (command.ending == Ending::kCaseBranch && branchings_.size() > outside)
+        branchings_.back().wants_pattern = true;
+      before = command.ending;
+    }
+    branchings_.resize(std::min(outside, branchings_.size()));
+    files_.pop_back();
+  }
+
+  // Returns the place of the body's closing brace.
+  size_t define(const Block& block, size_t at) {
+    size_t end = at;
+    for (int depth = 0; end + 1 < block.commands.size();) {
+      const Words& words = block.commands[++end].words;
+      depth += words == Words{"{"} ? 1 : words == Words{"}"} ? -1 : 0;
+      if (depth == 0) break;
+    }
+    functions_[block.commands[at].words[1]] = {block.commands.subspan(at + 1, end - at),
+                                               block.file};
+    return end;
+  }
+
+  Truth condition_after(Ending before) const {
+    return before == Ending::kAnd ? status_ : before == Ending::kOr ? negated(status_) : kYes;
+  }
+
+  void run_in_list(const ShellCommand& command, Ending before) {
+    const Truth earlier = status_;
+    const Truth runs = std::min(active(), condition_after(before));
+    if (runs == kNo) return;
+    branchings_.push_back({runs, runs});
+    const Truth status = run_simple(command);
+    branchings_.pop_back();
+    status_ = before == Ending::kAnd  ? std::min(earlier, status)
+              : before == Ending::kOr ? std::max(earlier, status)
+                                      : status;
+  }
+
+  bool follow_case(const ShellCommand& command) {
+    if (branchings_.empty() || !branchings_.back().wants_pattern || command.words.empty() ||
+        command.words[0] == "esac")
+      return false;
+    Branching& open = branchings_.back();
+    matched_ = std::max(matched_, matches_pattern(open.subject, variables_.text(command.words[0])));
+    open.wants_pattern = command.ending == Ending::kPipe;
+    if (!open.wants_pattern) enter_branch(std::exchange(matched_, kNo));
+    return true;
+  }
+
+  void enter_branch(Truth condition) {
+    Branching& open = branchings_.back();
+    open.now = std::min({open.outer, negated(open.taken), condition});
+    open.taken = std::max(open.taken, condition);
+  }
+
+  bool follow_keyword(const ShellCommand& command, size_t outside, Ending before) {
+    if (command.words.empty()) return true;
+    const std::string& word = command.words[0];
+    if (is_one_of(word, "if while until for case {")) {
+      const Truth runs = std::min(active(), condition_after(before));
+      branchings_.push_back({.outer = runs, .now = runs, .is_until = word == "until"});
+      if (word == "for") begin_loop(command);
+      if (word == "case" && command.words.size() > 1) {
+        branchings_.back().subject = variables_.text(command.words[1]);
+        branchings_.back().wants_pattern = true;
+      }
+      return true;
+    }
+    if (!is_one_of(word, "then do elif else fi done esac }")) return false;
+    if (branchings_.size() <= outside) return true;
+    Branching& open = branchings_.back();
+    if (word == "then" || word == "do") enter_branch(open.is_until ? kMaybe : status_);
+    if (word == "elif" || word == "else") open.now = std::min(open.outer, negated(open.taken));
+    if (is_one_of(word, "fi done esac }")) branchings_.pop_back();
+    return true;
+  }
+
+  void begin_loop(const ShellCommand& command) {
+    Words values;
+    for (size_t at = 3; at < command.words.size(); ++at) {
+      for (std::string& value : variables_.fields(command.words[at]))
+        values.push_back(std::move(value));
+    }
+    if (command.words.size() < 2) return;
+    status_ = values.empty() && !command.words[1].starts_with("((") ? kNo : kYes;
+    if (!values.empty())
+      variables_.set(command.words[1], {fmt::format("{}", fmt::join(values, "|"))});
+  }
+
+  std::string source_of(const ShellCommand& command, size_t word) const {
+    if (!evaluated_at_.empty()) return evaluated_at_;
+    return fmt::format("{}:{}", files_.back().filename().string(), command.lines[word]);
+  }
+
+  Words array_items(std::string_view brackets) {
+    Words items;
+    for (const ShellCommand& line : shell_commands(brackets.substr(1, brackets.size() - 2))) {
+      for (const std::string& word : line.words) {
+        for (std::string& item : variables_.fields(word)) items.push_back(std::move(item));
+      }
+    }
+    return items;
+  }
+
+  void assign(std::string_view word, const std::string& source) {
+    const std::string name(word.substr(0, assigned_length(word)));
+    const bool appends = word[name.size()] == '+';
+    const std::string_view right = word.substr(word.find('=') + 1);
+    const Words old = variables_.find(name) != nullptr ? *variables_.find(name) : Words();
+    Words value;
+    if (right.starts_with('(') && right.ends_with(')')) {
+      value = array_items(right);
+      if (appends || (active() == kMaybe && std::ranges::search(value, old).empty()))
+        value.insert(value.begin(), old.begin(), old.end());
+    } else {
+      value = {(appends ? value_of(name) : "") + variables_.text(right)};
+      if (active() == kMaybe && !appends) value = {either(value_of(name), value[0])};
+    }
+    variables_.set(name, std::move(value));
+    assigned_[name] = source;
+  }
+
+  void declare(const ShellCommand& command) {
+    bool exports = command.words[0] == "export";
+    for (size_t at = 1; at < command.words.size(); ++at) {
+      const std::string& word = command.words[at];
+      const size_t length = assigned_length(word);
+      exports = exports || word == "-x";
+      if (length > 0) assign(word, source_of(command, at));
+      if (exports && !word.starts_with('-'))
+        exported_[length > 0 ? word.substr(0, length) : word] = source_of(command, at);
+      if (command.words[0] == "unset") variables_.unset(word);
+    }
+  }
+
+  Truth run_simple(const ShellCommand& command) {
+    const Words& words = command.words;
+    if (is_one_of(words[0], "export declare typeset local readonly unset")) {
+      declare(command);
+      return kYes;
+    }
+    if (words[0] == "[[") return test_without_splitting(words);
+    const auto first = static_cast<size_t>(
+        std::ranges::find_if(words, [](const auto& word) { return assigned_length(word) == 0; }) -
+        words.begin());
+    std::vector<Argument> arguments;
+    for (size_t at = 0; at < words.size(); ++at) {
+      const std::string source = source_of(command, at);
+      if (first == words.size()) {
+        assign(words[at], source);
+        continue;
+      }
+      for (std::string& text :
+           at < first ? Words{variables_.text(words[at])} : variables_.fields(words[at])) {
+        if (!trimmed(text).empty() || words[0] == "[" || words[at].size() > 2)
+          arguments.push_back({std::move(text), source});
+      }
+    }
+    std::erase_if(arguments, [](const Argument& word) { return word.text == "\\"; });
+    return arguments.size() > first ? run_expanded(arguments, first) : kYes;
+  }
+
+  Truth test_without_splitting(const Words& words) {
+    Words operands;
+    for (size_t at = 1; at + 1 < words.size(); ++at) operands.push_back(variables_.text(words[at]));
+    return shell_test(operands);
+  }
+
+  // `first` is the place of the command's name, after any variables that are set for it.
+  Truth run_expanded(Arguments arguments, size_t first) {
+    const std::string& name = arguments[first].text;
+    Words rest;
+    for (const Argument& word : arguments.subspan(first + 1)) rest.push_back(word.text);
+    if (name == "!" && !rest.empty() && rest[0] != "!")
+      return negated(run_expanded(arguments.subspan(first + 1), 0));
+    if (name == "[" && !rest.empty()) rest.pop_back();
+    if (name == "[" || name == "test") return shell_test(rest);
+    if (is_one_of(name, "false getopts")) return kNo;
+    if (is_one_of(name, "true : cd mkdir echo set")) return kYes;
+    if (name.starts_with("--")) {
+      found_.problems.push_back(fmt::format(
+          "{}: the line begins with an option, which the shell gives to no command; the line "
+          "before it must end in a backslash",
+          arguments[first].source));
+    } else if (functions_.contains(name)) {
+      with_arguments(rest, [&, body = functions_[name]] { run(body); });
+    } else if (name == "eval") {
+      evaluate(fmt::format("{}", fmt::join(rest, " ")), arguments[first].source);
+    } else if (!launch(arguments) && !is_chore(name) && !run_script(arguments.subspan(first))) {
+      take_other(arguments.subspan(first));
+    }
+    return kMaybe;
+  }
+
+  template <typename Work>
+  void with_arguments(const Words& arguments, Work work) {
+    const Words* outer = variables_.find("@");
+    const Words kept = outer != nullptr ? *outer : Words();
+    variables_.set("@", arguments);
+    work();
+    variables_.set("@", kept);
+  }
+
+  void evaluate(const std::string& text, const std::string& source) {
+    const std::string outer = std::exchange(evaluated_at_, source);
+    read(text, Path(files_.back()));
+    evaluated_at_ = outer;
+  }
+
+  // `source x.sh`, `bash x.sh`, `./x.sh` and `bash -c '...'`, perhaps behind a wrapper.
+  bool run_script(Arguments command) {
+    for (size_t at = 0; at < command.size(); ++at) {
+      const std::string& word = command[at].text;
+      const std::string before = at > 0 ? Path(command[at - 1].text).filename().string() : "";
+      if (is_one_of(before, "-c -lc") && holds(word, " ")) {
+        evaluate(word, command[at].source);
+        return true;
+      }
+      if (!word.ends_with(".sh") && !(at == 1 && is_one_of(before, "source ."))) continue;
+      Words arguments;
+      for (const Argument& next : command.subspan(at + 1)) arguments.push_back(next.text);
+      return include(word, arguments);
+    }
+    return false;
+  }
+
+  // Only the project's own files are followed: those that lie beside the script or below it.
+  bool include(std::string name, const Words& arguments) {
+    if (holds(name, kUnknown)) name.erase(0, name.find_first_not_of('/', name.rfind('>') + 1));
+    if (name.empty() || name.front() == '/') return false;
+    for (const Path& path : {files_.back().parent_path() / name, Path(name)}) {
+      std::error_code error;
+      if (!std::filesystem::is_regular_file(path, error)) continue;
+      with_arguments(arguments, [&] { read(script_text(path), path); });
+      return true;
+    }
+    return false;
+  }
+
+  bool launch(Arguments command) {
+    const std::optional<size_t> start = find_launcher(command);
+    if (!start || holds(command[*start].text, " ")) return false;
+    has_launched_ = true;
+    take_exports();
+    for (const auto& [word, source] : command.first(*start)) {
+      if (const size_t length = assigned_length(word))
+        found_.exports.push_back({word.substr(0, length), word.substr(length + 1), source});
+    }
+    for (Entry& entry : launch_settings(command.subspan(*start)))
+      found_.hyperparameters.push_back(std::move(entry));
+    return true;
+  }
+
+  // With no launcher in the script, a command with long options is taken for the program.
+  void take_other(Arguments command) {
+    for (Entry& entry : launch_settings(command)) {
+      if (entry.name != kPositionals && entry.name.size() > 1) others_.push_back(std::move(entry));
+    }
+  }
+
+  void take_exports() {
+    for (const auto& [name, source] : exported_) {
+      if (variables_.find(name) != nullptr)
+        found_.exports.push_back({name, value_of(name), source});
+    }
+  }
+
+  ShellVariables variables_;
+  std::deque<std::vector<ShellCommand>> scripts_;
+  std::map<std::string, Block> functions_;
+  std::vector<Path> files_;
+  std::vector<Branching> branchings_;
+  Truth status_ = kYes;
+  Truth matched_ = kNo;  // By the patterns of a branch so far.
+  std::string evaluated_at_;
+  int64_t commands_run_ = 0;
+
+  std::map<std::string, std::string> assigned_;  // Each name's source.
+  std::map<std::string, std::string> exported_;
+  bool has_launched_ = false;
+  Entries others_;
+  FileSettings found_;
+};
+
+}  // namespace
+
+FileSettings read_shell_script(const Path& path, const Entries& environment) {
+  const std::string text = script_text(path);
+  Interpreter interpreter(environment);
+  try {
+    interpreter.read(text, path);
+  } catch (const Error& error) {
+    fail("{}: {}", path.string(), error.what());
+  }
+  return interpreter.result();
+}
+
+}  // namespace tensorprobe::setup
