@@ -89,20 +89,6 @@ std::string titles_of(const std::vector<Item>& items) {
   return text;
 }
 
-// What neither side has. Buffers go with weights, and only some programs are Megatron's.
-std::vector<Item> unrecorded(const SetupComparison& comparison) {
-  std::vector<Item> items;
-  for (const ItemNames& names : kItems) {
-    const Item item = names.item;
-    if (item != Item::kMegatron && item != Item::kBuffers &&
-        std::ranges::count(comparison.items, item) +
-                std::ranges::count(comparison.one_sided, item) ==
-            0)
-      items.push_back(item);
-  }
-  return items;
-}
-
 bool is_harmless(const Row& row) { return row.outcome == Outcome::kDiffers && !row.matters(); }
 bool is_gap(const Row& row) { return row.outcome == Outcome::kUnchecked && row.matters(); }
 
@@ -187,8 +173,8 @@ std::string terminal_answer(const SetupComparison& comparison) {
         harmless > 0 ? fmt::format(" {} without effect.", counted(harmless, "difference")) : ""));
   }
   out += describe_gaps(comparison);
-  if (const std::vector<Item> items = unrecorded(comparison); !items.empty())
-    out += paragraph("Neither side records " + titles_of(items) + ".");
+  if (!comparison.unrecorded.empty())
+    out += paragraph("Not recorded on either side: " + titles_of(comparison.unrecorded) + ".");
   for (const std::string& note : comparison.notes) out += paragraph(note);
   return out;
 }
@@ -218,7 +204,7 @@ Json summary_of(const SetupComparison& comparison) {
       {"unchecked", std::move(unchecked)},
       {"items", Json::Object{{"compared", keys_of(comparison.items)},
                              {"one_sided", keys_of(comparison.one_sided)},
-                             {"unrecorded", keys_of(unrecorded(comparison))}}},
+                             {"unrecorded", keys_of(comparison.unrecorded)}}},
       {"problems", Json::Array(comparison.problems.begin(), comparison.problems.end())},
       {"notes", Json::Array(comparison.notes.begin(), comparison.notes.end())}};
 }

@@ -97,7 +97,8 @@ constexpr Rule kPackages[] = {
 
 constexpr Rule kSwitches[] = {
     {"default_dtype autocast", {kRounding, kPrecision}},
-    {"training modules_in_eval", {kResults, "Dropout and batch norm act differently in train() and in eval()."}},
+    {"training modules_in_eval",
+     {kResults, "Dropout and batch norm act differently in train() and in eval()."}},
     {"ranks", {kResults, kLayout}},
     {"seed_all_rm_dropout seed_all_is_enhanced", {kResults, "It changes what is drawn at random."}},
     {"cuda_tf32_matmul cuda_tf32_convolution cuda_tf32_rnn npu_hf32_matmul npu_hf32_convolution",
@@ -185,7 +186,7 @@ std::string_view effect_name(Effect effect) {
   return kNames[static_cast<size_t>(effect)];
 }
 
-Bearing variable_effect(std::string_view name) {
+Bearing variable_effect(std::string_view name, bool is_exported) {
   if (const auto known = by_name(kVariables, name)) return *known;
   const Words words = words_of(name);
   if (words.empty() || has_any(words, kVariableBookkeeping) || has_any(words, kLoggers) ||
@@ -193,8 +194,9 @@ Bearing variable_effect(std::string_view name) {
     return {kNone, kBookkeeping};
   if (is_one_of(words.front(), kLibraries))
     return {kPossible, "A numerical library reads it; its effect is not known here."};
-  if (by_word(kHyperparameters, words))
+  if (by_word(kHyperparameters, words) || has_any(words, "model epoch epochs iters steps dataset"))
     return {kPossible, "Its name is that of a hyperparameter, which the program may read."};
+  if (is_exported) return {kPossible, "The script sets it, so the program may read it."};
   return {kNone, "No numerical library is known to read it."};
 }
 

@@ -21,7 +21,7 @@ struct Bearing {
   std::string_view unset;  // What a variable's absence means, where that is known.
 };
 
-Bearing variable_effect(std::string_view name);
+Bearing variable_effect(std::string_view name, bool is_exported = false);  // By a launch script.
 Bearing package_effect(std::string_view name);  // In lower case, with hyphens.
 Bearing switch_effect(std::string_view name);
 Bearing generator_effect(std::string_view name);

@@ -29,6 +29,10 @@ inline bool holds(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
 
+inline bool is_hidden(std::string_view value) {
+  return holds(value, kUnknown) || holds(value, kWithheld);
+}
+
 inline const Entry* find_entry(const Entries& entries, std::string_view name) {
   const auto found = std::find_if(entries.begin(), entries.end(),
                                   [&](const Entry& entry) { return entry.name == name; });

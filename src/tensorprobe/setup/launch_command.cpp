@@ -84,7 +84,7 @@ Entries launch_settings(std::span<const Argument> command) {
   Words positionals;
   for (size_t at = 0; at < command.size(); ++at) {
     const auto& [word, source] = command[at];
-    const bool is_launchers = at < program.value_or(0);
+    const bool is_launchers = at < program.value_or(0) || (at == 1 && word == "-m");
     if (at == program) {
       entries.push_back({std::string(kProgram), std::string(base_name(word)), source});
     } else if (const size_t length = key_length(word)) {
@@ -95,7 +95,8 @@ Entries launch_settings(std::span<const Argument> command) {
         values.push_back(command[++at].text);
       if (values.empty()) values.emplace_back("true");
       entries.push_back({key_of(word), values.size() == 1 ? values[0] : list_text(values), source});
-    } else if (at > program.value_or(0) && word != "--") {
+    } else if (at > program.value_or(0) && !is_launchers && word != "--" &&
+               !word.starts_with("torch.distributed.")) {
       positionals.push_back(word);
     }
   }

@@ -189,6 +189,7 @@ void Secrets::learn(const Entries& entries) {
 std::string Secrets::cleaned(std::string_view text, std::string_view name) const {
   if (is_secret(name, text) || holds(text, "PRIVATE KEY") || is_base64_key(text))
     return std::string(kWithheld);
+  if (holds(text, ".") && typed_number(text)) return std::string(text);
   std::string out(text);
   // A longer secret sorts after one that it begins with, and must go first.
   for (auto secret = known_.rbegin(); secret != known_.rend(); ++secret) {

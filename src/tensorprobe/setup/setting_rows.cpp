@@ -9,10 +9,11 @@ namespace {
 
 using enum Effect;
 
-Bearing bearing_of(Item item, const std::string& name) {
+Bearing bearing_of(Item item, const Entry& entry) {
+  const std::string& name = entry.name;
   switch (item) {
     case Item::kEnvironment:
-      return variable_effect(name);
+      return variable_effect(name, !entry.source.empty() && !is_hidden(entry.value));
     case Item::kSwitches:
       return switch_effect(name);
     case Item::kGenerators:
@@ -100,9 +101,9 @@ void judge_pair(Row& row) {
 
 void judge_setting(Row& row) {
   const Entry& entry = row.either();
-  Bearing bearing = bearing_of(row.item, entry.name);
+  Bearing bearing = bearing_of(row.item, entry);
   if (row.target && row.golden) {
-    const Bearing other = bearing_of(row.item, row.golden->name);
+    const Bearing other = bearing_of(row.item, *row.golden);
     if (other.effect < bearing.effect) bearing = other;
   }
   if (entry.value == kWithheld && names_secret(entry.name))

@@ -6,6 +6,7 @@
 
 #include "tensorprobe/base/counted.h"
 #include "tensorprobe/setup/random_rows.h"
+#include "tensorprobe/setup/secrets.h"
 #include "tensorprobe/setup/setting_pairs.h"
 #include "tensorprobe/setup/setting_rows.h"
 #include "tensorprobe/setup/tensor_rows.h"
@@ -15,6 +16,12 @@ namespace {
 
 bool has(const Snapshot& snapshot, Item item) {
   return std::ranges::any_of(snapshot.ranks, [&](const auto& one) { return one.second.has(item); });
+}
+
+bool is_unknown_to_msprobe(const Row& row) {
+  const std::string& name = row.either().name;
+  return name == kProgram || name == kPositionals ||
+         (row.item == Item::kPackages && name == "python");
 }
 
 class Comparer {
@@ -70,7 +77,12 @@ class Comparer {
   void compare_item(const ItemNames& names) {
     const bool in_target = has(target_, names.item);
     const bool in_golden = has(golden_, names.item);
-    if (!in_target && !in_golden) return;
+    if (!in_target && !in_golden) {
+      // Buffers go with weights, and only some programs are Megatron's.
+      if (names.item != Item::kMegatron && names.item != Item::kBuffers && !involves(Origin::kFile))
+        result_.unrecorded.push_back(names.item);
+      return;
+    }
     // A script's exports are only a part of an environment.
     if (!in_target || !in_golden ||
         (names.item == Item::kEnvironment && involves(Origin::kFile) && is_mixed()))
@@ -102,11 +114,7 @@ class Comparer {
       return compare_steps(item, rank, target.tensors.at(item), golden.tensors.at(item));
     Rows rows = compare_settings(item, target.settings.at(item), golden.settings.at(item));
     if (involves(Origin::kMsprobe)) {
-      std::erase_if(rows, [](const Row& row) {
-        const std::string& name = row.either().name;
-        return name == kProgram || name == kPositionals ||
-               (row.item == Item::kPackages && name == "python" && !(row.target && row.golden));
-      });
+      std::erase_if(rows, is_unknown_to_msprobe);
     }
     add(std::move(rows), rank, 0);
   }
@@ -133,6 +141,19 @@ class Comparer {
   }
 
   void take_notes() {
+    std::vector<std::string> withheld;
+    for (const Row& row : result_.rows) {
+      const Entry& entry = row.either();
+      if (row.item == Item::kEnvironment && row.outcome == Outcome::kUnchecked && !row.matters() &&
+          !entry.source.empty() && !names_secret(entry.name) &&
+          variable_effect(entry.name, true).effect != Effect::kNone)
+        withheld.push_back(entry.name);
+    }
+    if (!withheld.empty()) {
+      result_.notes.push_back(
+          fmt::format("Exported, but withheld as possible secrets and so not compared: {}.",
+                      fmt::join(withheld, ", ")));
+    }
     if (common_forwards_) {
       result_.notes.push_back(
           fmt::format("One side has more forwards; both have {}.", *common_forwards_));
@@ -171,11 +192,13 @@ std::vector<SetupFinding> findings_of(const Rows& rows) {
       differences, [](const Row* row) { return row->item == Item::kRandomCalls; });
   std::vector<SetupFinding> findings;
   std::map<std::pair<Item, std::string>, size_t> places;
+  std::set<std::pair<Item, std::string>> names;
   for (const Row* row : differences) {
     if (has_other_calls && row->item == Item::kGenerators) continue;
     const auto [place, is_new] = places.try_emplace(subject_of(*row), findings.size());
     if (is_new) findings.push_back({*row});
-    if (!is_new && holds_tensors(row->item)) ++findings[place->second].others;
+    const bool is_new_name = names.emplace(row->item, row->either().name).second;
+    if (!is_new && is_new_name && holds_tensors(row->item)) ++findings[place->second].others;
   }
   return findings;
 }

@@ -17,6 +17,7 @@ struct SetupComparison {
   Rows rows;                // One stands for all ranks that have the same values.
   std::vector<Item> items;  // Those that were compared.
   std::vector<Item> one_sided;
+  std::vector<Item> unrecorded;  // By either snapshot.
   int64_t rank_count = 1;
   int64_t unreadable = 0;
   std::vector<std::string> problems;  // Each keeps it from passing.

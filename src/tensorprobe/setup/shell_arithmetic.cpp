@@ -26,7 +26,7 @@ class Calculator {
   explicit Calculator(std::string_view text) : rest_(text) {}
 
   Result whole() {
-    const Result value = chain("+-");
+    const Result value = choice();
     return trimmed(rest_).empty() ? value : std::nullopt;
   }
 
@@ -36,6 +36,26 @@ class Calculator {
     if (!rest_.starts_with(mark)) return false;
     rest_.remove_prefix(mark.size());
     return true;
+  }
+
+  Result choice() {
+    const Result condition = comparison();
+    if (!condition || !take("?")) return condition;
+    const Result first = choice();
+    const Result second = take(":") ? choice() : std::nullopt;
+    return !first || !second ? std::nullopt : *condition != 0 ? first : second;
+  }
+
+  Result comparison() {
+    const Result left = chain("+-");
+    for (const std::string_view sign : {"==", "!=", "<=", ">=", "<", ">"}) {
+      if (!left || !take(sign)) continue;
+      const Result right = chain("+-");
+      if (!right) return std::nullopt;
+      const char order = *left < *right ? '<' : *left > *right ? '>' : '=';
+      return sign == "!=" ? order != '=' : sign.find(order) != std::string_view::npos;
+    }
+    return left;
   }
 
   Result chain(std::string_view signs) {
@@ -63,7 +83,7 @@ class Calculator {
   Result atom() {
     if (take("-")) return apply('-', 0, atom());
     if (take("(")) {
-      const Result value = chain("+-");
+      const Result value = choice();
       return take(")") ? value : std::nullopt;
     }
     const std::string_view digits = rest_.substr(0, rest_.find_first_not_of("0123456789"));

@@ -11,8 +11,6 @@ namespace {
 
 Truth truth_of(bool value) { return value ? Truth::kYes : Truth::kNo; }
 
-bool is_hidden(const std::string& text) { return holds(text, kUnknown) || holds(text, kWithheld); }
-
 Truth relation(const std::string& left, const std::string& sign, const std::string& right) {
   if (sign == "=" || sign == "==") return matches_pattern(left, right);
   if (sign == "!=") return negated(matches_pattern(left, right));

@@ -7,6 +7,7 @@
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/typed_text.h"
 #include "tensorprobe/base/word_list.h"
+#include "tensorprobe/setup/here_document.h"
 #include "tensorprobe/setup/launch_command.h"
 #include "tensorprobe/setup/secrets.h"
 #include "tensorprobe/setup/shell_condition.h"
@@ -25,7 +26,7 @@ struct Block {
   Path file;
 };
 
-// An if, a loop or a case. A loop's body is read once, and so is each branch that may be taken.
+// An if, a loop or a case. Each branch that may be taken is read, and a `while`'s body once.
 struct Branching {
   Truth outer;
   Truth now;
@@ -33,6 +34,11 @@ struct Branching {
   std::string subject;  // Of a case.
   bool wants_pattern = false;
   bool is_until = false;
+
+  // Of a `for`: its variable, the values that are yet to come, and the place of its `do`.
+  std::string counter;
+  std::deque<std::string> values;
+  size_t body = 0;
 };
 
 std::string script_text(const Path& path) {
@@ -78,6 +84,7 @@ class Interpreter {
       }
     }
     if (!has_launched_) take_exports();
+    found_.hyperparameters.insert(found_.hyperparameters.end(), written_.begin(), written_.end());
     found_.secrets = variables_.secrets();
     return std::move(found_);
   }
@@ -102,8 +109,12 @@ class Interpreter {
       const ShellCommand& command = block.commands[at];
       if (command.words.size() == 2 && command.words[0] == "function") {
         at = define(block, at);
+      } else if (command.words == Words{"done"} && branchings_.size() > outside && next_round()) {
+        at = branchings_.back().body;
       } else if (!follow_case(command) && !follow_keyword(command, outside, before)) {
         run_in_list(command, before);
+      } else if (command.words == Words{"do"} && branchings_.size() > outside) {
+        branchings_.back().body = at;
       }
       if (command.ending == Ending::kCaseBranch && branchings_.size() > outside)
         branchings_.back().wants_pattern = true;
@@ -181,16 +192,22 @@ class Interpreter {
     return true;
   }
 
+  bool next_round() {
+    Branching& loop = branchings_.back();
+    if (loop.values.empty() || loop.now == kNo) return false;
+    variables_.set(loop.counter, {loop.values.front()});
+    loop.values.pop_front();
+    return true;
+  }
+
   void begin_loop(const ShellCommand& command) {
-    Words values;
-    for (size_t at = 3; at < command.words.size(); ++at) {
-      for (std::string& value : variables_.fields(command.words[at]))
-        values.push_back(std::move(value));
-    }
     if (command.words.size() < 2) return;
-    status_ = values.empty() && !command.words[1].starts_with("((") ? kNo : kYes;
-    if (!values.empty())
-      variables_.set(command.words[1], {fmt::format("{}", fmt::join(values, "|"))});
+    const Words values = command.words.size() < 3 ? *variables_.find("@")
+                                                  : fields_of(std::span(command.words).subspan(3));
+    status_ = command.words[1].starts_with("((") ? kMaybe : values.empty() ? kNo : kYes;
+    branchings_.back().counter = command.words[1];
+    branchings_.back().values.assign(values.begin(), values.end());
+    next_round();
   }
 
   std::string source_of(const ShellCommand& command, size_t word) const {
@@ -198,14 +215,19 @@ class Interpreter {
     return fmt::format("{}:{}", files_.back().filename().string(), command.lines[word]);
   }
 
-  Words array_items(std::string_view brackets) {
-    Words items;
-    for (const ShellCommand& line : shell_commands(brackets.substr(1, brackets.size() - 2))) {
-      for (const std::string& word : line.words) {
-        for (std::string& item : variables_.fields(word)) items.push_back(std::move(item));
-      }
+  Words fields_of(std::span<const std::string> words) {
+    Words fields;
+    for (const std::string& word : words) {
+      for (std::string& field : variables_.fields(word)) fields.push_back(std::move(field));
     }
-    return items;
+    return fields;
+  }
+
+  Words array_items(std::string_view brackets) {
+    Words words;
+    for (const ShellCommand& line : shell_commands(brackets.substr(1, brackets.size() - 2)))
+      words.insert(words.end(), line.words.begin(), line.words.end());
+    return fields_of(words);
   }
 
   void assign(std::string_view word, const std::string& source) {
@@ -235,7 +257,7 @@ class Interpreter {
       if (length > 0) assign(word, source_of(command, at));
       if (exports && !word.starts_with('-'))
         exported_[length > 0 ? word.substr(0, length) : word] = source_of(command, at);
-      if (command.words[0] == "unset") variables_.unset(word);
+      if (command.words[0] == "unset" && word != "@") variables_.unset(word);
     }
   }
 
@@ -246,6 +268,9 @@ class Interpreter {
       return kYes;
     }
     if (words[0] == "[[") return test_without_splitting(words);
+    if (!command.document.empty() && take_document(command)) return kMaybe;
+    if (words[0].starts_with("((")) return run_arithmetic(words[0]);
+    if (change_variables(words)) return kMaybe;
     const auto first = static_cast<size_t>(
         std::ranges::find_if(words, [](const auto& word) { return assigned_length(word) == 0; }) -
         words.begin());
@@ -264,6 +289,75 @@ class Interpreter {
     }
     std::erase_if(arguments, [](const Argument& word) { return word.text == "\\"; });
     return arguments.size() > first ? run_expanded(arguments, first) : kYes;
+  }
+
+  Truth run_arithmetic(std::string_view word) {
+    if (variables_.assign_arithmetic(word.substr(2, word.size() - 4))) return kMaybe;
+    const std::string value = variables_.arithmetic(word);
+    return is_hidden(value) ? kMaybe : value == "0" ? kNo : kYes;
+  }
+
+  // The ways to set a variable, other than by name=value.
+  bool change_variables(const Words& words) {
+    const std::string& first = words[0];
+    const auto rest = std::span(words).subspan(1);
+    if (first == "let") {
+      for (const std::string& word : rest) variables_.assign_arithmetic(word);
+    } else if (is_one_of(first, "read mapfile readarray") ||
+               (first == "printf" && !rest.empty() && rest[0] == "-v")) {
+      for (const std::string& word : rest) {
+        if (std::ranges::all_of(word, is_name_letter)) variables_.set(word, {unknown(word)});
+      }
+    } else if (first == "shift") {
+      Words arguments = *variables_.find("@");
+      const int64_t count = rest.empty() ? 1 : parse_index(rest[0]).value_or(1);
+      arguments.erase(arguments.begin(),
+                      arguments.begin() + std::min(count, std::ssize(arguments)));
+      variables_.set("@", std::move(arguments));
+    } else if (first == "set" && !rest.empty() && rest[0] == "--") {
+      variables_.set("@", fields_of(rest.subspan(1)));
+    } else if (const size_t end = first.find("]="); end != std::string::npos && rest.empty()) {
+      assign_element(first.substr(0, first.find('[')), first, end);
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  void assign_element(const std::string& name, std::string_view word, size_t end) {
+    if (name.size() >= end) return;
+    const Words* old = variables_.find(name);
+    Words items = old != nullptr ? *old : Words();
+    const std::string index =
+        variables_.arithmetic(word.substr(name.size() + 1, end - name.size() - 1));
+    const auto at =
+        std::min(static_cast<size_t>(parse_index(index).value_or(INT64_MAX)), items.size());
+    items.resize(std::max(items.size(), at + 1));
+    items[at] = variables_.text(word.substr(end + 2));
+    variables_.set(name, std::move(items));
+  }
+
+  bool take_document(const ShellCommand& command) {
+    const Words& words = command.words;
+    const std::string source = source_of(command, 0);
+    const std::string text = variables_.text(command.document);
+    if (words[0] == "read") {
+      variables_.set(words.back(), {std::string(trimmed(text))});
+    } else if (is_one_of(words[0], "bash sh sbatch ssh")) {
+      evaluate(text, source);
+    } else if (is_one_of(words[0], "cat tee")) {
+      const std::string file = variables_.text(words[0] == "tee" ? words.back() : command.output);
+      try {
+        for (Entry& entry : document_settings(text, file, source))
+          written_.push_back(std::move(entry));
+      } catch (const Error& error) {
+        found_.problems.push_back(
+            fmt::format("{}: the here-document cannot be read: {}", source, error.what()));
+      }
+    } else {
+      return false;
+    }
+    return true;
   }
 
   Truth test_without_splitting(const Words& words) {
@@ -300,8 +394,7 @@ class Interpreter {
 
   template <typename Work>
   void with_arguments(const Words& arguments, Work work) {
-    const Words* outer = variables_.find("@");
-    const Words kept = outer != nullptr ? *outer : Words();
+    const Words kept = *variables_.find("@");
     variables_.set("@", arguments);
     work();
     variables_.set("@", kept);
@@ -325,13 +418,14 @@ class Interpreter {
       if (!word.ends_with(".sh") && !(at == 1 && is_one_of(before, "source ."))) continue;
       Words arguments;
       for (const Argument& next : command.subspan(at + 1)) arguments.push_back(next.text);
-      return include(word, arguments);
+      return include(word, arguments, command[at].source);
     }
     return false;
   }
 
   // Only the project's own files are followed: those that lie beside the script or below it.
-  bool include(std::string name, const Words& arguments) {
+  bool include(std::string name, const Words& arguments, const std::string& source) {
+    const bool is_certain = !is_hidden(name) && active() == kYes;
     if (holds(name, kUnknown)) name.erase(0, name.find_first_not_of('/', name.rfind('>') + 1));
     if (name.empty() || name.front() == '/') return false;
     for (const Path& path : {files_.back().parent_path() / name, Path(name)}) {
@@ -340,6 +434,9 @@ class Interpreter {
       with_arguments(arguments, [&] { read(script_text(path), path); });
       return true;
     }
+    if (is_certain && name.ends_with(".sh") && !name.starts_with('~'))
+      found_.problems.push_back(fmt::format("{}: {} is not there, and may hold settings", source,
+                                            Path(name).filename().string()));
     return false;
   }
 
@@ -385,6 +482,7 @@ class Interpreter {
   std::map<std::string, std::string> exported_;
   bool has_launched_ = false;
   Entries others_;
+  Entries written_;  // By here-documents.
   FileSettings found_;
 };
 

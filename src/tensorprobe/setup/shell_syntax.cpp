@@ -33,6 +33,13 @@ class Lexer {
   }
 
  private:
+  // One whose text begins on the next line.
+  struct Document {
+    size_t command;
+    std::string last;
+    bool is_literal;
+  };
+
   std::string_view rest() const { return text_.substr(at_); }
 
   void move_to(size_t position) {
@@ -55,16 +62,23 @@ class Lexer {
     }
     if (!take("\n")) return false;
     end_command(Ending::kPlain);
-    for (const std::string& last : std::exchange(document_ends_, {})) skip_document(last);
+    for (const Document& document : std::exchange(documents_, {})) take_document(document);
     return true;
   }
 
-  void skip_document(const std::string& last) {
-    for (bool is_last = false; !is_last && at_ < text_.size();) {
-      const size_t end = std::min(text_.find('\n', at_), text_.size());
-      is_last = trimmed(text_.substr(at_, end - at_)) == last;
-      move_to(end + 1);
+  void take_document(const Document& document) {
+    std::string word = "\"";
+    while (at_ < text_.size()) {
+      const std::string_view line = rest().substr(0, rest().find('\n'));
+      move_to(at_ + line.size() + 1);
+      if (trimmed(line) == document.last) break;
+      for (const char letter : line) {
+        if (letter == '"' || (document.is_literal && holds("$`\\", {&letter, 1}))) word += '\\';
+        word += letter;
+      }
+      word += '\n';
     }
+    if (document.command < commands_.size()) commands_[document.command].document = word + '"';
   }
 
   // Our own marks, in text that `eval` reads again.
@@ -79,19 +93,23 @@ class Lexer {
       return false;
     move_to(at_ + sign);
     const bool is_document = rest().starts_with("<<") && !rest().starts_with("<<<");
+    const bool is_output = sign == 0 && rest().starts_with('>');
     move_to(text_.find_first_not_of(is_document ? "<- \t" : "<>&| \t", at_));
     if (rest().starts_with('(')) skip_construct();
     std::string target = read_word();
-    std::erase_if(target, [](char letter) { return holds("'\"\\", {&letter, 1}); });
-    if (is_document) document_ends_.push_back(target);
+    if (is_output) command_.output = target;
+    const auto is_quote = [](char letter) { return holds("'\"\\", {&letter, 1}); };
+    const bool is_literal = std::erase_if(target, is_quote) > 0;
+    if (is_document) documents_.push_back({commands_.size(), target, is_literal});
     return true;
   }
 
   bool take_operator() {
     using enum Ending;
     constexpr std::pair<std::string_view, Ending> kOperators[] = {
-        {"&&", kAnd},  {"||", kOr},   {"|&", kPipe},       {"|", kPipe}, {";;", kCaseBranch},
-        {";", kPlain}, {"&", kPlain}, {")", kParenthesis}, {"(", kPlain}};
+        {"&&", kAnd},         {"||", kOr},         {"|&", kPipe}, {"|", kPipe},
+        {";;&", kCaseBranch}, {";;", kCaseBranch}, {";", kPlain}, {"&", kPlain},
+        {")", kParenthesis},  {"(", kPlain}};
     if (rest().starts_with("((")) return false;
     if (!command_.words.empty() && take("()")) {
       command_ = {{"function", command_.words.back()}, {line_, line_}};
@@ -161,7 +179,7 @@ class Lexer {
   bool is_in_test_ = false;  // Between [[ and ]], operators are words.
   ShellCommand command_;
   std::vector<ShellCommand> commands_;
-  Words document_ends_;
+  std::vector<Document> documents_;
 };
 
 }  // namespace
@@ -178,7 +196,7 @@ size_t construct_end(std::string_view text, size_t at) {
     } else if (begins_construct(text, at, closer)) {
       if (letter == '$') ++at;
       closers += text[at] == '(' ? ')' : text[at] == '{' ? '}' : text[at];
-    } else if (letter == '#' && closer == ')' && holds(" \t\n", text.substr(at - 1, 1))) {
+    } else if (letter == '#' && at > 0 && closer == ')' && holds(" \t\n", text.substr(at - 1, 1))) {
       at = std::min(text.find('\n', at), text.size());
     }
     ++at;

@@ -11,11 +11,13 @@ namespace tensorprobe::setup {
 enum class Ending : uint8_t { kPlain, kAnd, kOr, kPipe, kParenthesis, kCaseBranch };
 
 // A keyword that leads into another command, such as `then`, is a command by itself. `f()` becomes
-// `function f`. Comments, redirections and here-documents are left out.
+// `function f`. Comments and redirections are left out.
 struct ShellCommand {
   Words words;
   std::vector<int64_t> lines;  // Of each word.
   Ending ending = Ending::kPlain;
+  std::string document;  // Its here-document, as a quoted word.
+  std::string output;    // The word after its >.
 };
 
 // Throws, with the line, if a quote or a bracket is not closed.

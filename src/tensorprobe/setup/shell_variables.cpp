@@ -9,6 +9,7 @@
 #include "tensorprobe/base/word_list.h"
 #include "tensorprobe/setup/secrets.h"
 #include "tensorprobe/setup/shell_arithmetic.h"
+#include "tensorprobe/setup/shell_edit.h"
 #include "tensorprobe/setup/shell_syntax.h"
 
 namespace tensorprobe::setup {
@@ -29,6 +30,12 @@ bool names_options(std::string_view name) {
 }
 
 std::string joined(const Words& words) { return fmt::format("{}", fmt::join(words, " ")); }
+
+std::string length_of(const Words& values, std::string_view index) {
+  if (index == "@") return std::to_string(values.size());
+  const std::string text = joined(values);
+  return is_hidden(text) ? unknown("length") : std::to_string(text.size());
+}
 
 }  // namespace
 
@@ -77,8 +84,7 @@ std::string unknown(std::string_view cause) {
 
 ShellVariables::ShellVariables(const Entries& environment) {
   for (const auto& [name, value, source] : environment) {
-    const bool is_hidden = value == kWithheld && !is_secret(name, value);
-    values_[name] = {is_hidden ? unknown(name) : value};
+    values_[name] = {value == kWithheld && !names_secret(name) ? unknown(name) : value};
   }
   values_["@"] = {};
 }
@@ -153,13 +159,11 @@ size_t ShellVariables::expand_dollar(std::string_view rest, bool is_quoted, Fiel
 }
 
 std::optional<Words> ShellVariables::look_up(const std::string& name, std::string_view index) {
-  constexpr size_t kMostExpandedBytes = 16 * kMiB;
   if (name == "#") return Words{std::to_string(values_["@"].size())};
   const std::optional<int64_t> position = parse_index(name);
   const Words* values = find(position || name == "*" ? "@" : name);
   if (values == nullptr) return std::nullopt;
-  for (const std::string& value : *values) expanded_bytes_ += value.size() + sizeof value;
-  if (expanded_bytes_ > kMostExpandedBytes) fail("its variables expand too far");
+  for (const std::string& value : *values) spend(value.size());
   if (name == "@" || index == "@") return *values;
   if (name == "*" || index == "*") return Words{joined(*values)};
   const int64_t at = position        ? *position - 1
@@ -192,9 +196,42 @@ void ShellVariables::expand_braces(std::string_view inside, bool is_quoted, Fiel
   if ((sign == '-' && !is_set) || (sign == '+' && is_set)) return expand(operand, is_quoted, out);
   if (sign == '+' || (!value && names_options(name))) return;
   if (!value) return out.add_literal(unknown(name));
-  if (counts && index == "@") return out.add_literal(std::to_string(value->size()));
-  const bool is_plain = !counts && (rest.empty() || holds("-=?", {&sign, 1}));
-  out.add(is_plain ? *value : Words{unknown(joined(*value) + std::string(rest))}, is_quoted);
+  if (counts) return out.add_literal(length_of(*value, index));
+  out.add(rest.empty() || holds("-=?", {&sign, 1}) ? *value : edited(*value, rest), is_quoted);
+}
+
+Words ShellVariables::edited(const Words& values, std::string_view edit) {
+  const std::string expanded = text(edit);
+  Words results;
+  for (const std::string& value : values) {
+    const bool is_known = !is_hidden(value + expanded) && (values.size() == 1 || edit[0] != ':');
+    const std::optional<std::string> result = is_known ? shell_edit(value, expanded) : std::nullopt;
+    results.push_back(result ? *result : unknown(value + expanded));
+    spend(results.back().size());
+  }
+  return results;
+}
+
+void ShellVariables::spend(size_t bytes) {
+  constexpr size_t kMostExpandedBytes = 16 * kMiB;
+  expanded_bytes_ += bytes + sizeof(std::string);
+  if (expanded_bytes_ > kMostExpandedBytes) fail("its variables expand too far");
+}
+
+bool ShellVariables::assign_arithmetic(std::string_view expression) {
+  std::string plain(expression);
+  std::erase_if(plain, [](char letter) { return holds(" \t\"'", {&letter, 1}); });
+  if (plain.starts_with("++") || plain.starts_with("--"))
+    plain = plain.substr(2) + plain.substr(0, 2);
+  const std::string name = plain.substr(0, name_length(plain));
+  std::string rest = plain.substr(name.size());
+  if (rest == "++" || rest == "--") rest = rest.substr(1) + "=1";
+  const size_t sign = rest.find('=');
+  if (name.empty() || sign > 1 || rest.starts_with("==") || holds("<>!", rest.substr(0, 1)))
+    return false;
+  const std::string right = rest.substr(sign + 1);
+  set(name, {arithmetic(sign == 0 ? right : fmt::format("{}{}({})", name, rest[0], right))});
+  return true;
 }
 
 std::string ShellVariables::arithmetic(std::string_view expression) {
@@ -204,7 +241,8 @@ std::string ShellVariables::arithmetic(std::string_view expression) {
     const size_t length = is_name_letter(rest[0]) ? name_length(rest) : 1;
     const std::string piece(rest.substr(0, length));
     const Words* value = is_name_letter(rest[0]) ? find(piece) : nullptr;
-    numbers += value != nullptr && !value->empty() ? value->front().substr(0, 64) : piece;
+    numbers +=
+        value != nullptr && !value->empty() ? "(" + value->front().substr(0, 64) + ")" : piece;
     rest.remove_prefix(length);
   }
   const std::optional<int64_t> value = shell_arithmetic(numbers);
@@ -216,8 +254,17 @@ std::string ShellVariables::substitution(std::string_view command) {
   const Words words = split(command, kBlanks);
   if (words.empty()) return {};
   const std::string_view arguments = trimmed(command).substr(words.front().size());
+  if (words.front() == "cat" && holds(arguments, "<<")) {
+    const std::vector<ShellCommand> commands = shell_commands(command);
+    if (commands.size() == 1) return std::string(trimmed(text(commands.front().document)));
+  }
   if (words.front() == "expr") return arithmetic(arguments);
   std::string cause = text(words.front());
+  if (cause == "basename" && words.size() == 2) {
+    const std::string path = text(words[1]);
+    const std::string name = path.substr(path.rfind('/') + 1);
+    if (!name.empty() && !is_hidden(name) && !holds(name, ">")) return name;
+  }
   if (!is_one_of(cause, "echo bc awk python python3 seq printf")) return unknown(cause);
   const std::string expanded = text(arguments);
   if (cause == "echo" && !holds(expanded, "|")) return std::string(trimmed(expanded));

@@ -28,6 +28,9 @@ class ShellVariables {
   std::string text(std::string_view word);  // As in an assignment: it is not split.
   std::string arithmetic(std::string_view expression);
 
+  // What `let` and (( )) do with `n = 2 * m`, `n += 2` or `n++`. False if it assigns nothing.
+  bool assign_arithmetic(std::string_view expression);
+
   // The values that secret names were given. Those names hold a mark in their place.
   const Entries& secrets() const { return secrets_; }
 
@@ -37,7 +40,9 @@ class ShellVariables {
   void expand(std::string_view word, bool is_quoted, Fields& out);
   size_t expand_dollar(std::string_view rest, bool is_quoted, Fields& out);
   void expand_braces(std::string_view inside, bool is_quoted, Fields& out);
+  Words edited(const Words& values, std::string_view edit);
   std::optional<Words> look_up(const std::string& name, std::string_view index);
+  void spend(size_t bytes);
   std::string substitution(std::string_view command);
 
   std::map<std::string, Words> values_;
