@@ -111,14 +111,16 @@ class ConfigChecker:
             self._taker.add_problem(f"could not record {file.name if file else what}")
 
     @contextlib.contextmanager
-    def _around_call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Iterator[None]:
+    def _around_call(
+        self, called: object, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> Iterator[None]:
         if os.getpid() != self._process or not self._is_in_call.acquire(blocking=False):
             yield
             return
         is_first = self._batches == 0
         try:
             if is_first:
-                self._take_start()
+                self._take_start(called)
             with self._noting_failure("the model's inputs"):
                 self._adapter.take_inputs(self._taker, args, kwargs)
             self.pack()
@@ -134,13 +136,13 @@ class ConfigChecker:
                 self._stop_tracking()
             self._is_in_call.release()
 
-    def _take_start(self) -> None:
+    def _take_start(self, called: object) -> None:
         atexit.unregister(self._warn_of_no_call)
         models, self._models = self._models, []
         self._random_calls = self._random_calls or ConfigChecker._tracked_calls
         self._taker.take_environment()
         with self._noting_failure("the framework's switches"):
-            self._taker.set_settings("switches", self._adapter.switches(models[0]))
+            self._taker.set_settings("switches", self._adapter.switches(called))
         with self._noting_failure("the generators' states"):
             self._taker.set_settings("generators", self._adapter.generator_states())
         with self._noting_failure("the weights"):

@@ -59,6 +59,12 @@ def zipped(path, entries):
         ("--betas 0.9 0.95 --dtype bf16", "--betas '[.9,0.950]' --dtype torch.bfloat16", {}),
         ("--fused True --num_layers 2", "--num-layers 2 --fused", {}),
         ("--output_dir a --log-interval 1", "--output_dir b --wandb-project x", {}),
+        ("--data $HOME/a --b $(pwd)", "--data $HOME/a --b `pwd`", {}),
+        (
+            "--log-scale 1 a.out=1",
+            "--log-scale 2 a.out=2",
+            {"log-scale": "possible", "a.out": "possible"},
+        ),
         ("--bf16 --seed 1", "--bf16 --seed 2", {"seed": "results"}),
         ("--seed 9007199254740993", "--seed 9007199254740992", {"seed": "results"}),
         ("--bf16", "--fp32", {"bf16": "results"}),
@@ -148,8 +154,9 @@ LEAKS = {
         cat <<EOF > c.json
         {{"api_key": "{SECRET}6"}}
 EOF
-        DB_PASSWORD={SECRET}7 torchrun t.py --hub_token {SECRET}8 --a $COPY --b $PART --c $HF_TOKEN \\
-          --d $PLAIN --data s3://me:{SECRET}9@bucket/x --url 'https://h/x?sig={SECRET}a' \\
+        DB_PASSWORD={SECRET}7 torchrun t.py --hub_token {SECRET}8 --a $COPY --b $PART \\
+          --c $HF_TOKEN --d $PLAIN \\
+          --data s3://me:{SECRET}9@bucket/x --url 'https://h/x?sig={SECRET}a' \\
           --e hf_{SECRET}{SECRET} --f $(get --password {SECRET}b) --g '{{"token": "{SECRET}c"}}' \\
           --h ${{API_KEY:-{SECRET}d}} wandb.key={SECRET}e --eos_token '</s>' --max_tokens 100000
     """,
@@ -183,7 +190,9 @@ def test_another_secret_is_no_difference(check, write, pack):
         pack(f"{one}.zip", write("a.sh", f"python t.py --api-key {one}"), HF_TOKEN=one)
         for one in ("first", "second")
     ]
-    assert check(*snapshots).verdict == "same"
+    answer = check(*snapshots)
+    assert answer.verdict == "same"
+    assert "not compared: api-key" in answer.out
 
 
 @pytest.mark.parametrize(

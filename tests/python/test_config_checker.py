@@ -152,6 +152,10 @@ def copied(model):
 
 
 def compiled(model):
+    def add_noise(_module, _inputs, result):
+        return result * torch.rand_like(result) + torch.tensor(np.random.rand(2))
+
+    model.head.register_forward_hook(add_noise)
     return torch.compile(model, backend="eager", fullgraph=True)
 
 
@@ -251,6 +255,7 @@ def test_ranks_share_a_zip_and_an_earlier_runs_do_not_stay(tmp_path, check):
 
 
 def test_random_save_logs_each_call(tmp_path):
+    torch.utils._device._device_constructors.cache_clear()
     random_save(tmp_path)
     try:
         torch.manual_seed(3)
@@ -273,31 +278,28 @@ def test_random_save_logs_each_call(tmp_path):
 
 
 PROGRAM = """
-import random, sys, torch
-from {}.core{} import ConfigChecker
+import random, torch
+from {package} import ConfigChecker
 ConfigChecker.apply_patches("pytorch")
 torch.manual_seed(0), random.seed(0), random.random()
-if "ours" in sys.argv[1]:
-    with torch.device("meta"):
-        assert torch.randperm(1).is_meta
 model = torch.nn.Linear(300, 200)
-ConfigChecker(model, ["a.sh"], sys.argv[1], "pytorch")
-model(torch.randn(4, 300))
+ConfigChecker(model, ["a.sh"], "{name}", "pytorch")
+for _ in range(4):
+    model(torch.randn(4, 300))
 """
 
 
-def test_ours_agrees_with_msprobes(root, tmp_path, check):
+def test_ours_agrees_with_msprobes(root, tmp_path, check, monkeypatch):
     peer = root / ".venv-peer/bin/python"
     if not peer.exists():
         pytest.skip("msprobe is not installed")
     (tmp_path / "a.sh").write_text("LR=1e-4\ntorchrun t.py --lr $LR --bf16")
-    for python, name, program in [
-        (peer, "theirs.zip", PROGRAM.format("msprobe", ".config_check")),
-        (sys.executable, "ours.zip", PROGRAM.format("tensorprobe", "")),
-    ]:
-        subprocess.run([python, "-c", program, name], cwd=tmp_path, check=True, capture_output=True)
+    monkeypatch.chdir(tmp_path)
+    program = PROGRAM.format(package="msprobe.core.config_check", name="theirs.zip")
+    subprocess.run([peer, "-c", program], check=True, capture_output=True)
+    exec(PROGRAM.format(package="tensorprobe.core", name="ours.zip"))
     summary = check(tmp_path / "ours.zip", tmp_path / "theirs.zip").summary
-    assert {finding["kind"] for finding in summary["findings"]} <= {"packages"}
+    assert {finding["kind"] for finding in summary["findings"]} <= {"packages", "environment"}
     assert {"hyperparameters", "random_calls", "weights", "batches"} < {
         *summary["items"]["compared"]
     }

@@ -31,7 +31,9 @@ SCRIPTS = {
         MODEL+=(--heads 16)
         MODEL[1]=2048
         SIZES=(1 2 3)
-        torchrun t.py "${MODEL[@]}" --second ${SIZES[1]} --count ${#SIZES[@]} "$@"
+        declare -A WIDTHS=([small]=8 [big]=64); WIDTHS[huge]=512; KIND=big
+        torchrun t.py "${MODEL[@]}" --second ${SIZES[1]} --count ${#SIZES[@]} \\
+            --width ${WIDTHS[$KIND]} --most ${WIDTHS[huge]} "$@"
     """,
     "defaults": """
         : ${DEPTH:=12}

@@ -410,6 +410,18 @@ def is_tracing() -> bool:
     return bool(frame_callback()) or is_jit_tracing() or torch.compiler.is_compiling()
 
 
+def before_each_compilation(callback: Callable[[], None]) -> None:
+    """Dynamo lists PyTorch's functions once, so it is made to do that now, before any patch."""
+    with contextlib.suppress(RuntimeError):  # Dynamo does not support every Python.
+        torch.compile(lambda: None, backend="eager")
+        callbacks = sys.modules["torch._dynamo"].callback_handler
+        callbacks.register_start_callback(lambda *_: callback())
+
+
+def is_compiled(module: torch.nn.Module) -> bool:
+    return "_orig_mod" in module._modules or module._compiled_call_impl is not None
+
+
 def script_as(stand_in: Callable[..., Any], builtin: Callable[..., Any]) -> None:
     """Have TorchScript compile a call of the stand-in as one of the built-in function."""
     table: Any = sys.modules.get("torch.jit._builtins")

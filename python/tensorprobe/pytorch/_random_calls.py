@@ -93,6 +93,7 @@ def random_save(output_path: str | os.PathLike[str] = "./output") -> None:
 def _listen(listener: _Listener) -> None:
     _listeners.append(listener)
     _patches.restore()
+    _internals.before_each_compilation(_give_way)
     for owner, prefix, names, detail in _functions():
         for name in names:
             wrapper = _watched(getattr(owner, name), f"{prefix}.{name}", detail)
@@ -104,6 +105,14 @@ def _stop_listening(listener: _Listener) -> None:
         _listeners.remove(listener)
     if not _listeners:
         _patches.restore()
+
+
+def _give_way() -> None:
+    """Dynamo knows the random functions by their identity, and could not trace ours."""
+    if _listeners:
+        _core.warn("random calls are no longer recorded, since torch.compile has begun its work")
+    for listener in list(_listeners):
+        _stop_listening(listener)
 
 
 def _functions() -> list[tuple[object, str, list[str], _Detail]]:

@@ -72,7 +72,9 @@ _SCALARS = (
     torch.device,
 )
 
-_Around = Callable[[tuple[Any, ...], dict[str, Any]], contextlib.AbstractContextManager[None]]
+_Around = Callable[
+    [nn.Module, tuple[Any, ...], dict[str, Any]], contextlib.AbstractContextManager[None]
+]
 
 
 def checked_models(model: object) -> list[nn.Module]:
@@ -83,7 +85,7 @@ def checked_models(model: object) -> list[nn.Module]:
 
 
 def watch(model: nn.Module, around: _Around) -> Callable[[], None]:
-    """Run the model's calls inside `around(args, kwargs)`, until the result is called.
+    """Run the model's calls inside `around(module, args, kwargs)`, until the result is called.
 
     A hook would be copied and pickled with the model, compiled with it, and would turn off
     attention's fast path.
@@ -96,7 +98,7 @@ def watch(model: nn.Module, around: _Around) -> Callable[[], None]:
     def call(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if _internals.is_tracing() or not watched or not _stands_for(self, watched[0]()):
             return original(self, *args, **kwargs)
-        with around(args, kwargs):
+        with around(self, args, kwargs):
             return original(self, *args, **kwargs)
 
     def stop() -> None:
@@ -111,8 +113,7 @@ def _stands_for(module: nn.Module, model: nn.Module | None) -> bool:
     """Inside what `torch.compile` makes of a model or of its wrapper, nothing can be seen."""
     if module is model:
         return True
-    is_compiled = type(module).__name__ == "OptimizedModule"
-    return is_compiled and any(
+    return _internals.is_compiled(module) and any(
         model is child or model is getattr(child, "module", None) for child in module.children()
     )
 
@@ -129,6 +130,7 @@ def switches(model: nn.Module) -> dict[str, object]:
     autocasts = device.type != "meta" and torch.is_autocast_enabled(device.type)
     found["autocast"] = autocasts and str(torch.get_autocast_dtype(device.type))
     found["flush_denormal"] = sys.float_info.min / 2 == 0
+    found["compiled"] = any(map(_internals.is_compiled, model.modules()))
     found["training"] = model.training
     found["modules_in_eval"] = (
         sum(not module.training for module in model.modules()) * model.training

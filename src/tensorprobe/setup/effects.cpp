@@ -109,6 +109,7 @@ constexpr Rule kSwitches[] = {
     {"deterministic cudnn_deterministic mkldnn_deterministic", {kRounding, kRepeatable}},
     {"cudnn_benchmark", {kRounding, "It lets cuDNN choose kernels by timing, anew in each run."}},
     {"threads", {kRounding, kThreads}},
+    {"compiled", {kRounding, "Compiled code fuses kernels, and may draw other random numbers."}},
     {"device cpu_capability cuda_version",
      {kRounding, "Other hardware or libraries run other kernels, and may draw other numbers."}},
     {"grad_enabled", {kPossible, "Without gradients, attention layers may take other kernels."}},
@@ -153,6 +154,11 @@ constexpr std::string_view kBookkeepingWords =
     "log logs logdir save out output outdir outputs port addr host timeout verbose report project "
     "experiment exp tqdm print cache description comment tags";
 
+// With one of these, a word of bookkeeping has its other meaning, as in log_scale or project_dim.
+constexpr std::string_view kNumericalWords =
+    "prob probs std sigma var variance softmax scale dim dims size channels features transform "
+    "space temperature offload activations target targets mel lr learning weight alpha uniform";
+
 std::optional<Bearing> by_name(std::span<const Rule> rules, std::string_view name) {
   for (const Rule& rule : rules) {
     if (is_one_of(name, rule.names)) return rule.bearing;
@@ -168,12 +174,12 @@ std::optional<Bearing> by_word(std::span<const Rule> rules, const Words& words) 
 }
 
 // "log_interval" and "output_dir" are, but "log_prob_temperature" and "output_size" are not.
-bool is_bookkeeping(const Words& leaf) {
-  if (leaf.empty() || has_any(leaf, "prob probs std sigma var softmax")) return false;
+bool is_bookkeeping(const Words& leaf, const Words& all) {
+  if (leaf.empty() || has_any(leaf, kNumericalWords)) return false;
   if (has_any(leaf, "run job node local") && is_one_of(leaf.back(), "name id rank dir"))
     return true;
   if (has_any(leaf, "out output outputs"))
-    return leaf.size() == 1 || has_any(leaf, "dir path file folder root overwrite zip");
+    return all.size() == 1 || has_any(leaf, "dir path file folder root overwrite zip");
   if (has_any(leaf, "exp cache report"))
     return has_any(leaf, "name dir path id to") && !has_any(leaf, "dtype");
   return has_any(leaf, kBookkeepingWords);
@@ -223,7 +229,7 @@ Bearing generator_effect(std::string_view name) {
 Bearing hyperparameter_effect(std::string_view name) {
   const Words leaf = words_of(leaf_of(name));
   const Words all = words_of(name);
-  if (has_any(all, kLoggers) || is_bookkeeping(leaf)) return {kNone, kBookkeeping};
+  if (has_any(all, kLoggers) || is_bookkeeping(leaf, all)) return {kNone, kBookkeeping};
   const bool is_place = has_any(leaf, "path dir file files");
   for (const Words* words : {&leaf, &all}) {
     if (const auto known = by_word(kHyperparameters, *words); known && !is_place) return *known;

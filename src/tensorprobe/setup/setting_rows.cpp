@@ -1,5 +1,6 @@
 #include "tensorprobe/setup/setting_rows.h"
 
+#include "tensorprobe/base/word_list.h"
 #include "tensorprobe/setup/secrets.h"
 #include "tensorprobe/setup/setting_pairs.h"
 #include "tensorprobe/setup/values.h"
@@ -47,7 +48,18 @@ bool is_withheld(const Entry& entry) {
   return at != std::string::npos && entry.value[at + kWithheld.size()] != '@';
 }
 
-bool is_unknown(const Entry& entry) { return holds(entry.value, kUnknown); }
+// A path is compared only as text anyway, so it may begin at a folder that is not known.
+bool is_unknown(const Entry& entry) {
+  const std::string& value = entry.value;
+  for (size_t at = value.find(kUnknown); at != std::string::npos; at = value.find(kUnknown, at)) {
+    at += kUnknown.size();
+    if (!is_one_of(value.substr(at, value.find('>', at) - at),
+                   "HOME PWD USER pwd cd dirname realpath readlink"))
+      return true;
+  }
+  return false;
+}
+
 bool is_unused(const Entry& entry) { return entry.value.ends_with(kUnused); }
 
 void set(Row& row, Outcome outcome, Effect effect, std::string_view why) {

@@ -23,10 +23,10 @@ FileSettings settings_of(const Json& tree, const Path& path) {
 }
 
 // The YAML reader gives the first document, and the others would go unchecked.
-bool has_later_document(const Path& path) {
+bool has_later_document(std::string_view yaml) {
   bool has_content = false;
   bool has_ended = false;
-  for (const std::string& line : split(read_typed_text(path), "\r\n")) {
+  for (const std::string& line : split(yaml, "\r\n")) {
     const std::string_view text = trimmed(line);
     if (line.starts_with("---") || line.starts_with("...")) {
       has_ended = has_content;
@@ -42,8 +42,12 @@ FileSettings read_by_ending(const Path& path, const Entries& environment) {
   const std::string ending = ending_of(path);
   if (is_one_of(ending, ".yaml .yml")) {
     FileSettings settings = settings_of(read_yaml(path), path);
-    if (has_later_document(path))
-      settings.problems.push_back(path.filename().string() + ": only its first document is read");
+    const std::string text = read_typed_text(path);
+    const std::string name = path.filename().string();
+    if (has_later_document(text))
+      settings.problems.push_back(name + ": only its first document is read");
+    if (holds(text, "!!python/name:"))
+      settings.problems.push_back(name + ": what a tag !!python/name names is not read");
     return settings;
   }
   if (is_one_of(ending, ".json .jsonc"))

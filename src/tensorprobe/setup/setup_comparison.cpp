@@ -24,6 +24,14 @@ bool is_unknown_to_msprobe(const Row& row) {
          (row.item == Item::kPackages && name == "python");
 }
 
+// The user may know better what is a secret, and should hear of it.
+bool is_quietly_withheld(const Row& row) {
+  const Entry& entry = row.either();
+  if (row.outcome != Outcome::kUnchecked || row.matters() || entry.value != kWithheld) return false;
+  if (row.item != Item::kEnvironment) return names_secret(entry.name);
+  return !entry.source.empty() && variable_effect(entry.name, true).effect != Effect::kNone;
+}
+
 class Comparer {
  public:
   Comparer(const Snapshot& target, const Snapshot& golden) : target_(target), golden_(golden) {}
@@ -143,16 +151,11 @@ class Comparer {
   void take_notes() {
     std::vector<std::string> withheld;
     for (const Row& row : result_.rows) {
-      const Entry& entry = row.either();
-      if (row.item == Item::kEnvironment && row.outcome == Outcome::kUnchecked && !row.matters() &&
-          !entry.source.empty() && !names_secret(entry.name) &&
-          variable_effect(entry.name, true).effect != Effect::kNone)
-        withheld.push_back(entry.name);
+      if (is_quietly_withheld(row)) withheld.push_back(row.either().name);
     }
     if (!withheld.empty()) {
-      result_.notes.push_back(
-          fmt::format("Exported, but withheld as possible secrets and so not compared: {}.",
-                      fmt::join(withheld, ", ")));
+      result_.notes.push_back(fmt::format("Withheld as possible secrets, and so not compared: {}.",
+                                          fmt::join(withheld, ", ")));
     }
     if (common_forwards_) {
       result_.notes.push_back(

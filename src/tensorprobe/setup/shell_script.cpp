@@ -238,6 +238,11 @@ class Interpreter {
     Words value;
     if (right.starts_with('(') && right.ends_with(')')) {
       value = array_items(right);
+      for (const std::string& item : value) {
+        const size_t end = item.starts_with('[') ? item.find("]=") : std::string::npos;
+        if (end != std::string::npos)
+          variables_.set(name + item.substr(0, end + 1), {item.substr(end + 2)});
+      }
       if (appends || (active() == kMaybe && std::ranges::search(value, old).empty()))
         value.insert(value.begin(), old.begin(), old.end());
     } else {
@@ -326,14 +331,17 @@ class Interpreter {
 
   void assign_element(const std::string& name, std::string_view word, size_t end) {
     if (name.size() >= end) return;
+    const std::string key = variables_.text(word.substr(name.size() + 1, end - name.size() - 1));
+    const std::string value = variables_.text(word.substr(end + 2));
+    const std::optional<int64_t> index = parse_index(variables_.arithmetic(key));
+    if (!index) return variables_.set(name + "[" + key + "]", {value});
     const Words* old = variables_.find(name);
     Words items = old != nullptr ? *old : Words();
-    const std::string index =
-        variables_.arithmetic(word.substr(name.size() + 1, end - name.size() - 1));
-    const auto at =
-        std::min(static_cast<size_t>(parse_index(index).value_or(INT64_MAX)), items.size());
-    items.resize(std::max(items.size(), at + 1));
-    items[at] = variables_.text(word.substr(end + 2));
+    if (*index < std::ssize(items)) {
+      items[static_cast<size_t>(*index)] = value;
+    } else {
+      items.push_back(value);
+    }
     variables_.set(name, std::move(items));
   }
 

@@ -159,6 +159,9 @@ size_t ShellVariables::expand_dollar(std::string_view rest, bool is_quoted, Fiel
 }
 
 std::optional<Words> ShellVariables::look_up(const std::string& name, std::string_view index) {
+  if (!index.empty()) {
+    if (const Words* member = find(name + "[" + text(index) + "]")) return *member;
+  }
   if (name == "#") return Words{std::to_string(values_["@"].size())};
   const std::optional<int64_t> position = parse_index(name);
   const Words* values = find(position || name == "*" ? "@" : name);

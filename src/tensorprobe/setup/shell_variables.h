@@ -18,7 +18,8 @@ class ShellVariables {
   // The environment has been cleaned. What was withheld from it is unknown here.
   explicit ShellVariables(const Entries& environment);
 
-  // A scalar is a list of one, and "@" holds the arguments. Null if it is not set.
+  // A scalar is a list of one, and "@" holds the arguments. A map's member goes by "name[key]".
+  // Null if it is not set.
   const Words* find(const std::string& name) const;
   void set(const std::string& name, Words value);
   void unset(const std::string& name) { values_.erase(name); }

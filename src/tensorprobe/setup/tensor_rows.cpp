@@ -73,8 +73,7 @@ void judge_by_checksums(Row& row, const TensorInfo& target, const TensorInfo& go
   if (is_rounding && target.dtype != golden.dtype)
     return differ(row, kRounding, "The dtypes differ, and the values only as rounding explains.");
   if (!is_rounding && agree(figures_of(target), figures_of(golden), 1e-7)) {
-    return differ(row, kResults,
-                  "Max, min, mean and norm agree, so the values may only be in another order.");
+    return differ(row, kResults, "The values seem to be in another order.");
   }
   differ(row, is_rounding ? kRounding : kResults,
          std::isfinite(error)
@@ -87,8 +86,7 @@ void judge_by_figures(Row& row, const TensorInfo& target, const TensorInfo& gold
   const bool is_mixed = target.checksum.empty() != golden.checksum.empty();
   if (agree(figures_of(target), figures_of(golden), is_mixed ? kSumsError : 0)) return;
   if (agree(figures_of(target), figures_of(golden), 100 * kSumsError))
-    return differ(row, kPossible,
-                  "Mean or norm differs slightly, perhaps only by how it was summed.");
+    return differ(row, kPossible, "Mean or norm differs, perhaps only by how it was summed.");
   differ(row, kResults, "Max, min, mean or norm differs.");
 }
 
