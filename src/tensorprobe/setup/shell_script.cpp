@@ -99,7 +99,7 @@ class Interpreter {
 
   void run(const Block& block) {
     constexpr size_t kDeepest = 16;
-    constexpr int64_t kMostCommands = 1'000'000;
+    constexpr int64_t kMostCommands = 100'000;
     if (files_.size() == kDeepest) return;
     files_.push_back(block.file);
     const size_t outside = branchings_.size();
