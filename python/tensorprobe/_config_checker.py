@@ -43,8 +43,9 @@ class ConfigChecker:
         if isinstance(batches, bool) or not isinstance(batches, int) or not 0 < batches < 2**31:
             raise ValueError(f"batches must be a positive integer, not {batches!r}")
         framework, adapter = _adapter_names(fmk)
-        is_in_use = model is not None or framework in sys.modules
-        self._adapter: Any = importlib.import_module(adapter) if is_in_use else None
+        self._adapter: Any = None
+        if model is not None or framework in sys.modules:
+            self._adapter = _load(adapter)
         self._models = self._adapter.checked_models(model) if model is not None else []
         self._taker = _core.SnapshotTaker(Path(output_zip_path), batches if self._models else 0)
         self._random_calls = ConfigChecker._tracked_calls
@@ -71,7 +72,7 @@ class ConfigChecker:
     @classmethod
     def apply_patches(cls, fmk: str = "pytorch") -> None:
         """Count random calls from now to the end of the model's first call. Call it first."""
-        adapter = importlib.import_module(_adapter_names(fmk)[1])
+        adapter = _load(_adapter_names(fmk)[1])
         if ConfigChecker._tracked_calls is None:
             ConfigChecker._tracked_calls = adapter.RandomCallCount()
 
@@ -167,6 +168,10 @@ def _adapter_names(fmk: str) -> tuple[str, str]:
     if fmk not in _ADAPTERS:
         raise ValueError(f'fmk must be "pytorch", not {fmk!r}')
     return _ADAPTERS[fmk]
+
+
+def _load(adapter: str) -> Any:
+    return importlib.import_module(adapter)
 
 
 def _megatron_arguments() -> dict[str, object]:

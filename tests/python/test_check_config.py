@@ -241,6 +241,13 @@ def test_no_framework_is_imported(write, tmp_path):
     assert json.loads((tmp_path / "out/summary.json").read_text())["verdict"] == "same"
 
 
+def test_msprobes_import_path_is_answered(root):
+    program = "from msprobe.core.config_check import ConfigChecker; print(ConfigChecker.__module__)"
+    alias = root / "python/tensorprobe/_alias"
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=alias, text=True)
+    assert printed.startswith("tensorprobe.")
+
+
 def verl_config(**actor):
     optimizer = {"lr": 1e-6, "betas": (0.9, 0.99), "note": "long, 'quoted' words: " * 8}
     return {

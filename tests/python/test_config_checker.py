@@ -153,7 +153,7 @@ def copied(model):
 
 def compiled(model):
     def add_noise(_module, _inputs, result):
-        return result * torch.rand_like(result) + torch.tensor(np.random.rand(2))
+        return result * torch.rand_like(result) + torch.from_numpy(np.random.rand(2))
 
     model.head.register_forward_hook(add_noise)
     return torch.compile(model, backend="eager", fullgraph=True)
@@ -194,8 +194,14 @@ def test_nested_inputs_are_read_and_cleaned(tmp_path):
     assert os.fsencode(os.sep + "tests") not in content
 
 
-def test_what_cannot_be_read_is_no_pass(tmp_path, check):
-    train(tmp_path / "a.zip", extra=torch.empty(2, device="meta"))
+def freed():
+    (tensor := torch.ones(9)).untyped_storage().resize_(0)
+    return tensor
+
+
+@pytest.mark.parametrize("make", [freed, lambda: torch.empty(2, device="meta"), lambda: iter([1])])
+def test_what_cannot_be_read_is_no_pass(make, tmp_path, check):
+    train(tmp_path / "a.zip", extra=make())
     answer = check(tmp_path / "a.zip", tmp_path / "a.zip")
     assert (answer.status, answer.summary["unchecked"][0]["name"]) == (2, "kwargs.extra")
 

@@ -78,7 +78,7 @@ _Around = Callable[
 
 
 def checked_models(model: object) -> list[nn.Module]:
-    models = list(model) if isinstance(model, list | tuple) else [model]
+    models: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
     if not models or not all(isinstance(one, nn.Module) for one in models):
         raise TypeError(f"model must be a torch.nn.Module or a list of them, not {type(model)}")
     return models
@@ -186,10 +186,21 @@ def take_inputs(taker: SnapshotTaker, args: tuple[object, ...], kwargs: dict[str
 
 def _take_tensor(taker: SnapshotTaker, item: str, name: str, tensor: object) -> None:
     try:
+        if _is_freed(tensor):
+            raise ValueError("its memory has been freed")
         values = _host.on_host(tensor)
         taker.add_tensor(item, name, _host.view_of(values))
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RuntimeError) as error:
         taker.add_unread(item, name, str(error))
+
+
+def _is_freed(tensor: object) -> bool:
+    """Sharding and offloading shrink a storage to nothing, and leave its tensors' shapes."""
+    if not isinstance(tensor, Tensor) or torch.nn.parameter.is_lazy(tensor):
+        return False
+    with _internals.torch_function_disabled():
+        is_dense = tensor.layout is torch.strided and _internals.has_own_values(tensor)
+        return is_dense and tensor.numel() > 0 and tensor.untyped_storage().nbytes() == 0
 
 
 def _leaves(name: str, value: Any, outer: tuple[int, ...]) -> Iterator[tuple[str, object]]:

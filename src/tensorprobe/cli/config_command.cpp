@@ -45,7 +45,7 @@ ExitStatus run_pack(std::span<const std::string> files, const Path& zip,
     return counted(process.has(item) ? process.settings.at(item).size() : 0, noun);
   };
   fmt::print(stderr, "{}", describe_problems(process.problems));
-  fmt::print("Wrote {}: {}, {} and {}\n", harmless(zip.string()),
+  fmt::print("Wrote {}: {}, {} and {}\n", harmless(taker.path().string()),
              count(Item::kHyperparameters, "hyperparameter"), count(Item::kEnvironment, "variable"),
              count(Item::kPackages, "package"));
   return kNothingFound;

@@ -109,7 +109,8 @@ class Interpreter {
       const ShellCommand& command = block.commands[at];
       if (command.words.size() == 2 && command.words[0] == "function") {
         at = define(block, at);
-      } else if (command.words == Words{"done"} && branchings_.size() > outside && next_round()) {
+      } else if (command.words == Words{"done"} && branchings_.size() > outside &&
+                 branchings_.back().body > 0 && next_round()) {
         at = branchings_.back().body;
       } else if (!follow_case(command) && !follow_keyword(command, outside, before)) {
         run_in_list(command, before);
@@ -243,7 +244,9 @@ class Interpreter {
         if (end != std::string::npos)
           variables_.set(name + item.substr(0, end + 1), {item.substr(end + 2)});
       }
-      if (appends || (active() == kMaybe && std::ranges::search(value, old).empty()))
+      const bool has_old =
+          std::search(value.begin(), value.end(), old.begin(), old.end()) != value.end();
+      if (appends || (active() == kMaybe && !has_old))
         value.insert(value.begin(), old.begin(), old.end());
     } else {
       value = {(appends ? value_of(name) : "") + variables_.text(right)};

@@ -1,8 +1,8 @@
 #include "tensorprobe/setup/snapshot_taker.h"
 
+#include <fmt/core.h>
 #include <zlib.h>
 
-#include "tensorprobe/base/error.h"
 #include "tensorprobe/capture/reading.h"
 #include "tensorprobe/setup/settings_file.h"
 #include "tensorprobe/setup/snapshot_file.h"
@@ -12,8 +12,7 @@ namespace tensorprobe::setup {
 
 SnapshotTaker::SnapshotTaker(const Path& path, int64_t batch_limit)
     : path_(std::filesystem::absolute(path)), process_{.batch_limit = batch_limit} {
-  if (lower_case(path.extension().string()) != ".zip")
-    fail("{}: a snapshot's name must end in .zip", path.string());
+  if (lower_case(path.extension().string()) != ".zip") path_ /= kUsualName;
   take_environment();
 }
 

@@ -10,7 +10,10 @@ namespace tensorprobe::setup {
 
 class SnapshotTaker {
  public:
-  // It takes the environment. `batch_limit` is 0 without a model.
+  static constexpr const char* kUsualName = "config_check_pack.zip";
+
+  // It takes the environment. A path that does not end in .zip is a folder. `batch_limit` is 0
+  // without a model.
   SnapshotTaker(const Path& path, int64_t batch_limit);
 
   void take_environment();
@@ -31,6 +34,7 @@ class SnapshotTaker {
   void add_problem(const std::string& problem);
 
   void save(int64_t rank, int64_t rank_count);
+  const Path& path() const { return path_; }
   const Process& process() const { return process_; }
 
  private:
