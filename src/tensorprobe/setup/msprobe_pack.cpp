@@ -44,8 +44,9 @@ void add_tensors(const std::string& name, const Json& stored, std::vector<Held>&
   } else if (stored.object() == nullptr) {
     all.push_back({name});
   }
+  const std::string prefix = name.empty() ? "" : name + ".";
   for (const auto& [key, member] : stored.members()) {
-    if (member.number() == nullptr) add_tensors(name.empty() ? key : name + "." + key, member, all);
+    if (member.number() == nullptr) add_tensors(prefix + key, member, all);
   }
 }
 

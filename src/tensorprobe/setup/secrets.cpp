@@ -191,10 +191,9 @@ std::string Secrets::cleaned(std::string_view text, std::string_view name) const
     return std::string(kWithheld);
   if (holds(text, ".") && typed_number(text)) return std::string(text);
   std::string out(text);
-  // A longer secret sorts after one that it begins with, and must go first.
-  for (auto secret = known_.rbegin(); secret != known_.rend(); ++secret) {
-    for (size_t at = out.find(*secret); at != kNone; at = out.find(*secret, at + kWithheld.size()))
-      out.replace(at, secret->size(), kWithheld);
+  for (const std::string& secret : known_) {
+    for (size_t at = out.find(secret); at != kNone; at = out.find(secret, at + kWithheld.size()))
+      out.replace(at, secret.size(), kWithheld);
   }
   withhold_in_addresses(out);
   withhold_named(out);

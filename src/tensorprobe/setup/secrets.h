@@ -35,7 +35,8 @@ class Secrets {
   SourceLine cleaned(SourceLine source) const;
 
  private:
-  std::set<std::string> known_;
+  // A longer secret must go before one that it begins with.
+  std::set<std::string, std::greater<>> known_;
 };
 
 // A parser's message, without what it quotes from the file.

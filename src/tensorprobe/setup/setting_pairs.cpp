@@ -12,8 +12,7 @@ namespace {
 // Each stands for the first of its group.
 constexpr std::string_view kAliases[] = {
     "learning_rate lr learningrate",
-    "batch_size batch bs batch_size_per_gpu micro_batch_size per_device_train_batch_size "
-    "train_micro_batch_size_per_gpu",
+    "batch_size batch bs batch_size_per_gpu micro_batch_size per_device_train_batch_size",
     "epochs num_epochs max_epochs epoch num_train_epochs",
     "weight_decay wd weightdecay",
     "dropout_rate dropout drop_rate",

@@ -265,7 +265,7 @@ std::string ShellVariables::substitution(std::string_view command) {
   std::string cause = text(words.front());
   if (cause == "basename" && words.size() == 2) {
     const std::string path = text(words[1]);
-    const std::string name = path.substr(path.rfind('/') + 1);
+    std::string name = path.substr(path.rfind('/') + 1);
     if (!name.empty() && !is_hidden(name) && !holds(name, ">")) return name;
   }
   if (!is_one_of(cause, "echo bc awk python python3 seq printf")) return unknown(cause);
