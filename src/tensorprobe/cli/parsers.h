@@ -22,6 +22,7 @@ Command add_graph(CLI::App& app);
 Command add_check(CLI::App& app, const Framework& framework);
 Command add_repro(CLI::App& app, const Framework& framework);
 Command add_precision_compare(CLI::App& app);
+Command add_check_config(CLI::App& app, const Framework& framework);
 
 Command add_trend(CLI::App& app);
 std::vector<Command> add_series_converters(CLI::App& app);
