@@ -142,12 +142,13 @@ int parse_and_run(const std::vector<std::string>& arguments, const Framework& fr
 
   Flags flags;
   bool is_strict = false;
-  constexpr size_t kJudgingCommands = 5;  // They come first.
+  constexpr size_t kJudgingCommands = 6;  // They come first.
   std::vector<Command> commands{add_compare(app),
                                 add_find_nan(app, flags.search),
                                 add_check(app, framework),
                                 add_precision_compare(app),
                                 add_graph(app),
+                                add_compare_checkpoints(app),
                                 add_repro(app, framework),
                                 add_report(app, flags.search),
                                 add_show(app, flags.show),

@@ -25,8 +25,8 @@ void drop_framework(std::vector<std::string>& arguments) {
 }
 
 void refuse_absent(const std::string& command) {
-  constexpr std::array<std::string_view, 5> kAbsent{"data2db", "config_check", "code_mapping",
-                                                    "offline_dump", "install_deps"};
+  constexpr std::array<std::string_view, 4> kAbsent{"data2db", "code_mapping", "offline_dump",
+                                                    "install_deps"};
   if (std::ranges::count(kAbsent, command) > 0)
     fail("msprobe's command {} is not in tensorprobe; --help lists those that are", command);
 }
@@ -51,6 +51,15 @@ void respell_check(std::vector<std::string>& arguments) {
       arguments.erase(arguments.begin() + next);
     }
   }
+}
+
+// msprobe's one command for set-ups and checkpoints tells them apart by the name of the first.
+void respell_config_check(std::vector<std::string>& arguments) {
+  if (arguments.front() != "config_check") return;
+  const auto compare = std::ranges::find_if(
+      arguments, [](const std::string& word) { return word == "-c" || word == "--compare"; });
+  const bool has_checkpoints = arguments.end() - compare > 1 && !compare[1].ends_with("zip");
+  arguments.front() = has_checkpoints ? "compare-checkpoints" : "check-config";
 }
 
 bool names_type(const std::string& word) {
@@ -78,11 +87,14 @@ std::vector<std::string> respelled(std::vector<std::string> arguments) {
       {"-save_error_data", "--save_error_data"},
       {"-npu", "--npu_csv_path"},
       {"-gpu", "--gpu_csv_path"},
+      {"-vc", "--verl_compare"},
+      {"-vv", "--verl_verify"},
       {"-tensor_log", "--is_print_compare_log"}};
   drop_framework(arguments);
   if (arguments.empty() || arguments.front() == "run") return arguments;
   refuse_absent(arguments.front());
   respell_check(arguments);
+  respell_config_check(arguments);
   if (arguments.front() == "parse" && std::ranges::none_of(arguments, names_type))
     arguments.insert(arguments.begin() + 1, "--type=pt");
   for (auto word = arguments.begin(); word != arguments.end() && *word != "--"; ++word) {

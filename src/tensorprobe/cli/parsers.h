@@ -22,6 +22,7 @@ Command add_graph(CLI::App& app);
 Command add_check(CLI::App& app, const Framework& framework);
 Command add_repro(CLI::App& app, const Framework& framework);
 Command add_precision_compare(CLI::App& app);
+Command add_compare_checkpoints(CLI::App& app);
 
 // `rest` is what follows "--": another program's arguments, however they look.
 Command add_run(CLI::App& app, std::vector<std::string> rest, const Framework& framework);
