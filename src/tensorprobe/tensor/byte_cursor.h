@@ -44,6 +44,7 @@ class ByteCursor {
     return value;
   }
 
+  size_t remaining() const { return rest_.size(); }
   bool at_end() const { return rest_.empty(); }
 
  private:

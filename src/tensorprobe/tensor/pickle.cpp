@@ -10,11 +10,10 @@ namespace {
 using Kind = PickleNode::Kind;
 using Nodes = std::vector<const PickleNode*>;
 
-constexpr size_t kMostNodes = 2'000'000;
-
 class Machine {
  public:
-  Machine(std::string_view bytes, std::deque<PickleNode>& nodes) : cursor_(bytes), nodes_(nodes) {}
+  Machine(ByteCursor& cursor, std::deque<PickleNode>& nodes, size_t most_nodes)
+      : cursor_(cursor), nodes_(nodes), most_nodes_(most_nodes) {}
 
   const PickleNode* run() {
     for (auto opcode = cursor_.read<uint8_t>(); opcode != '.'; opcode = cursor_.read<uint8_t>()) {
@@ -35,13 +34,17 @@ class Machine {
       case 'J':  // BININT
         return push_integer(cursor_.read<int32_t>());
       case 0x8A:  // LONG1
-        return push_integer(read_long());
+        return push_long(cursor_.take(cursor_.read<uint8_t>()));
+      case 0x8B:  // LONG4
+        return push_long(cursor_.take(cursor_.read<uint32_t>()));
       case 0x88:  // NEWTRUE
       case 0x89:  // NEWFALSE
         return push_integer(opcode == 0x88 ? 1 : 0);
       case 'X':  // BINUNICODE
+      case 'T':  // BINSTRING
         return push_text(Kind::kText, std::string(cursor_.take(cursor_.read<uint32_t>())));
       case 0x8C:  // SHORT_BINUNICODE
+      case 'U':   // SHORT_BINSTRING
         return push_text(Kind::kText, std::string(cursor_.take(cursor_.read<uint8_t>())));
       case 'c': {  // GLOBAL
         const std::string_view module = cursor_.take_line();
@@ -54,10 +57,16 @@ class Machine {
       case 'C':  // SHORT_BINBYTES
         cursor_.take(opcode == 'B' ? cursor_.read<uint32_t>() : cursor_.read<uint8_t>());
         return push(Kind::kOther, {});
-      case 'N':  // NONE
-      case '}':  // EMPTY_DICT
-      case ']':  // EMPTY_LIST
+      case 0x8E:  // BINBYTES8
+      case 0x96:  // BYTEARRAY8
+        cursor_.take(cursor_.read<uint64_t>());
         return push(Kind::kOther, {});
+      case 'N':  // NONE
+        return push(Kind::kOther, {});
+      case '}':   // EMPTY_DICT
+      case ']':   // EMPTY_LIST
+      case 0x8F:  // EMPTY_SET
+        return push(Kind::kContainer, {});
       default:
         return false;
     }
@@ -71,10 +80,14 @@ class Machine {
       case 0x86:  // TUPLE2
       case 0x87:  // TUPLE3
         return push(Kind::kTuple, pop(opcode - 0x84U));
-      case 't':  // TUPLE
+      case 't':   // TUPLE
+      case 0x91:  // FROZENSET
         return push(Kind::kTuple, pop_to_mark());
       case 'R':   // REDUCE
       case 0x81:  // NEWOBJ
+        return push(Kind::kCall, pop(2));
+      case 0x92:  // NEWOBJ_EX
+        pop(1);
         return push(Kind::kCall, pop(2));
       case 'Q':  // BINPERSID
         return push(Kind::kPersistent, pop(1));
@@ -83,19 +96,19 @@ class Machine {
         return push_text(Kind::kGlobal,
                          fmt::format("{:.200}.{:.200}", names[0]->text, names[1]->text));
       }
-      case 'b':  // BUILD: the object stays, without its state.
-        stack_.push_back(pop(2)[0]);
+      case 'b': {  // BUILD
+        const PickleNode* state = pop(1)[0];
+        top().state = state;
         return true;
-      case 'a':  // APPEND
-        return push(Kind::kAppended, pop(2));
-      case 's':  // SETITEM
-        return push(Kind::kAssigned, pop(3));
-      case 'e':    // APPENDS
-      case 'u': {  // SETITEMS
-        Nodes items = pop_to_mark();
-        items.insert(items.begin(), pop(1)[0]);
-        return push(opcode == 'e' ? Kind::kAppended : Kind::kAssigned, std::move(items));
       }
+      case 'a':  // APPEND
+        return fill(pop(1), false);
+      case 's':  // SETITEM
+        return fill(pop(2), true);
+      case 'e':   // APPENDS
+      case 0x90:  // ADDITEMS
+      case 'u':   // SETITEMS
+        return fill(pop_to_mark(), opcode == 'u');
       default:
         return false;
     }
@@ -109,6 +122,12 @@ class Machine {
         return true;
       case '(':  // MARK
         marks_.push_back(stack_.size());
+        return true;
+      case '0':  // POP
+        pop(1);
+        return true;
+      case '1':  // POP_MARK
+        pop_to_mark();
         return true;
       case 'q':  // BINPUT
         return remember(cursor_.read<uint8_t>());
@@ -125,16 +144,30 @@ class Machine {
     }
   }
 
-  int64_t read_long() {
-    const std::string_view bytes = cursor_.take(cursor_.read<uint8_t>());
-    if (bytes.size() > sizeof(int64_t)) fail("the pickle holds an integer beyond 64 bits");
+  bool push_long(std::string_view bytes) {
+    if (bytes.size() > sizeof(int64_t)) return push(Kind::kOther, {});
     int64_t value = !bytes.empty() && static_cast<int8_t>(bytes.back()) < 0 ? -1 : 0;
     bytes.copy(reinterpret_cast<char*>(&value), bytes.size());
-    return value;
+    return push_integer(value);
+  }
+
+  // In place, since a container is memoized while it is still empty.
+  bool fill(const Nodes& added, bool has_keys) {
+    PickleNode& node = top();
+    require((node.contents.empty() || node.has_keys == has_keys) &&
+            (!has_keys || added.size() % 2 == 0));
+    node.has_keys = has_keys;
+    node.contents.insert(node.contents.end(), added.begin(), added.end());
+    return true;
+  }
+
+  PickleNode& top() {
+    require(!stack_.empty());
+    return *stack_.back();
   }
 
   PickleNode& push_node(Kind kind) {
-    if (nodes_.size() == kMostNodes) fail("the pickle has more than {} parts", kMostNodes);
+    if (nodes_.size() == most_nodes_) fail("the pickle has more than {} parts", most_nodes_);
     PickleNode& node = nodes_.emplace_back();
     node.kind = kind;
     stack_.push_back(&node);
@@ -171,8 +204,7 @@ class Machine {
   }
 
   bool remember(size_t key) {
-    require(!stack_.empty());
-    memo_[key] = stack_.back();
+    memo_[key] = &top();
     return true;
   }
 
@@ -186,15 +218,31 @@ class Machine {
     if (!condition) fail("the pickle is damaged");
   }
 
-  ByteCursor cursor_;
+  ByteCursor& cursor_;
   std::deque<PickleNode>& nodes_;
-  Nodes stack_;
+  size_t most_nodes_;
+  std::vector<PickleNode*> stack_;
   std::vector<size_t> marks_;
-  std::unordered_map<size_t, const PickleNode*> memo_;
+  std::unordered_map<size_t, PickleNode*> memo_;
 };
 
 }  // namespace
 
-Pickle::Pickle(std::string_view bytes) { root_ = Machine(bytes, nodes_).run(); }
+const PickleNode& PickleNode::operator[](std::string_view key) const {
+  static const PickleNode none;
+  for (const PickleNode* dict : {this, state}) {
+    if (dict == nullptr || !dict->has_keys) continue;
+    for (size_t at = 0; at < dict->contents.size(); at += 2) {
+      if (dict->contents[at]->text == key) return *dict->contents[at + 1];
+    }
+  }
+  return none;
+}
+
+Pickle::Pickle(std::string_view bytes, size_t most_parts) {
+  ByteCursor cursor(bytes);
+  root_ = Machine(cursor, nodes_, most_parts).run();
+  size_ = bytes.size() - cursor.remaining();
+}
 
 }  // namespace tensorprobe

@@ -4,7 +4,6 @@
 #include <array>
 #include <set>
 
-#include "tensorprobe/base/json.h"
 #include "tensorprobe/base/limits.h"
 #include "tensorprobe/tensor/byte_cursor.h"
 #include "tensorprobe/tensor/element_reader.h"
@@ -54,11 +53,12 @@ Shape counts(const Json& stored, std::string_view name) {
 
 }  // namespace
 
-StoredTensors list_safetensors(const InputFile& file) {
+StoredTensors list_safetensors(const InputFile& file, Json* metadata) {
   const auto size = ByteCursor(file.read(0, sizeof(uint64_t))).read<uint64_t>();
   file.require(sizeof size, size);
   if (size > kMostHeaderBytes) fail("its header is larger than {} MiB", kMostHeaderBytes / kMiB);
   const Json header = parse_json(file.read(sizeof size, size), "its header");
+  if (metadata != nullptr) *metadata = header["__metadata__"];
   StoredTensors tensors;
   for (const auto& [name, entry] : header.members()) {
     if (name == "__metadata__") continue;

@@ -4,6 +4,7 @@
 #include "tensorprobe/base/limits.h"
 #include "tensorprobe/tensor/ascend_file.h"
 #include "tensorprobe/tensor/npy_file.h"
+#include "tensorprobe/tensor/pt_archive.h"
 #include "tensorprobe/tensor/pt_file.h"
 #include "tensorprobe/tensor/safetensors_file.h"
 
@@ -24,10 +25,7 @@ StoredTensors list_tensors(const InputFile& file) {
   const std::string opening = file.read(0, std::min<uint64_t>(file.size(), 9));
   const Path extension = file.path().extension();
   if (opening.starts_with("\x93NUMPY")) return list_npy(file);
-  if (opening.starts_with("PK\3\4")) return list_pt(file);
-  if (opening.starts_with("\x80\x02\x8A\x0A")) {
-    fail("it is in the format of PyTorch before 1.6; load it and save it again");
-  }
+  if (is_pt_opening(opening)) return list_pt(file);
   if (extension == ".pt" || extension == ".pth") return list_pt(file);
   if (extension == ".npy") return list_npy(file);
   if (extension == ".safetensors" || opening.ends_with('{')) return list_safetensors(file);
@@ -66,18 +64,19 @@ bool is_row_major(const StoredTensor& tensor) {
 
 }  // namespace
 
+void check_stored(const InputFile& file, StoredTensor& tensor) {
+  const Storage& storage = tensor.storage;
+  if (tensor.shape.size() > kMostAxes) fail("a shape has more than {} axes", kMostAxes);
+  file.require(storage.position, storage.deflated_size > 0 ? storage.deflated_size : storage.size);
+  const Shape row_major = row_major_strides(tensor.shape);
+  if (tensor.strides.empty()) tensor.strides = row_major;
+  if (!tensor.unpack) check_fit(tensor, storage.size);
+}
+
 TensorFile::TensorFile(const Path& path) : file_(path) {
   naming(file_, [&] {
     tensors_ = list_tensors(file_);
-    for (StoredTensor& tensor : tensors_) {
-      const Storage& storage = tensor.storage;
-      if (tensor.shape.size() > kMostAxes) fail("a shape has more than {} axes", kMostAxes);
-      file_.require(storage.position,
-                    storage.deflated_size > 0 ? storage.deflated_size : storage.size);
-      const Shape row_major = row_major_strides(tensor.shape);
-      if (tensor.strides.empty()) tensor.strides = row_major;
-      if (!tensor.unpack) check_fit(tensor, storage.size);
-    }
+    for (StoredTensor& tensor : tensors_) check_stored(file_, tensor);
   });
 }
 

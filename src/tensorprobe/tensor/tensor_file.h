@@ -9,6 +9,9 @@
 
 namespace tensorprobe {
 
+// Throws unless the file has all of the tensor's elements. Fills in strides that were left empty.
+void check_stored(const InputFile& file, StoredTensor& tensor);
+
 class TensorFile {
  public:
   explicit TensorFile(const Path& path);

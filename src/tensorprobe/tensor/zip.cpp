@@ -66,23 +66,24 @@ struct Directory {
 };
 
 // The record at the end may be followed by a comment, but hardly ever is.
-uint64_t find_end(const InputFile& file) {
+uint64_t find_end(const InputFile& file, uint64_t start, uint64_t size) {
   for (const uint64_t comment : {0, 0xFFFF}) {
-    const uint64_t size = std::min(file.size(), kEndSize + comment);
-    const size_t found = file.read(file.size() - size, size).rfind("PK\5\6");
-    if (found != std::string::npos) return file.size() - size + found;
+    const uint64_t tail = std::min(size, kEndSize + comment);
+    const size_t found = file.read(start + size - tail, tail).rfind("PK\5\6");
+    if (found != std::string::npos) return start + size - tail + found;
   }
   fail("not a zip archive, or cut short");
 }
 
-Directory find_directory(const InputFile& file) {
-  const uint64_t end = find_end(file);
+Directory find_directory(const InputFile& file, uint64_t start, uint64_t size) {
+  file.require(start, size);
+  const uint64_t end = find_end(file, start, size);
   const uint64_t before = std::min(end, kEnd64LocatorSize);
   const std::string tail = file.read(end - before, before + kEndSize);
   if (ByteCursor locator(tail);
       before == kEnd64LocatorSize && locator.read<uint32_t>() == kEnd64Locator) {
     locator.take(4);
-    const std::string bytes = file.read(locator.read<uint64_t>(), kEnd64Size);
+    const std::string bytes = file.read(start + locator.read<uint64_t>(), kEnd64Size);
     ByteCursor record(bytes);
     expect_signature(record, kEnd64);
     record.take(28);
@@ -157,13 +158,14 @@ void ZipWriter::finish() {
   file_.write(out);
 }
 
-ZipReader::ZipReader(const InputFile& file) : file_(file) {
-  const Directory directory = find_directory(file);
+ZipReader::ZipReader(const InputFile& file, uint64_t start, uint64_t size)
+    : file_(file), start_(start) {
+  const Directory directory = find_directory(file, start, size);
   if (directory.entries > kMostArchiveEntries || directory.size > kMostHeaderBytes) {
     fail("the archive lists {} entries in {} bytes, which is beyond the limit", directory.entries,
          directory.size);
   }
-  const std::string listing = file.read(directory.position, directory.size);
+  const std::string listing = file.read(start + directory.position, directory.size);
   ByteCursor cursor(listing);
   for (uint64_t index = 0; index < directory.entries; ++index) {
     Entry entry{};
@@ -190,12 +192,13 @@ ZipReader::ZipReader(const InputFile& file) : file_(file) {
 Storage ZipReader::locate(const std::string& name) const {
   if (!contains(name)) fail("the archive has no entry {}", name);
   const Entry& entry = entries_.at(name);
-  const std::string header = file_.read(entry.position, kLocalHeaderSize);
+  const std::string header = file_.read(start_ + entry.position, kLocalHeaderSize);
   ByteCursor cursor(header);
   expect_signature(cursor, kLocalHeader);
   cursor.take(22);
   const uint64_t name_size = cursor.read<uint16_t>();
-  const uint64_t position = entry.position + kLocalHeaderSize + name_size + cursor.read<uint16_t>();
+  const uint64_t position =
+      start_ + entry.position + kLocalHeaderSize + name_size + cursor.read<uint16_t>();
   file_.require(position, entry.stored_size);
   if (entry.method == kStored || entry.stored_size == 0)
     return {position, entry.stored_size, 0, entry.crc};

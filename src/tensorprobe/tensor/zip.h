@@ -42,7 +42,9 @@ class ZipWriter {
 class ZipReader {
  public:
   // The file must outlive the reader.
-  explicit ZipReader(const InputFile& file);
+  explicit ZipReader(const InputFile& file) : ZipReader(file, 0, file.size()) {}
+  // An archive that is a part of the file.
+  ZipReader(const InputFile& file, uint64_t start, uint64_t size);
 
   // The folder that holds the first entry, with its slash.
   const std::string& root() const { return root_; }
@@ -61,6 +63,7 @@ class ZipReader {
   };
 
   const InputFile& file_;
+  uint64_t start_;
   std::string root_;
   std::map<std::string, Entry> entries_;
 };
