@@ -4,6 +4,10 @@
 
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/typed_text.h"
+#include "tensorprobe/checkpoint/formats.h"
+#include "tensorprobe/checkpoint/model_state.h"
+#include "tensorprobe/checkpoint/name_mapping.h"
+#include "tensorprobe/checkpoint/weight_reader.h"
 #include "tensorprobe/compare/comparison.h"
 #include "tensorprobe/kernels/closeness.h"
 #include "tensorprobe/kernels/summary.h"
@@ -11,6 +15,8 @@
 #include "tensorprobe/report/page/report_page.h"
 #include "tensorprobe/report/result_rows.h"
 #include "tensorprobe/table/workbook_reader.h"
+#include "tensorprobe/tensor/pt_file.h"
+#include "tensorprobe/tensor/safetensors_file.h"
 #include "tensorprobe/tensor/zip.h"
 
 namespace tensorprobe {
@@ -42,6 +48,40 @@ void read_tensors(const Path& path) {
     next_numbers(reader, count);
     summarize(reader.view(), {.checksum = true});
   }
+}
+
+void read_checkpoint(const Path& path) {
+  checkpoint::Checkpoint opened = checkpoint::open_checkpoint(path);
+  find_model(opened, true);
+  opened.weights.resize(std::min<size_t>(8, opened.weights.size()));
+  for (const checkpoint::Weight& weight : opened.weights) {
+    if (!weight.problem.empty() || element_count(weight.shape) > kMostElements) continue;
+    const checkpoint::Weight turned = transposed(weight);
+    for_each_tile(turned, turned, [](const auto&... /*tile*/) { return true; });
+  }
+}
+
+// The bytes are one file of a checkpoint, or the pickle of each of Megatron's ranks.
+void read_checkpoint(std::string_view parser, std::string_view bytes, const Path& folder) {
+  const std::string storage(256, '\1');
+  make_folders(folder);
+  if (parser == "megatron") {
+    for (const char* rank :
+         {"mp_rank_00_000", "mp_rank_01_000", "mp_rank_00_001", "mp_rank_01_001"}) {
+      make_folders(folder / rank);
+      zipped(folder / rank / "model_optim_rng.pt", {{"t/data.pkl", bytes}, {"t/data/0", storage}});
+    }
+  } else if (parser == "metadata") {
+    saved(folder / ".metadata", bytes);
+    saved(folder / "metadata.json", R"({"sharded_backend": "torch_dist"})");
+    write_pt(folder / "__0_0.distcp", contiguous_view(storage.data(), DType::kUInt8, {2, 3, 4}));
+  } else if (bytes.starts_with('{')) {
+    write_safetensors(folder / "a", {{"w", contiguous_view(storage.data(), DType::kUInt8, {4})}});
+    return read_checkpoint(saved(folder / "index.json", bytes));
+  } else {
+    saved(folder / "shard.safetensors", bytes);
+  }
+  read_checkpoint(folder);
 }
 
 // The bytes up to the first zero are the target's, and any after it the golden run's.
@@ -77,6 +117,13 @@ void run(std::string_view parser, std::string_view bytes, const Path& folder) {
     const std::string storage(256, '\1');
     return read_tensors(
         zipped(path, {{"t/data.pkl", bytes}, {"t/data/0", storage}, {"t/data/1", ""}}));
+  }
+  if (parser == "checkpoint" || parser == "metadata" || parser == "megatron") {
+    return read_checkpoint(parser, bytes, folder / parser);
+  }
+  if (parser == "names") {
+    checkpoint::NameMapping(saved(path, bytes)).apply("a.b.0.c");
+    return;
   }
   if (parser == "dump") return compare_files("dump.json", bytes, folder);
   if (parser == "journal") return compare_files("journal.txt", bytes, folder);

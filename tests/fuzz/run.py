@@ -4,6 +4,7 @@ import argparse
 import collections
 import io
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -13,12 +14,15 @@ from pathlib import Path
 import numpy as np
 import safetensors.torch
 import torch
+import torch.distributed.checkpoint as dcp
 import torch.nn.functional as F
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
 
 import ascend_dumps
+from oracle import view_of
 from recordings import capturing
+from tensorprobe import _core
 from tensorprobe._debugger import Start
 
 FOUND = Path(__file__).with_name("found")
@@ -50,6 +54,44 @@ def tensor_files():
     ]
 
 
+def checkpoint_files():
+    state = {"model": {"module.a": torch.ones(2, 3).T}, "optimizer": [torch.ones(2)]}
+    origins = {"DCP_SHARDING_INFO": '{"a": {"saved_offsets": [0, 0]}}'}
+    return [
+        saved(lambda file: torch.save(state, file, _use_new_zipfile_serialization=False)),
+        saved(lambda file: torch.save(torch.nn.Sequential(torch.nn.BatchNorm1d(2)), file)),
+        safetensors.torch.save({"a": torch.ones(2, 3)}, origins),
+        b'{"weight_map": {"w": "a", "v": "b"}}',
+    ]
+
+
+def metadata(folder):
+    """It describes the one chunk that parsers.cpp writes."""
+    tensor = torch.ones(2, 3, 4, dtype=torch.uint8)
+    dcp.save({"decoder.layers.mlp.experts.experts.w": tensor}, checkpoint_id=folder)
+    _core.write_pt(Path(folder, "chunk"), view_of(tensor))
+    described = pickle.loads(Path(folder, ".metadata").read_bytes())
+    for place in described.storage_data.values():
+        place.length = Path(folder, "chunk").stat().st_size
+    return [pickle.dumps(described)]
+
+
+def megatron_pickles():
+    x = torch.ones(64)
+    names = {"linear_fc1.weight0": x[:8].view(4, 2), "linear_fc2.weight0": x[:4].view(2, 2)}
+    model = {f"decoder.layers.0.mlp.experts.{name}": tensor for name, tensor in names.items()}
+    sizes = {"tensor_model_parallel_size": 2, "num_experts": 2, "swiglu": True}
+    files = [
+        {"args": argparse.Namespace(**sizes, **{f"{kind}_model_parallel_size": 2}), key: model}
+        for kind, key in (("pipeline", "model0"), ("expert", "model"))
+    ]
+    return [pickle_of(saved(lambda file, value=value: torch.save(value, file))) for value in files]
+
+
+def pickle_of(file):
+    return zipfile.ZipFile(io.BytesIO(file)).read("archive/data.pkl")
+
+
 def recordings(folder, name):
     """A target's file and a golden run's, with a zero between them."""
     texts = []
@@ -70,9 +112,11 @@ def recordings(folder, name):
 
 SEEDS = {
     "tensor": lambda _: tensor_files(),
-    "pickle": lambda _: [
-        zipfile.ZipFile(io.BytesIO(file)).read("archive/data.pkl") for file in torch_files()
-    ],
+    "pickle": lambda _: [pickle_of(file) for file in torch_files()],
+    "checkpoint": lambda _: checkpoint_files(),
+    "metadata": metadata,
+    "megatron": lambda _: megatron_pickles(),
+    "names": lambda _: [b"a.*.0: transpose(x.*)\nc: ''\n"],
     "dump": lambda folder: recordings(folder, "dump.json"),
     "journal": lambda folder: recordings(folder, "journal.txt"),
     "csv": lambda _: [b'NPU Name,b\r\n"a ""x"",\n",1\n'],

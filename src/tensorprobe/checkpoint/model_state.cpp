@@ -1,0 +1,103 @@
+#include "tensorprobe/checkpoint/model_state.h"
+
+#include <algorithm>
+#include <map>
+
+#include "tensorprobe/base/word_list.h"
+#include "tensorprobe/checkpoint/dotted_name.h"
+#include "tensorprobe/compare/renaming.h"
+
+namespace tensorprobe::checkpoint {
+namespace {
+
+bool is_training_key(std::string key) {
+  // A key with dots is a parameter's, and its module may be called anything.
+  if (mentions(key, {"."})) return false;
+  std::ranges::replace(key, '_', '.');
+  return std::ranges::any_of(parts_of(key), [](const std::string& word) {
+    return is_one_of(
+        word, "optimizer optimizers optim opt scheduler schedulers scaler rng callbacks loops");
+  });
+}
+
+bool is_training_state(const Weight& weight) {
+  if (weight.name.starts_with("optimizer.") ||
+      mentions(weight.name, {".optimizer.distributed.", ".optimizer.state.", "._extra_state"}))
+    return true;
+  if (weight.keys.empty()) return mentions(weight.name, {"rng"}) && is_training_key(weight.name);
+  return std::ranges::any_of(weight.keys, is_training_key);
+}
+
+// Steps into the dict that holds the model, if there is one.
+bool enter_model(Weights& weights) {
+  const auto is_under = [](const Weight& weight, const std::string& key) {
+    return !weight.is_aside && !weight.keys.empty() && weight.keys[0] == key &&
+           weight.name.starts_with(key + ".");
+  };
+  for (const std::string key : {"model", "state_dict", "model_state_dict", "model_state", "module",
+                                "net", "network", "weights", "params", "app", "state"}) {
+    if (std::ranges::none_of(weights,
+                             [&](const Weight& weight) { return is_under(weight, key); })) {
+      continue;
+    }
+    for (Weight& weight : weights) {
+      weight.is_aside = !is_under(weight, key);
+      if (weight.is_aside) continue;
+      weight.name.erase(0, key.size() + 1);
+      weight.keys.erase(weight.keys.begin());
+    }
+    return true;
+  }
+  return false;
+}
+
+void drop_wrappers(Checkpoint& checkpoint) {
+  const Renaming unwrapped;
+  std::map<std::string, int> uses;
+  for (const Weight& weight : checkpoint.weights) ++uses[unwrapped(weight.name)];
+  for (Weight& weight : checkpoint.weights) {
+    std::string name = unwrapped(weight.name);
+    if (!name.empty() && uses[name] == 1) weight.name = std::move(name);
+  }
+}
+
+void tell_apart(Weights& weights) {
+  std::map<std::string, int> uses;
+  for (Weight& weight : weights) {
+    if (const int use = ++uses[weight.name]; use > 1) weight.name += "#" + std::to_string(use);
+  }
+}
+
+}  // namespace
+
+void find_model(Checkpoint& checkpoint, bool keeps_all) {
+  Weights& weights = checkpoint.weights;
+  if (!keeps_all && !std::ranges::all_of(weights, is_training_state)) {
+    const auto others = std::ranges::stable_partition(weights, std::not_fn(is_training_state));
+    for (const Weight& other : others) checkpoint.left_out.push_back(other.name);
+    weights.erase(others.begin(), others.end());
+  }
+  while (enter_model(weights)) checkpoint.is_nested = true;
+  std::erase_if(weights, [&](const Weight& weight) {
+    // A history of losses in NumPy is no reason to doubt the model.
+    const bool is_left_out =
+        weight.is_aside && !keeps_all && mentions(weight.problem, {"call of numpy."});
+    if (is_left_out) checkpoint.left_out.push_back(weight.name);
+    return is_left_out;
+  });
+  drop_wrappers(checkpoint);
+  std::ranges::stable_sort(weights, [](const Weight& a, const Weight& b) {
+    return a.is_aside != b.is_aside ? b.is_aside : comes_before(a.name, b.name);
+  });
+  tell_apart(weights);
+}
+
+bool is_derived(const Weight& weight) {
+  const std::string_view leaf = leaf_of(weight.name);
+  if (is_one_of(leaf, "masked_bias inv_freq position_ids")) return true;
+  const Shape& shape = weight.shape;
+  return is_one_of(leaf, "bias causal_mask") && mentions(weight.name, {"attn", "attention"}) &&
+         shape.size() == 4 && shape[0] == 1 && shape[1] == 1 && shape[2] == shape[3];
+}
+
+}  // namespace tensorprobe::checkpoint
