@@ -26,6 +26,8 @@ def save(rank, folder):
     optimizer = {"state": {"exp_avg": torch.ones(2)}}
     dcp.save({"app": {"model": cut(-1), "optim": optimizer}}, checkpoint_id=folder / "columns")
     dcp.save(cut(0), checkpoint_id=folder / "uncoordinated", use_collectives=False)
+    own = {"same": torch.ones(3), "own": torch.ones(3) * rank, "rng_state": torch.ones(3) * rank}
+    dcp.save(own, checkpoint_id=folder / "drifted", use_collectives=False)
     writer = dcp.FileSystemWriter(
         folder / "safe", serialization_format=SerializationFormat.SAFETENSORS
     )

@@ -97,6 +97,8 @@ def save(rank, world, root, name):
     dist.barrier()
     dist_checkpointing.save(sharded(), str(root / f"{name}_dist"))
     dist.barrier()
+    for child in torch.multiprocessing.active_children():
+        child.kill()
     os._exit(0)
 
 
@@ -105,6 +107,9 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     torch.cuda.current_device = lambda: "cpu"
     torch.cuda.synchronize = lambda *_: None
+    # Each rank would spawn a manager of queues, which imports all of this again.
+    forking = torch.multiprocessing.get_context("fork")
+    torch.multiprocessing.get_context = lambda _=None: forking
     for name, (tp, pp, _, ep, etp, _) in LAYOUTS.items():
         world = pp * max(tp, ep * etp)
         arguments = (world, Path(sys.argv[1]), name)

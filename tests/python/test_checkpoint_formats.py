@@ -95,6 +95,13 @@ def test_shards_of_two_ranks_make_the_whole(name, two_ranks, tmp_path):
     assert answer.cause["worst_index"] == [300, 998]
 
 
+def test_copies_that_two_ranks_saved_must_agree(two_ranks, tmp_path):
+    answer = compare(
+        tmp_path, two_ranks / "drifted", {"same": torch.ones(3), "own": torch.zeros(3)}
+    )
+    assert answer.found == [("replicas_differ", "own")]
+
+
 def test_one_rank_of_two_is_never_a_pass(two_ranks, tmp_path):
     alone = two_ranks / "rank0.pt"
     assert compare(tmp_path, alone, alone).is_inconclusive(r"rank0\.pt: .*DTensor")

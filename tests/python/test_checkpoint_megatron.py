@@ -163,7 +163,7 @@ def test_stacked_layers_and_experts(tmp_path):
 @pytest.mark.skipif(not importlib.util.find_spec("megatron"), reason="megatron-core is not here")
 def test_what_megatron_core_writes(tmp_path):
     saved = launch_ranks("megatron_core_ranks.py", tmp_path)
-    for family, tensors, layouts in (("dense", 69, 4), ("moe", 93, 3)):
+    for family, tensors, layouts in (("dense", 69, 4), ("moe", 89, 3)):
         paths = sorted(saved.glob(f"{family}_*"))
         assert len(paths) == 2 * layouts
         for path in paths:

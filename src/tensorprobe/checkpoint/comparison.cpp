@@ -83,11 +83,12 @@ class Comparer {
   }
 
   Outcomes take_ignored() {
-    const auto rest = std::ranges::stable_partition(outcomes_, [&](const Outcome& outcome) {
-      return !is_ignored(outcome.target) && !is_ignored(outcome.golden);
-    });
-    Outcomes ignored(rest.begin(), rest.end());
-    outcomes_.erase(rest.begin(), rest.end());
+    const auto rest =
+        std::stable_partition(outcomes_.begin(), outcomes_.end(), [&](const Outcome& outcome) {
+          return !is_ignored(outcome.target) && !is_ignored(outcome.golden);
+        });
+    Outcomes ignored(rest, outcomes_.end());
+    outcomes_.erase(rest, outcomes_.end());
     for (Outcome& outcome : ignored) outcome.conclude(Relation::kLeftOut, "--ignore names it");
     return ignored;
   }

@@ -6,6 +6,7 @@
 #include "tensorprobe/base/counted.h"
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/limits.h"
+#include "tensorprobe/checkpoint/repeated_shards.h"
 #include "tensorprobe/checkpoint/state_file.h"
 #include "tensorprobe/tensor/pt_search.h"
 #include "tensorprobe/tensor/tensor_file.h"
@@ -84,6 +85,7 @@ class Assembly {
                               "torch.distributed.checkpoint in " + counted(chunks_.size(), "file")};
     for (auto& [name, weight] : weights_) {
       try {
+        move_repeated_shards(weight, checkpoint.replicas);
         if (weight.problem.empty()) check_cover(weight);
       } catch (const Error& error) {
         spoil(weight, metadata, error);

@@ -73,9 +73,12 @@ void tell_apart(Weights& weights) {
 void find_model(Checkpoint& checkpoint, bool keeps_all) {
   Weights& weights = checkpoint.weights;
   if (!keeps_all && !std::ranges::all_of(weights, is_training_state)) {
-    const auto others = std::ranges::stable_partition(weights, std::not_fn(is_training_state));
-    for (const Weight& other : others) checkpoint.left_out.push_back(other.name);
-    weights.erase(others.begin(), others.end());
+    for (const Weight& weight : weights) {
+      if (is_training_state(weight)) checkpoint.left_out.push_back(weight.name);
+    }
+    std::erase_if(weights, is_training_state);
+    std::erase_if(checkpoint.replicas,
+                  [](const Replica& replica) { return is_training_state(replica.first); });
   }
   while (enter_model(weights)) checkpoint.is_nested = true;
   std::erase_if(weights, [&](const Weight& weight) {

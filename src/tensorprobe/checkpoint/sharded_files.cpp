@@ -7,6 +7,7 @@
 #include "tensorprobe/base/counted.h"
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/typed_text.h"
+#include "tensorprobe/checkpoint/repeated_shards.h"
 #include "tensorprobe/checkpoint/state_file.h"
 
 namespace tensorprobe::checkpoint {
@@ -67,7 +68,7 @@ std::map<std::string, Shape> origins_in(const Json& metadata, const Path& file) 
   return origins;
 }
 
-Weight assembled(const std::vector<Part>& parts) {
+Weight assembled(const std::vector<Part>& parts, std::vector<Replica>& replicas) {
   const Weight& first = parts.front().weight;
   if (parts.size() == 1 && !parts.front().origin) return first;
   Weight whole{first.name, first.dtype, first.shape};
@@ -82,6 +83,7 @@ Weight assembled(const std::vector<Part>& parts) {
       }
     }
     for (const Part& part : parts) place(whole, part.weight, *part.origin);
+    move_repeated_shards(whole, replicas);
     check_cover(whole);
     return whole;
   } catch (const Error& error) {
@@ -140,7 +142,8 @@ Checkpoint read_loose_files(const std::vector<Path>& files) {
       checkpoint.problems.emplace_back(error.what());
     }
   }
-  for (const auto& [name, named] : parts) checkpoint.weights.push_back(assembled(named));
+  for (const auto& [name, named] : parts)
+    checkpoint.weights.push_back(assembled(named, checkpoint.replicas));
   return checkpoint;
 }
 

@@ -13,17 +13,18 @@ namespace {
 Weights weights_of(std::vector<PtEntry> entries, const InputFile& file) {
   const auto path = std::make_shared<const Path>(file.path());
   Weights weights;
-  for (auto& [tensor, keys, refusal] : entries) {
+  for (PtEntry& entry : entries) {
+    StoredTensor& tensor = entry.tensor;
     if (tensor.name.empty()) tensor.name = "tensor";
     try {
-      if (!refusal.empty()) throw Error(refusal);
+      if (!entry.refusal.empty()) throw Error(entry.refusal);
       check_stored(file, tensor);
       weights.push_back(weight_of(tensor, path));
     } catch (const Error& error) {
       weights.push_back(unreadable_weight(
           tensor.name, fmt::format("{}: {}: {}", path->string(), tensor.name, error.what())));
     }
-    weights.back().keys = std::move(keys);
+    weights.back().keys = std::move(entry.keys);
   }
   return weights;
 }

@@ -107,14 +107,10 @@ void place(Weight& whole, const Weight& part, const Shape& origin) {
 }
 
 void check_cover(Weight& weight) {
-  std::vector<Piece>& pieces = weight.pieces;
-  std::ranges::stable_sort(
-      pieces, {}, [](const Piece& piece) { return std::tie(piece.box.origin, piece.box.shape); });
-  pieces.erase(std::ranges::unique(pieces, {}, &Piece::box).begin(), pieces.end());
   const int64_t count = element_count(weight.shape);
-  if (pieces.size() > 1) check_overlap(weight);
+  if (weight.pieces.size() > 1) check_overlap(weight);
   int64_t covered = 0;
-  for (const Piece& piece : pieces) covered += element_count(piece.box.shape);
+  for (const Piece& piece : weight.pieces) covered += element_count(piece.box.shape);
   if (covered != count) fail("its shards hold {} of its {} elements", covered, count);
 }
 

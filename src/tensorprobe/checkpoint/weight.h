@@ -50,7 +50,7 @@ Weight unreadable_weight(std::string name, std::string problem);
 
 // Puts `part` into `whole`. Throws if it is of another dtype, or does not lie within it.
 void place(Weight& whole, const Weight& part, const Shape& origin);
-// Drops pieces that repeat another's box. Throws unless the rest cover the weight just once.
+// Throws unless its pieces cover it just once.
 void check_cover(Weight& weight);
 
 // Throws unless the parts fit together.
