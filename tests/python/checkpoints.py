@@ -1,13 +1,17 @@
 """Runs compare-checkpoints, and writes a model in Megatron's layout."""
 
 import argparse
+import contextlib
 import csv
 import itertools
+import os
 import re
+import tempfile
 
 import torch
 
-from recordings import Answer, run
+from recordings import Answer
+from tensorprobe._command import run_command
 
 
 class Compared(Answer):
@@ -36,15 +40,28 @@ class Compared(Answer):
         return True
 
 
+@contextlib.contextmanager
+def _redirected(descriptor):
+    before = os.dup(descriptor)
+    with tempfile.TemporaryFile() as file:
+        os.dup2(file.fileno(), descriptor)
+        try:
+            yield lambda: os.pread(file.fileno(), 1 << 20, 0).decode()
+        finally:
+            os.dup2(before, descriptor)
+            os.close(before)
+
+
 def compare(folder, target, golden, *flags):
-    """Each side is a path, or something to give to torch.save."""
+    """Each side is a path, or something to give to torch.save. It starts no process."""
     paths = []
     for name, side in (("target.pt", target), ("golden.pt", golden)):
         paths.append(side if hasattr(side, "exists") else folder / name)
         if paths[-1] is not side:
             torch.save(side, paths[-1])
-    done = run("compare-checkpoints", *paths, "-o", folder / "output", *flags)
-    return Compared(done.returncode, done.stdout, done.stderr, folder / "output")
+    arguments = ["compare-checkpoints", *paths, "-o", folder / "output", *flags]
+    with _redirected(1) as out, _redirected(2) as err:
+        return Compared(run_command(arguments), out(), err(), folder / "output")
 
 
 def small_state():

@@ -208,7 +208,8 @@ def test_renamed_weights_are_paired_by_value_and_the_mapping_is_written(state, t
     "text",
     [
         "blocks.: h.\nfc: up\nsquare.weight: transpose(square.weight)\n",
-        '{"blocks.*.fc": "h.*.up", "blocks": "h", "square.weight": "transpose(square.weight)"}',
+        '{"blocks.*.fc": "h.*.up", "blocks": "h", "square.weight": "transpose(square.weight)"}'
+        " // with a comment",
     ],
 )
 def test_mappings(text, state, tmp_path):
@@ -217,8 +218,9 @@ def test_mappings(text, state, tmp_path):
         k if k == "fc2.bias" else renamed(k): v.T.contiguous() if "square" in k else v
         for k, v in state.items()
     }
-    (tmp_path / "map").write_text(text)
-    assert compare(tmp_path, state, golden, "-m", tmp_path / "map").is_identical(len(state))
+    path = tmp_path / ("map.json" if text.startswith("{") else "map.yaml")
+    path.write_text(text)
+    assert compare(tmp_path, state, golden, "-m", path).is_identical(len(state))
 
 
 def test_a_mapping_can_exchange_names_and_mentions_idle_lines(tmp_path):

@@ -68,6 +68,9 @@ class Comparer {
  private:
   void note_unused(const NameMapping& mapping) {
     const auto& entries = mapping.entries();
+    if (entries.empty() && !mapping.path().empty()) {
+      result_.notes.push_back(fmt::format("The mapping {} is empty.", mapping.path().string()));
+    }
     const auto first = std::ranges::find(entries, false, &NameMapping::Entry::is_used);
     if (first == entries.end()) return;
     result_.notes.push_back(fmt::format(

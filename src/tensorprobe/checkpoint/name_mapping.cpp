@@ -41,7 +41,9 @@ bool opens_with(std::span<const std::string> parts, const Parts& pattern) {
 }  // namespace
 
 NameMapping::NameMapping(const Path& path) : path_(path) {
-  const Json file = read_yaml(path);
+  const Json file = path.extension() == ".json"
+                        ? parse_json(strict_json_text(read_typed_text(path)), path.string())
+                        : read_yaml(path);
   if (file.object() == nullptr && !file.is_null()) {
     fail("{}: expected lines of the form '{}'", path.string(), kForm);
   }
