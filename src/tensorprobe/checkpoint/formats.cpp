@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <set>
 
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/strict_paths.h"
@@ -84,11 +85,11 @@ Checkpoint open_files(const Path& path, const Folder& folder) {
     if (files.size() != 1) continue;
     Checkpoint checkpoint = open_file(files[0]);
     std::vector<Path> others = folder.matching({"*.safetensors", "pytorch_model.bin"});
-    std::erase_if(others, [&](const Path& other) {
-      return std::ranges::any_of(checkpoint.weights, [&](const Weight& weight) {
-        return !weight.pieces.empty() && *weight.pieces[0].file == other;
-      });
-    });
+    std::set<std::string> read;
+    for (const Weight& weight : checkpoint.weights) {
+      if (!weight.pieces.empty()) read.insert(*weight.pieces[0].file);
+    }
+    std::erase_if(others, [&](const Path& other) { return read.contains(other); });
     if (others.empty()) return checkpoint;
     checkpoint.notes.push_back(
         fmt::format("Read {}, and nothing of {}.", files[0].string(), first_names(others)));

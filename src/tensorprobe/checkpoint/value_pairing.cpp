@@ -129,15 +129,24 @@ class Renamer {
   Analogies analogies_;
 };
 
+// Whether it is named as an embedding or a head.
+bool is_end(const Weight& weight) {
+  return mentions(weight.name, {"emb", "wte", "shared.", "head", "output_layer", "predictions"});
+}
+
+// Weights that share a storage have the same.
+using Address = std::pair<uint64_t, int64_t>;
+Address address_of(const Weight& weight) {
+  if (weight.pieces.empty()) return {};
+  return {weight.pieces[0].storage.position, weight.pieces[0].offset};
+}
+
 // Equal values alone prove nothing: layers that start as copies of one have them too.
 bool are_tied(const Weight& a, const Weight& b) {
   if (a.dtype != b.dtype || a.shape != b.shape || !a.problem.empty() || !b.problem.empty()) {
     return false;
   }
   if (share_storage(a, b)) return true;
-  const auto is_end = [](const Weight& weight) {
-    return mentions(weight.name, {"emb", "wte", "shared.", "head", "output_layer", "predictions"});
-  };
   if (!(is_end(a) || is_end(b)) || Stencil(a.name).parts == Stencil(b.name).parts) return false;
   try {
     return (!Sample(a).is_constant() || (mentions(a.name, {"predictions"}) && is_end(b))) &&
@@ -148,14 +157,20 @@ bool are_tied(const Weight& a, const Weight& b) {
 }
 
 void find_tied_singles(Outcomes& outcomes, const Weight* Outcome::*side, std::string_view other) {
-  std::map<Shape, std::vector<const Weight*>> paired;
+  std::map<Address, std::vector<const Weight*>> by_address;
+  std::vector<const Weight*> paired;
+  std::vector<const Weight*> ends;
   for (const Outcome& outcome : outcomes) {
-    if (outcome.is_pair()) paired[(outcome.*side)->shape].push_back(outcome.*side);
+    if (!outcome.is_pair()) continue;
+    const Weight* weight = paired.emplace_back(outcome.*side);
+    by_address[address_of(*weight)].push_back(weight);
+    if (is_end(*weight)) ends.push_back(weight);
   }
   for (Outcome& outcome : outcomes) {
     const Weight* single = outcome.*side;
     if (outcome.is_pair() || single == nullptr || !is_finding(outcome.relation)) continue;
-    const std::vector<const Weight*>& alike = paired[single->shape];
+    std::vector<const Weight*> alike = by_address[address_of(*single)];
+    std::ranges::copy(is_end(*single) ? paired : ends, std::back_inserter(alike));
     const auto twin = std::ranges::find_if(
         alike, [&](const Weight* weight) { return are_tied(*single, *weight); });
     if (twin == alike.end()) continue;
@@ -166,14 +181,13 @@ void find_tied_singles(Outcomes& outcomes, const Weight* Outcome::*side, std::st
 }
 
 void mark_repeats(Outcomes& outcomes) {
-  std::map<std::pair<uint64_t, int64_t>, std::vector<const Outcome*>> seen;
+  std::map<Address, std::vector<const Outcome*>> seen;
   for (Outcome& outcome : outcomes) {
     if (!outcome.is_pair() || !is_finding(outcome.relation) || outcome.is_renamed ||
         outcome.target->pieces.empty()) {
       continue;
     }
-    const Piece& piece = outcome.target->pieces[0];
-    std::vector<const Outcome*>& earlier = seen[{piece.storage.position, piece.offset}];
+    std::vector<const Outcome*>& earlier = seen[address_of(*outcome.target)];
     const auto first = std::ranges::find_if(earlier, [&](const Outcome* other) {
       return share_storage(*outcome.target, *other->target) &&
              are_tied(*outcome.golden, *other->golden);

@@ -133,6 +133,8 @@ class TensorSearch {
       found_.first_call = function.substr(0, kLongestName);
     }
     if (!opens_objects_) return;
+    // Looking for an attribute passes all the others.
+    if (call.state != nullptr) visits_ += call.state->contents.size() / 2;
     if (call["_modules"].kind != Kind::kOther) return visit_module(call, name);
     visit(*call.items[1], name);
     // Dicts with attributes for keys hold each value twice.
