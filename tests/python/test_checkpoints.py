@@ -275,13 +275,14 @@ def test_what_is_left_out_is_said(state, tmp_path):
     def saved():
         optimizer = {"state": {0: {"exp_avg": torch.randn(3)}}, "param_groups": [{"lr": 0.1}]}
         generator = np.random.default_rng(0).bit_generator.state
-        return {"model": state, "optimizer": optimizer, "np": generator, "losses": np.ones(3)}
+        history = {"losses": np.ones(3), "loss": torch.rand(())}
+        return {"model": state, "optimizer": optimizer, "np": generator, **history}
 
     answer = compare(tmp_path, saved(), saved())
     assert answer.is_identical(len(state))
     assert "optimizer.state.0.exp_avg" in answer.out
     answer = compare(tmp_path, saved(), saved(), "--all")
-    assert answer.found == [("changed", "optimizer.state.0.exp_avg")]
+    assert {name for _, name in answer.found} == {"loss", "optimizer.state.0.exp_avg"}
 
     other = state | {FC: -state[FC], "blocks.0.attn.bias": torch.ones(1, 1, 4, 4)}
     answer = compare(tmp_path, other, state, "--ignore", "*.1.fc.*")

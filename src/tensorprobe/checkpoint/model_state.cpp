@@ -28,6 +28,13 @@ bool is_training_state(const Weight& weight) {
   return std::ranges::any_of(weight.keys, is_training_key);
 }
 
+// A last loss or a count of steps, or a history of them in NumPy.
+bool is_bookkeeping(const Weight& weight) {
+  if (!weight.is_aside) return false;
+  return weight.problem.empty() ? weight.keys.empty() && weight.shape.empty()
+                                : mentions(weight.problem, {"call of numpy."});
+}
+
 // Steps into the dict that holds the model, if there is one.
 bool enter_model(Weights& weights) {
   const auto is_under = [](const Weight& weight, const std::string& key) {
@@ -82,9 +89,7 @@ void find_model(Checkpoint& checkpoint, bool keeps_all) {
   }
   while (enter_model(weights)) checkpoint.is_nested = true;
   std::erase_if(weights, [&](const Weight& weight) {
-    // A history of losses in NumPy is no reason to doubt the model.
-    const bool is_left_out =
-        weight.is_aside && !keeps_all && mentions(weight.problem, {"call of numpy."});
+    const bool is_left_out = !keeps_all && is_bookkeeping(weight);
     if (is_left_out) checkpoint.left_out.push_back(weight.name);
     return is_left_out;
   });
