@@ -94,7 +94,8 @@ export function lineChart(options, width) {
   const floor = options.putsZeroLow && low === 0
     ? extent(values, (value) => value > 0)[0] / 10
     : low;
-  const y = floor > 0 && high > 100 * floor
+  const isLog = floor > 0 && high > 100 * floor;
+  const y = isLog
     ? logScale(floor, high, from, to, 28)
     : linearScale(low, low === 0 && high === 0 ? 1 : high, from, to, 34);
   const x = linearScale(steps[0], steps[steps.length - 1], box.left + 10, box.right - 6, 60, 1);
@@ -129,7 +130,7 @@ export function lineChart(options, width) {
       onpointerleave: hideTooltip,
       onclick: (event) => onPick(stepAt(event)),
     },
-    low <= high && leftAxis(y, box, text),
+    low <= high && leftAxis(y, box, (tick) => text(isLog && low === 0 && tick <= floor ? 0 : tick)),
     hasBroken && svg("g", "axis", label(box.left - 8, box.top + 4, "NaN, Inf", "end")),
     svg("path", { class: "now", d: `M${x.at(step)} ${box.top}V${box.bottom}` }),
     lines.map((line) => drawLine(line, x, y, box.top)),

@@ -73,8 +73,8 @@ export class Page {
       h(
         "div",
         "stepper",
+        h("span", "absent", `Zoom at step ${state.step}`),
         button("−", () => store.change({ zoom: state.zoom - 1 }), "Show more steps"),
-        h("span", "counter", `Step ${state.step}`),
         button("+", () => store.change({ zoom: state.zoom + 1 }), "Show fewer steps"),
       ),
     ];
@@ -84,7 +84,7 @@ export class Page {
   async #charts(search) {
     const store = this.#store;
     const cards = [
-      store.trend.findings.length > 0 && findingsSection(store),
+      store.trend.findings.length > 1 && findingsSection(store),
       await seriesSection(store),
       await differenceSection(store),
       await gradientSection(store),

@@ -33,7 +33,7 @@ ExitStatus conclude(const Path& written, const trend::Problems& problems) {
 
 ExitStatus run_data2db(Flags flags) {
   trend::Conversion& conversion = flags.conversion;
-  conversion.naming.replacements = trend::Naming::read_mapping(flags.mapping);
+  conversion.naming = trend::Naming::read_mapping(flags.mapping);
   trend::Problems problems;
   trend::Reading trial{.problems = problems};
   const bool is_dump = trend::discover(conversion.input, {}, trial).is_dump;

@@ -49,7 +49,7 @@ void read_steps(std::string_view text, trend::Request& request) {
 trend::Request request_of(const Flags& flags) {
   trend::Request request{.paths = {flags.paths.begin(), flags.paths.end()},
                          .output = flags.output,
-                         .naming = {trend::Naming::read_mapping(flags.mapping)},
+                         .naming = trend::Naming::read_mapping(flags.mapping),
                          .tolerance = flags.tolerance,
                          .most_cells = page::trend_cells(flags.megabytes)};
   if (!(flags.tolerance.value_or(0) >= 0))
@@ -76,9 +76,9 @@ ExitStatus run_trend(const Flags& flags) {
   fmt::print("{}", terminal_answer(*found));
   if (found->charts) {
     written.insert(written.begin(), flags.output / "trend.html");
-    page::write_trend_page(written.front(), *found);
+    page::write_trend_page(written.front(), *found, flags.megabytes);
   }
-  written.insert(written.end(), found->written.begin(), found->written.end());
+  written.insert(written.end(), found->similarities.begin(), found->similarities.end());
   fmt::print("{}", describe_files(written));
   if (found->findings.empty())
     return found->verdict == trend::Verdict::kInconclusive ? kCouldNotJudge : kNothingFound;

@@ -154,6 +154,8 @@ Json summary_of(const Trend& trend) {
                                    {"steps", run.steps},
                                    {"ranks", Json::Array(run.ranks.begin(), run.ranks.end())}});
   }
+  Json::Array tables;
+  for (const Path& table : trend.similarities) tables.emplace_back(table.string());
   const std::vector<std::string>& problems = trend.problems.texts();
   return Json::Object{{"schema", 1},
                       {"verdict", verdict_name(trend.verdict)},
@@ -163,6 +165,7 @@ Json summary_of(const Trend& trend) {
                                                 {"unreadable", trend.problems.count()}}},
                       {"findings", std::move(findings)},
                       {"runs", std::move(runs)},
+                      {"similarities", std::move(tables)},
                       {"problems", Json::Array(problems.begin(), problems.end())},
                       {"notes", Json::Array(trend.notes.begin(), trend.notes.end())},
                       {"next", trend.findings.empty() ? Json() : Json(next_command(trend))}};

@@ -37,6 +37,12 @@ void Charts::end_step() {
   for (Grid& grid : grids_) grid.end_step();
 }
 
+bool Charts::coarsen() {
+  bool has_changed = false;
+  for (Grid& grid : grids_) has_changed |= grid.coarsen();
+  return has_changed;
+}
+
 void Charts::add(Track track, double value) {
   const bool is_main = track.slot == static_cast<uint8_t>(Figure::kNorm) || track.slot >= kOpCount;
   if (has_many_ranks_ && (is_main || !is_sparing_)) grids_[kRankSeries].add(track, value);

@@ -23,6 +23,8 @@ class Charts {
   void add(uint8_t run, std::span<const Step> steps);
   void add(int64_t rank, const Gaps& gaps);
   void end_step();
+  // Halves the columns of all parts. False if none has more than one.
+  bool coarsen();
 
   const std::array<Grid, 4>& grids() const { return grids_; }
   // Whether single ranks have only the norms of their series.

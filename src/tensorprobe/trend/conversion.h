@@ -14,7 +14,7 @@ struct Conversion {
   Path output;
   TimeRange times;
   std::vector<Kind> kinds;  // Empty for all.
-  Naming naming{.drops_wrappers = false};
+  Naming naming;
 
   bool takes(Kind kind) const { return kinds.empty() || std::ranges::count(kinds, kind) > 0; }
 };

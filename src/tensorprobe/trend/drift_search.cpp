@@ -108,13 +108,12 @@ Anomaly DriftSearch::blame(std::vector<Party> parties, const Group& before) {
     return point->figures[it].value_or(0) != usual.figures[it].value_or(0);
   });
   const Series& series = catalog_.series[point->series];
-  std::string message = fmt::format(
-      "{} was the same on {} ranks, and now differs on {}: its {} is {:.9g} on rank {}, and {:.9g} "
+  const std::string predicate = fmt::format(
+      "was the same on {} ranks, and now differs on {}: its {} is {:.9g} on rank {}, and {:.9g} "
       "on {}.",
-      subject_of(series), before.ranks.size(), ranks_text(apart), name_of(figure),
-      point->figures[figure].value_or(0), step->rank, usual.figures[figure].value_or(0),
-      ranks_text(sound));
-  message[0] = static_cast<char>(std::toupper(message[0]));
+      before.ranks.size(), ranks_text(apart), name_of(figure), point->figures[figure].value_or(0),
+      step->rank, usual.figures[figure].value_or(0), ranks_text(sound));
+
   return {Rule::kDrift,
           series,
           step->number,
@@ -122,7 +121,7 @@ Anomaly DriftSearch::blame(std::vector<Party> parties, const Group& before) {
           0,
           kWholeStep,
           point - step->points.data(),
-          std::move(message)};
+          sentence_on(series, predicate)};
 }
 
 void DriftSearch::follow(const Party& members, std::vector<Anomaly>& found) {

@@ -62,10 +62,10 @@ class DumpSource final : public Source {
       const bool is_replaced = is_again && series->kind == Kind::kUnreduced;
       if (is_again && !is_replaced) series->name += fmt::format("#{}", count - 1);
       const TensorInfo& tensor = *dumped.leaf.tensor;
-      (is_replaced ? points[first] : points.emplace_back()) = {
-          reading_.catalog.series.number_of(*series),
-          reading_.catalog.forms.number_of({tensor.shape, tensor.dtype}), kWholeStep,
-          dumped.figures};
+      Point& point = is_replaced ? points[first] : points.emplace_back();
+      point.series = reading_.catalog.series.number_of(*series);
+      point.form = reading_.catalog.forms.number_of({tensor.shape, tensor.dtype});
+      point.figures = dumped.figures;
     });
   }
 

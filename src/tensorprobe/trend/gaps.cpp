@@ -122,9 +122,12 @@ Gaps gaps_between(const Step& target, const Step& golden, const Catalog& catalog
     if (at < others.size() && key_of(others[at]) == key_of(&point)) {
       is_taken[at] = true;
       // A vector may be nothing but rounding by design, as the gradient of a key's bias is.
-      const auto kind = static_cast<size_t>(catalog.series[point.series].kind);
-      const double least_size = is_vector(point, catalog) ? usual[kind] : 0;
+      const Kind kind = catalog.series[point.series].kind;
+      const double least_size = is_vector(point, catalog) ? usual[static_cast<size_t>(kind)] : 0;
       gap = gap_between(point, *others[at], catalog, least_size, resolution);
+      const bool is_loose =
+          is_vector(point, catalog) && (kind == Kind::kParameter || kind == Kind::kUpdated);
+      if (gap) gap->significance = gap->size * (is_loose ? 1e-3 : 1);
     }
     gap ? gaps.pairs.push_back(*gap) : static_cast<void>(++gaps.target_only);
   }

@@ -14,6 +14,9 @@ struct Gap {
   double size = 0;
   std::optional<Figure> figure;  // None where a gradient is missing, or nothing differs.
   bool is_plain = true;          // Far beyond the rounding of the figures.
+  // The size, less for a vector of parameters: Adam moves that by its full rate even where the
+  // gradient is only rounding.
+  double significance = 0;
 };
 
 struct Gaps {

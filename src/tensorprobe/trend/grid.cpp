@@ -60,12 +60,18 @@ void Grid::add(const Track& track, double value) {
 
 void Grid::end_step() {
   const size_t most = std::min(most_columns_, most_cells_ / std::max<size_t>(tracks_.size(), 1));
-  for (; columns_.size() > std::max<size_t>(most, 1); span_ *= 2) {
-    std::vector<Column> wider;
-    for (size_t at = 0; at < columns_.size(); ++at)
-      at % 2 == 0 ? wider.push_back(std::move(columns_[at])) : absorb(wider.back(), columns_[at]);
-    columns_ = std::move(wider);
+  while (columns_.size() > most && coarsen()) {
   }
+}
+
+bool Grid::coarsen() {
+  if (columns_.size() < 2) return false;
+  std::vector<Column> wider;
+  for (size_t at = 0; at < columns_.size(); ++at)
+    at % 2 == 0 ? wider.push_back(std::move(columns_[at])) : absorb(wider.back(), columns_[at]);
+  columns_ = std::move(wider);
+  span_ *= 2;
+  return true;
 }
 
 }  // namespace tensorprobe::trend

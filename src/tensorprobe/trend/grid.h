@@ -47,6 +47,8 @@ class Grid {
   void begin_step(int64_t number);
   void add(const Track& track, double value);
   void end_step();
+  // Halves the columns. False if there is at most one.
+  bool coarsen();
 
   size_t most_cells() const { return most_cells_; }
   const std::vector<Track>& tracks() const { return tracks_; }

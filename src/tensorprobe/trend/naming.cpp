@@ -2,13 +2,12 @@
 
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/capture/config.h"
-#include "tensorprobe/monitor/series.h"
 
 namespace tensorprobe::trend {
 
-std::vector<std::pair<std::string, std::string>> Naming::read_mapping(const Path& file) {
-  std::vector<std::pair<std::string, std::string>> replacements;
-  if (file.empty()) return replacements;
+Naming Naming::read_mapping(const Path& file) {
+  Naming naming;
+  if (file.empty()) return naming;
   const Settings mapping = read_settings(file);
   for (const auto& [key, value] : mapping.values.members()) {
     if (key.empty() || value.string() == nullptr) {
@@ -16,9 +15,9 @@ std::vector<std::pair<std::string, std::string>> Naming::read_mapping(const Path
            "has {}",
            file.string(), key, compact_json(value));
     }
-    replacements.emplace_back(key, value.text());
+    naming.replacements.emplace_back(key, value.text());
   }
-  return replacements;
+  return naming;
 }
 
 std::string Naming::operator()(std::string name) const {
@@ -26,7 +25,7 @@ std::string Naming::operator()(std::string name) const {
     for (size_t at = name.find(from); at != std::string::npos; at = name.find(from, at + to.size()))
       name.replace(at, from.size(), to);
   }
-  return drops_wrappers ? monitor::bare_name(name) : name;
+  return name;
 }
 
 }  // namespace tensorprobe::trend

@@ -10,10 +10,9 @@ namespace tensorprobe::trend {
 // Changes the names of series as they are read.
 struct Naming {
   // A JSON object: in each name, a key is replaced by its value. An empty path gives none.
-  static std::vector<std::pair<std::string, std::string>> read_mapping(const Path& file);
+  static Naming read_mapping(const Path& file);
 
   std::vector<std::pair<std::string, std::string>> replacements;
-  bool drops_wrappers = true;
 
   std::string operator()(std::string name) const;
 };

@@ -21,14 +21,13 @@ std::string share_text(double share) {
 }
 
 std::string describe(const Gap& gap, const Catalog& catalog) {
-  std::string text = subject_of(catalog.series[gap.target->series]);
-  text[0] = static_cast<char>(std::toupper(text[0]));
+  std::string text = sentence_on(catalog.series[gap.target->series], "");
   if (!gap.figure) {
-    return fmt::format("{} is missing in the {} run only.", text,
+    return fmt::format("{}is missing in the {} run only.", text,
                        gap.target->figures.empty() ? "target" : "golden");
   }
   const int digits = static_cast<int>(std::clamp(3 - std::log10(gap.size), 4.0, 17.0));
-  text += fmt::format(" differs{}: its {} is {:.{}g} in the target and {:.{}g} in the golden run.",
+  text += fmt::format("differs{}: its {} is {:.{}g} in the target and {:.{}g} in the golden run.",
                       std::isfinite(gap.size) ? " by " + share_text(gap.size) : "",
                       name_of(*gap.figure), *gap.target->figures[*gap.figure], digits,
                       *gap.golden->figures[*gap.figure], digits);
@@ -55,7 +54,7 @@ Anomaly PartingSearch::first_beyond(double limit, std::span<const RankGaps> rank
   const Gap* blamed = nullptr;
   for (const auto& [step, pipeline_stage, gaps] : ranks) {
     for (const Gap& gap : gaps.pairs) {
-      if (gap.size <= limit) continue;
+      if (gap.significance <= limit) continue;
       Anomaly place{{},
                     catalog_.series[gap.target->series],
                     step->number,
@@ -78,7 +77,7 @@ void PartingSearch::add(std::span<const RankGaps> ranks) {
   bool has_pairs = false;
   for (const RankGaps& rank : ranks) {
     for (const Gap& gap : rank.gaps.pairs) {
-      size = std::max(size, gap.size);
+      size = std::max(size, gap.significance);
       is_plain |= gap.size > 0 && gap.is_plain;
       has_pairs = true;
     }
@@ -103,7 +102,8 @@ void PartingSearch::add(std::span<const RankGaps> ranks) {
     parting_ = first_beyond(std::max(kJump * before, least), ranks);
     if (is_first_step) parting_->message += " That is the first step that both runs have.";
     if (before > 0)
-      parting_->message += fmt::format(" No earlier difference exceeds {}.", share_text(before));
+      parting_->message +=
+          fmt::format(" Until then, the runs agreed to about {}.", share_text(before));
   } else if (size > large) {
     parting_ = first_beyond(large, ranks);
     parting_->message += fmt::format(
@@ -114,7 +114,7 @@ void PartingSearch::add(std::span<const RankGaps> ranks) {
 
 std::string PartingSearch::agreement() const {
   if (!first_difference_) return "All figures that both runs have are equal.";
-  return fmt::format("The figures differ by at most {}, first in step {}, in {}.",
+  return fmt::format("The runs agree to about {}. They first differ in step {}, in {}.",
                      share_text(largest_), first_difference_->step,
                      subject_of(first_difference_->series));
 }

@@ -17,7 +17,7 @@ void Run::add(const Path& path, const TimeRange& times) {
   } else if (ranks_.size() == 1) {
     name_ += " and others";
   }
-  is_dump_ |= found.is_dump;
+
   is_of_single_ranks_ &= found.is_one_rank;
   for (auto& [rank, sources] : found.ranks) ranks_[rank].sources = std::move(sources);
 }
@@ -75,11 +75,15 @@ std::optional<int64_t> Run::next_number() {
   return least;
 }
 
+std::string Run::renamed(const std::string& name) const {
+  return drops_wrappers_ ? bare_name(naming_(name)) : naming_(name);
+}
+
 void Run::renumber(Step& step) {
   const Catalog& own = reading_.catalog;
   while (series_.size() < own.series.size()) {
     const Series& series = own.series[series_.size()];
-    series_.push_back(catalog_.series.number_of({series.kind, series.chunk, naming_(series.name)}));
+    series_.push_back(catalog_.series.number_of({series.kind, series.chunk, renamed(series.name)}));
   }
   while (forms_.size() < own.forms.size())
     forms_.push_back(catalog_.forms.number_of(own.forms[forms_.size()]));
@@ -117,7 +121,7 @@ std::vector<Anomaly> Run::anomalies_until(int64_t step) {
       }
     }
   }
-  for (Anomaly& anomaly : anomalies) anomaly.series.name = naming_(anomaly.series.name);
+  for (Anomaly& anomaly : anomalies) anomaly.series.name = renamed(anomaly.series.name);
   return anomalies;
 }
 

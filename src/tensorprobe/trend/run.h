@@ -17,8 +17,11 @@ class Run {
   // Whether the path is one rank's, as all so far were, and of a rank that is not among them.
   bool lacks(const Path& path) const;
 
+  // Before the first step is read: names lose what DDP and other wrappers have put into them.
+  void drop_wrappers() { drops_wrappers_ = true; }
+
   const std::string& name() const { return name_; }
-  bool is_dump() const { return is_dump_; }
+
   std::vector<int64_t> ranks() const;
   // The rank's latest.
   const Source& source(int64_t rank) const { return *ranks_.at(rank).sources.back(); }
@@ -45,13 +48,14 @@ class Run {
   };
 
   void read_ahead(Rank& rank);
+  std::string renamed(const std::string& name) const;
   void renumber(Step& step);
 
   Catalog& catalog_;
   Naming naming_;
   Reading reading_;
   std::string name_;
-  bool is_dump_ = false;
+  bool drops_wrappers_ = false;
   bool is_of_single_ranks_ = true;
   std::map<int64_t, Rank> ranks_;
   std::vector<uint32_t> series_;

@@ -39,6 +39,7 @@ class Walk {
     };
     bool has_many_ranks = false;
     for (Run& run : runs_) {
+      if (runs_.size() == 2) run.drop_wrappers();
       searches_.emplace_back(run, trend.catalog, request.rules, is_wanted);
       trend.runs.push_back({run.name(), run.ranks()});
       has_many_ranks |= run.ranks().size() > 1;
@@ -208,7 +209,7 @@ class Walk {
                       "the golden run.",
                       counted(trend_.target_only, "point"), trend_.golden_only));
     }
-    trend_.written = signs_.write(request_.output);
+    trend_.similarities = signs_.write(request_.output);
     std::vector<TrendFinding> both;
     for (const auto& [kind, place] :
          {std::pair("parting", parting_.parting()), std::pair("signs", signs_.suspect())}) {

@@ -51,7 +51,7 @@ struct Trend {
   int64_t golden_only = 0;
   Problems problems;
   std::vector<std::string> notes;
-  std::vector<Path> written;
+  std::vector<Path> similarities;  // The tables that were written.
   std::optional<Charts> charts;
 };
 

@@ -95,20 +95,25 @@ Json head_of(const Trend& trend) {
 }  // namespace
 
 size_t trend_cells(double megabytes) {
-  constexpr double kCellBytes = 9;
+  constexpr double kCellBytes = 5;
   constexpr double kLeastCells = 10'000;
   return megabytes <= 0 ? 0
                         : static_cast<size_t>(std::max(megabytes * 1e6 / kCellBytes, kLeastCells));
 }
 
-void write_trend_page(const Path& path, const Trend& trend) {
-  HtmlFile file(path, terminal_answer(trend), "web/trend/");
-  Packer head;
-  head.text(compact_json(head_of(trend)));
-  file.add_piece("head", head.finish());
-  const auto& grids = trend.charts->grids();
-  for (size_t part = 0; part < grids.size(); ++part) add_pieces(file, grids[part], part);
-  file.commit();
+void write_trend_page(const Path& path, Trend& trend, double most_megabytes) {
+  while (true) {
+    HtmlFile file(path, terminal_answer(trend), "web/trend/");
+    Packer head;
+    head.text(compact_json(head_of(trend)));
+    file.add_piece("head", head.finish());
+    const auto& grids = trend.charts->grids();
+    for (size_t part = 0; part < grids.size(); ++part) add_pieces(file, grids[part], part);
+    if (static_cast<double>(file.size()) > most_megabytes * 1e6 && trend.charts->coarsen())
+      continue;
+    file.commit();
+    return;
+  }
 }
 
 }  // namespace tensorprobe::page
