@@ -53,7 +53,7 @@ class GradComparator:
 
     @classmethod
     def compare_distributed(cls, path1: StrPath, path2: StrPath, output_dir: StrPath) -> None:
-        """Write rank<R>/similarities.csv and trend.html. Raises ValueError if there are no signs."""
+        """Write rank<R>/similarities.csv and trend.html. Raises ValueError without signs."""
         summary = Path(output_dir, "summary.json")
         summary.unlink(missing_ok=True)
         runs = [os.fspath(path1), os.fspath(path2)]

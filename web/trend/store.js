@@ -1,7 +1,7 @@
 // What the reader has chosen, and the moves that change it.
 
 import { AddressStore } from "web/state/address_store.js";
-import { ALL, DIFFERENCE } from "web/trend/data.js";
+import { ALL, DIFFERENCE, Part } from "web/trend/data.js";
 
 /** @import { Column, Trend } from "web/trend/data.js" */
 
@@ -27,6 +27,8 @@ function placeOf(trend, finding) {
   const found = trend.findings[finding];
   if (found === undefined) return {};
   const { kind, series, step, rank, run } = found;
+  // In a large job, a single rank has room for far fewer columns than all together.
+  const hasFineRanks = 2 * trend.head.columns[Part.RANK_SERIES].length >= trend.columns.length;
   const hasStopped = kind === "stalled" && series === "param_updated";
   return {
     finding,
@@ -34,7 +36,7 @@ function placeOf(trend, finding) {
     figure: kind === "parting" ? DIFFERENCE : hasStopped ? "update_ratio" : "norm",
     series: trend.seriesOf(found)?.number ?? ALL,
     run: run === "golden" ? 1 : 0,
-    rank: trend.ranks.length > 1 ? rank : ALL,
+    rank: hasFineRanks ? rank : ALL,
     step,
     filter: "",
     rankColours: kind === "drift" ? "ranks" : "value",

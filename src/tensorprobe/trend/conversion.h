@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "tensorprobe/base/error.h"
 #include "tensorprobe/trend/run.h"
 
 namespace tensorprobe::trend {
@@ -17,6 +18,10 @@ struct Conversion {
   Naming naming;
 
   bool takes(Kind kind) const { return kinds.empty() || std::ranges::count(kinds, kind) > 0; }
+  [[noreturn]] void refuse_as_empty(const Problems& problems) const {
+    if (problems.count() > 0) fail("{}", problems.texts().front());
+    fail("{}: it has no figures to convert", input.string());
+  }
 };
 
 // The databases of msprobe's trend viewer. With `counts_micro_steps`, each micro-step has a step

@@ -101,7 +101,9 @@ Anomaly DriftSearch::blame(std::vector<Party> parties, const Group& before) {
   const auto known = std::ranges::find_if(
       parties.begin() + 1, parties.end(),
       [&](const Party& party) { return blamed_.contains(party.front().step->rank); });
-  const auto& [step, point] = (known != parties.end() ? *known : parties[1]).front();
+  const Member culprit = (known != parties.end() ? *known : parties[1]).front();
+  const Step* step = culprit.step;
+  const Point* point = culprit.point;
   blamed_.insert(step->rank);
   std::ranges::sort(apart);
   const Figure figure = *std::ranges::find_if(kCompared, [&](Figure it) {

@@ -32,7 +32,7 @@ void write_event_files(const Conversion& conversion, Problems& problems) {
       for (auto& [kind, writer] : writers[step.rank]) writer.end_step(step.number);
     }
   }
-  if (!has_points) fail("{}: it has no figures to convert", conversion.input.string());
+  if (!has_points) conversion.refuse_as_empty(problems);
 }
 
 }  // namespace tensorprobe::trend

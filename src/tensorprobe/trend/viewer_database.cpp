@@ -50,7 +50,7 @@ struct Target {
   int64_t chunk = 0;
   int64_t micro_step = 0;
 
-  auto operator<=>(const Target&) const = default;
+  auto operator<=>(const Target&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 class ViewerDatabase {
@@ -87,8 +87,8 @@ class ViewerDatabase {
     row.run();
   }
 
-  void commit(const Path& input) {
-    if (uses_.empty()) fail("{}: it has no figures to convert", input.string());
+  void commit(const Conversion& conversion, const Problems& problems) {
+    if (uses_.empty()) conversion.refuse_as_empty(problems);
     database_.execute(
         "INSERT INTO global_stats SELECT max(rank), min(step), max(step) FROM trend_data");
     for (uint32_t id = 1; id <= metrics_.size(); ++id) {
@@ -199,7 +199,7 @@ void write_monitor_database(const Conversion& conversion, bool counts_micro_step
             traits(series.kind).name,
             {series.name, series.chunk, counts_micro_steps ? 0 : micro_step}, point.figures);
       });
-  database.commit(conversion.input);
+  database.commit(conversion, problems);
 }
 
 void write_dump_database(const Conversion& conversion, Problems& problems) {
@@ -215,7 +215,7 @@ void write_dump_database(const Conversion& conversion, Problems& problems) {
       database.add(location.rank, location.step, metric_of(dumped.record), target, dumped.figures);
     });
   }
-  database.commit(conversion.input);
+  database.commit(conversion, problems);
 }
 
 }  // namespace tensorprobe::trend
