@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "tensorprobe/base/error.h"
 #include "tensorprobe/trend/run.h"
 
 namespace tensorprobe::trend {
@@ -14,9 +15,13 @@ struct Conversion {
   Path output;
   TimeRange times;
   std::vector<Kind> kinds;  // Empty for all.
-  Naming naming{.drops_wrappers = false};
+  Naming naming;
 
   bool takes(Kind kind) const { return kinds.empty() || std::ranges::count(kinds, kind) > 0; }
+  [[noreturn]] void refuse_as_empty(const Problems& problems) const {
+    if (problems.count() > 0) fail("{}", problems.texts().front());
+    fail("{}: it has no figures to convert", input.string());
+  }
 };
 
 // The databases of msprobe's trend viewer. With `counts_micro_steps`, each micro-step has a step

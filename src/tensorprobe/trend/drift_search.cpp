@@ -101,20 +101,21 @@ Anomaly DriftSearch::blame(std::vector<Party> parties, const Group& before) {
   const auto known = std::ranges::find_if(
       parties.begin() + 1, parties.end(),
       [&](const Party& party) { return blamed_.contains(party.front().step->rank); });
-  const auto& [step, point] = (known != parties.end() ? *known : parties[1]).front();
+  const Member culprit = (known != parties.end() ? *known : parties[1]).front();
+  const Step* step = culprit.step;
+  const Point* point = culprit.point;
   blamed_.insert(step->rank);
   std::ranges::sort(apart);
   const Figure figure = *std::ranges::find_if(kCompared, [&](Figure it) {
     return point->figures[it].value_or(0) != usual.figures[it].value_or(0);
   });
   const Series& series = catalog_.series[point->series];
-  std::string message = fmt::format(
-      "{} was the same on {} ranks, and now differs on {}: its {} is {:.9g} on rank {}, and {:.9g} "
+  const std::string predicate = fmt::format(
+      "was the same on {} ranks, and now differs on {}: its {} is {:.9g} on rank {}, and {:.9g} "
       "on {}.",
-      subject_of(series), before.ranks.size(), ranks_text(apart), name_of(figure),
-      point->figures[figure].value_or(0), step->rank, usual.figures[figure].value_or(0),
-      ranks_text(sound));
-  message[0] = static_cast<char>(std::toupper(message[0]));
+      before.ranks.size(), ranks_text(apart), name_of(figure), point->figures[figure].value_or(0),
+      step->rank, usual.figures[figure].value_or(0), ranks_text(sound));
+
   return {Rule::kDrift,
           series,
           step->number,
@@ -122,7 +123,7 @@ Anomaly DriftSearch::blame(std::vector<Party> parties, const Group& before) {
           0,
           kWholeStep,
           point - step->points.data(),
-          std::move(message)};
+          sentence_on(series, predicate)};
 }
 
 void DriftSearch::follow(const Party& members, std::vector<Anomaly>& found) {
