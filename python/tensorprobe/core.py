@@ -10,8 +10,22 @@ from typing import Any, ClassVar
 
 from tensorprobe import _core
 from tensorprobe._config_checker import ConfigChecker
+from tensorprobe._msprobe_monitor import (
+    CSV2DBConfig,
+    GradComparator,
+    csv2db,
+    csv2tensorboard_by_step,
+)
 
-__all__ = ["ConfigChecker", "SingleComparator", "SingleSave"]
+__all__ = [
+    "CSV2DBConfig",
+    "ConfigChecker",
+    "GradComparator",
+    "SingleComparator",
+    "SingleSave",
+    "csv2db",
+    "csv2tensorboard_by_step",
+]
 
 
 class SingleSave:

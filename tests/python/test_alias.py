@@ -98,6 +98,20 @@ for stage in ("actor", "critic", "actor"):
     model(x).sum().backward()
     debugger.stop()
     debugger.service.reset_status()
+debugger.step()
+
+import pathlib
+from msprobe import GradComparator
+from msprobe.core.config_check import ConfigChecker
+from msprobe.core.monitor_v2.trainer import TrainerMonitorV2
+from msprobe.pytorch import TrainerMon, random_save
+from msprobe.pytorch.monitor.csv2tb import csv2tensorboard_by_step
+
+pathlib.Path("monitor.json").write_text('{"wg_distribution": true, "alert": {"dump": true}}')
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+TrainerMon("monitor.json").set_monitor(model, optimizer)
+model(x * torch.nan).sum().backward()
+optimizer.step()
 """
 
 
@@ -111,3 +125,9 @@ def test_the_calls_of_its_importers(environment, tmp_path):
         assert "Functional.linear.0.backward" in records(tmp_path / stage, 3)
         assert load(tmp_path / stage, step=3)["tensorprobe"]["finished"]
     assert len(list((tmp_path / "actor").rglob("dump.json"))) == 2
+    assert len(list(tmp_path.glob("monitor_output/*-rank0-*/grad_reduced_0-0.csv"))) == 1
+    anomalies = tmp_path / "monitor_output/anomaly_detected"
+    done = environment.run(
+        "python", "-m", "msprobe.core.monitor.anomaly_processor", "-d", anomalies
+    )
+    assert (done.returncode, (anomalies / "anomaly_analyse.json").exists()) == (0, True)

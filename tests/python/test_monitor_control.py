@@ -25,9 +25,7 @@ from monitored import (
     train,
 )
 from recordings import record, run_python
-from tensorprobe import _core
-from tensorprobe.pytorch import TrainerMon, TrainerMonitorV2
-from tensorprobe.pytorch._monitor.probe import GradientProbe
+from tensorprobe.pytorch import PrecisionDebugger, TrainerMon, TrainerMonitorV2
 from test_msprobe_fixtures import FIXTURES
 
 SAMPLES = FIXTURES.with_name("msprobe-monitor")
@@ -263,13 +261,14 @@ def test_the_second_monitor_stepped_by_hand(tmp_path, job):
 
 
 @pytest.mark.parametrize("level", ["L0", "L1", "L2"])
-def test_the_gradient_probe(tmp_path, job, level):
+def test_the_gradient_probe(tmp_path, job, level, monkeypatch):
     options = {"grad_level": level, "param_list": ["fc1.weight"], "bounds": [-0.01, 0, 0.02]}
     path = config_file(tmp_path, task="grad_probe", step=[1], grad_probe=options)
-    probe = GradientProbe(_core.probe_config(path, {"dump_path": str(tmp_path / "out")}))
-    probe.watch(job[0])
+    monkeypatch.setattr(PrecisionDebugger, "_instance", None)
+    debugger = PrecisionDebugger(path, dump_path=tmp_path / "out")
+    debugger.monitor(job[0])
     train(*job, 2)
-    probe._watch.stop()
+    debugger._close()
     gradient = job[0].fc1.weight.grad.numpy()
     expected = {"max": gradient.max(), "min": gradient.min(), "norm": np.linalg.norm(gradient)}
     if level == "L2":

@@ -12,6 +12,7 @@ from tensorprobe.pytorch._compile_check import PrecisionChecker
 from tensorprobe.pytorch._dispatch import PtdbgDispatch
 from tensorprobe.pytorch._monitor.probe import GradientProbe
 from tensorprobe.pytorch._monitor.trainer import TrainerMon, TrainerMonitorV2
+from tensorprobe.pytorch._random_calls import random_save
 from tensorprobe.pytorch._references import register_reference
 from tensorprobe.pytorch._seeding import seed_all
 
@@ -25,6 +26,7 @@ __all__ = [
     "compare_distributed",
     "module_dump",
     "module_dump_end",
+    "random_save",
     "register_reference",
     "seed_all",
 ]

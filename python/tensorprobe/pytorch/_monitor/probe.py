@@ -26,8 +26,11 @@ class GradientProbe:
     def move_to(self, dump_path: Path) -> None:
         self._watch.monitor.warn_once("the gradient probe keeps its first dump_path")
 
+    def close(self, finished: bool) -> None:
+        self._watch.at_exit()
+
     def _ignore(self, *_args: Any, **_kwargs: Any) -> None:
         pass
 
-    start = stop = step = close = abandon = give_steps_to_program = _ignore
+    start = stop = step = abandon = give_steps_to_program = _ignore
     set_default_model = save = wrap_api = unwrap_api = _ignore

@@ -80,9 +80,9 @@ class Watch:
             self._steps.follow(optimizers)
         elif ends_steps:
             self._steps.await_optimizer(self._adopt)
-        atexit.register(self._at_exit)
+        atexit.register(self.at_exit)
         # A worker of `multiprocessing` may skip atexit.
-        self._finalizer = multiprocessing.util.Finalize(None, self._at_exit, exitpriority=0)
+        self._finalizer = multiprocessing.util.Finalize(None, self.at_exit, exitpriority=0)
         self.prepare()
 
     def _adopt(self, optimizer: torch.optim.Optimizer) -> None:
@@ -162,7 +162,7 @@ class Watch:
         if not self.is_on:
             return
         self._models = []
-        atexit.unregister(self._at_exit)
+        atexit.unregister(self.at_exit)
         self._finalizer.cancel()
         if self._follow_up is not None:
             self.guard.guarded(self._follow_up.end, not hasattr(sys, "last_value"))
@@ -174,8 +174,8 @@ class Watch:
         self._communication.uninstall()
         self.guard.guarded(self.monitor.close, is_exit)
 
-    def _at_exit(self) -> None:
-        if os.getpid() == self._process:
+    def at_exit(self) -> None:
+        if self.is_on and os.getpid() == self._process:
             self.stop(is_exit=True)
 
 
