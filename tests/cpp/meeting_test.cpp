@@ -34,7 +34,9 @@ class SharedStore final : public Store {
   World& world_;
 };
 
-Meeting join(World& world, int64_t rank) { return {std::make_unique<SharedStore>(world), {rank, 3}}; }
+Meeting join(World& world, int64_t rank) {
+  return {std::make_unique<SharedStore>(world), {rank, 3}};
+}
 
 Meeting::Mail echo_all(Meeting::Mail mail) {
   std::string all;

@@ -14,6 +14,9 @@
 #include "tensorprobe/nan/nan_search.h"
 #include "tensorprobe/report/page/report_page.h"
 #include "tensorprobe/report/result_rows.h"
+#include "tensorprobe/setup/shell_script.h"
+#include "tensorprobe/setup/snapshot_file.h"
+#include "tensorprobe/setup/training_log.h"
 #include "tensorprobe/table/workbook_reader.h"
 #include "tensorprobe/tensor/pt_file.h"
 #include "tensorprobe/tensor/safetensors_file.h"
@@ -109,6 +112,18 @@ void compare_files(std::string_view name, std::string_view bytes, const Path& fo
   page.write(page::answer_of(comparison, "target", "golden", {}), written);
 }
 
+// The first byte says what the rest is.
+void read_set_up(std::string_view bytes, const Path& path) {
+  if (bytes.starts_with('{')) {
+    setup::read_snapshot(
+        zipped(path, {{"snapshot.json", R"({"version":1,"ranks":1})"}, {"rank0.json", bytes}}));
+  } else if (bytes.starts_with('#')) {
+    setup::read_shell_script(saved(path, bytes), {});
+  } else {
+    setup::read_logged_settings(saved(path, bytes));
+  }
+}
+
 void run(std::string_view parser, std::string_view bytes, const Path& folder) {
   const auto ignore = [](const std::vector<std::string>& /*cells*/) {};
   const Path path = folder / "input";
@@ -125,6 +140,7 @@ void run(std::string_view parser, std::string_view bytes, const Path& folder) {
     checkpoint::NameMapping(saved(path, bytes)).apply("a.b.0.c");
     return;
   }
+  if (parser == "setup") return read_set_up(bytes, path);
   if (parser == "dump") return compare_files("dump.json", bytes, folder);
   if (parser == "journal") return compare_files("journal.txt", bytes, folder);
   if (parser == "csv") return read_csv(saved(path, bytes), ignore);

@@ -117,6 +117,11 @@ SEEDS = {
     "metadata": metadata,
     "megatron": lambda _: megatron_pickles(),
     "names": lambda _: [b"a.*.0: transpose(x.*)\nc: ''\n"],
+    "setup": lambda _: [
+        zipfile.ZipFile(FOUND.parents[1] / "samples/snapshot_v1/golden.zip").read("rank0.json"),
+        b'#!/bin/sh\nA="--b ${C:-1}"\nfor i in 1; do torchrun x $A --d $((2*i)); done\n',
+        b"(Task pid=1) {'actor_rollout_ref': {'a': [1, None], 'b': 'c'}}\n",
+    ],
     "dump": lambda folder: recordings(folder, "dump.json"),
     "journal": lambda folder: recordings(folder, "journal.txt"),
     "csv": lambda _: [b'NPU Name,b\r\n"a ""x"",\n",1\n'],

@@ -178,6 +178,6 @@ def test_a_dump_is_read_as_series(tmp_path, out):
 
 
 def test_version_1_of_the_database_opens(root, tmp_path, out):
-    answer = trend(out, shutil.copytree(root / "tests/samples/series-v1", tmp_path / "run"))
+    answer = trend(out, shutil.copytree(root / "tests/samples/series_v1", tmp_path / "run"))
     assert places(answer) == [("spike", 3, 0, "fc2.output")]
     assert answer.summary["runs"][0]["steps"] == 4

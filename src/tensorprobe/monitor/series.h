@@ -132,7 +132,7 @@ struct Series {
   int64_t chunk = 0;  // Which of a rank's models it is in: the virtual pipeline stage.
   std::string name;
 
-  auto operator<=>(const Series&) const = default;
+  auto operator<=>(const Series&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // "the gradient of fc1.weight".
@@ -148,7 +148,7 @@ struct Form {
   Shape shape;
   std::string dtype;  // Empty where unknown.
 
-  auto operator<=>(const Form&) const = default;
+  auto operator<=>(const Form&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // Gives each different value a number, from 0 up.

@@ -1,6 +1,6 @@
 import sys
 
-from tensorprobe._command import run_command
+from tensorprobe.anomaly_processor import main
 
 if __name__ == "__main__":
-    sys.exit(run_command(["anomaly_processor", *sys.argv[1:]], as_msprobe=True))
+    sys.exit(main())
