@@ -9,6 +9,7 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string_view.h>
 
+#include "../../python_calls.h"
 #include "../../python_json.h"
 #include "../../python_view.h"
 #include "../tensor_reader.h"
@@ -160,8 +161,29 @@ nb::dict latest_figures(MonitorWatch& self, std::string_view kind_name, int64_t 
   return tagged;
 }
 
+// A hook for after a gradient has been accumulated. It runs on a cold cache, where each line of
+// Python costs as much as reading the gradient. `otherwise` takes a parameter with `main_grad`,
+// and keeps the monitor alive.
+nb::object gradient_hook(MonitorWatch& self, uint32_t series, const nb::object& otherwise) {
+  return nb::cpp_function([&self, series, otherwise](nb::handle parameter) {
+    static const Name attributes("__dict__");
+    static const Name grad("grad");
+    if (self.is_traced()) return;
+    if (PyDict_GetItemString(attributes.of(parameter).ptr(), "main_grad") != nullptr) {
+      otherwise(parameter);
+      return;
+    }
+    self.guarded([&] {
+      self.monitor.add(
+          {{.series = series},
+           self.meter.measure(grad.of(parameter), self.monitor.gauge(Kind::kUnreduced))});
+    });
+  });
+}
+
 void bind_samples(Class& type) {
-  type.def("series",
+  type.def("gradient_hook", gradient_hook)
+      .def("series",
            [](MonitorWatch& self, std::string_view kind, int64_t chunk, nb::handle name) {
              return self.monitor.series(kind_named(kind), chunk, to_text(name));
            })

@@ -85,9 +85,13 @@ class Weights:
                 self._guard.guarded(self._hook, weight, stand_in)
 
     def _hook(self, weight: _Weight, tensor: Any) -> None:
-        if weight.hooked() is tensor or not tensor.requires_grad:
+        if weight.hooked() is tensor or not tensor.requires_grad or nn.parameter.is_lazy(tensor):
             return
-        place = _internals.add_parameter_hook(tensor, partial(self._on_gradient, weight), True)
+        hook: Callable[[Tensor], None] = partial(self._on_gradient, weight)
+        is_whole = self._spreads.of(weight.member, tensor, is_reduced=False) is None
+        if is_whole and type(tensor) is nn.Parameter and not self._config.each_micro_step:
+            hook = self._monitor.gradient_hook(weight.series("grad_unreduced"), hook)
+        place = _internals.add_parameter_hook(tensor, hook, True)
         if place is None:
             return
         hooks, key = place
