@@ -26,6 +26,7 @@ demo: .venv/run.done ## Record a small model twice, and find the bug planted in 
 
 test: develop .venv-peer/peer.done ## Run all C++ and Python tests
 	@scripts/system-packages.sh browser
+	@$(BIN)/python -m compileall -q python tests/zoo tests/transparency tests/sweep
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --progress
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 

@@ -5,6 +5,7 @@ Each message is a line of JSON on descriptor 3: a greeting, and then one request
 
 from __future__ import annotations
 
+import gc
 import importlib.util
 import json
 import signal
@@ -23,8 +24,11 @@ def main() -> None:
         if importlib.util.find_spec("torch") is None:
             send({"refusal": "replaying calls needs PyTorch: pip install torch"})
             return
+        gc.disable()  # Collecting takes a quarter of a short check, at the import and at the exit.
         from tensorprobe.pytorch._replay.worker import Worker
 
+        gc.freeze()
+        gc.enable()
         try:
             worker = Worker(greeting, lambda stage: send({"stage": stage}))
         except ValueError as error:

@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,10 @@ from tensorprobe import _core
 ROOT = Path(__file__).resolve().parents[2]
 
 torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Collections then skip the millions of objects that the imports have made.
 
 
 @pytest.fixture(scope="session")
