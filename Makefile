@@ -30,9 +30,10 @@ test: develop .venv-peer/peer.done ## Run all C++ and Python tests
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --progress
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
-sweep: develop ## Measure how often compare is right on real architectures
+sweep: develop ## Measure how often compare and the monitor are right on real architectures
 	-$(BIN)/python tests/sweep/run.py held_out --seeds 10 11
 	-$(BIN)/python tests/sweep/run.py pretrained --seeds 8 --faults 102
+	$(BIN)/python tests/sweep/spikes.py
 
 fuzz: develop ## Fuzz the parsers under ASan and UBSan
 	@scripts/system-packages.sh fuzz

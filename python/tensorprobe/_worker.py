@@ -24,7 +24,7 @@ def main() -> None:
         if importlib.util.find_spec("torch") is None:
             send({"refusal": "replaying calls needs PyTorch: pip install torch"})
             return
-        gc.disable()  # Collecting takes a quarter of a short check, at the import and at the exit.
+        gc.disable()  # Collections would lengthen the import, and find nothing.
         from tensorprobe.pytorch._replay.worker import Worker
 
         gc.freeze()

@@ -143,6 +143,17 @@ bool Detector::check_vanishing(const Sight& sight, double size, double largest) 
   return is_faint;
 }
 
+double Detector::typical_size(Kind kind) const {
+  std::vector<double> sizes;
+  for (size_t at = 0; at < states_.size(); ++at) {
+    if (catalog_.series[at].kind == kind && states_[at].sizes.count() > 0)
+      sizes.push_back(states_[at].sizes.rough_median());
+  }
+  const auto middle = sizes.begin() + std::ssize(sizes) / 2;
+  std::ranges::nth_element(sizes, middle);
+  return sizes.empty() ? 0 : *middle;
+}
+
 void Detector::check_spike(const Sight& sight, double size) {
   History& sizes = sight.state.sizes;
   const Kind kind = sight.series.kind;
@@ -157,7 +168,10 @@ void Detector::check_spike(const Sight& sight, double size) {
   const Leap leap = leap_of(size, sizes, nature, sight.rules[Rule::kSpike].threshold);
   const bool is_new = !std::exchange(sight.state.is_high, leap != Leap::kNone);
   if (leap != Leap::kNone && is_new && sight.rules[Rule::kSpike].is_on) {
-    is_shaken_ |= leap == Leap::kAlarming;
+    const double threshold = sight.rules[Rule::kSpike].threshold;
+    // A gradient that is still small among its kind does no harm, however far it has come.
+    is_shaken_ = is_shaken_ || (leap == Leap::kAlarming && (nature == Nature::kValue ||
+                                                            size > threshold * typical_size(kind)));
     leapers_.push_back(&sight.state);
     const double median = sizes.quantile(0.5);
     report(

@@ -44,6 +44,7 @@ class Detector {
   bool check_finite(const Sight& sight);
   void check_overflows(const Step& step, const Rules& rules, std::vector<Anomaly> excused);
   bool check_vanishing(const Sight& sight, double size, double largest);
+  double typical_size(Kind kind) const;
   void check_spike(const Sight& sight, double size);
   void confirm_spikes(const Step& step, const Rules& rules);
   bool may_rest(const Sight& sight) const;
