@@ -160,6 +160,34 @@ def test_one_weight_that_went_through_a_narrow_dtype_is_recognised_alone(tmp_pat
             assert answer.verdict == "within_noise", (size, answer.out)
 
 
+@pytest.mark.parametrize(
+    ("dtypes", "words"),
+    [
+        ("float64 float16", "float32 and then to float16"),
+        ("float32 bfloat16 float16", "bfloat16 and then to float16"),
+        ("float32 float16 bfloat16", "float16 and then to bfloat16"),
+        ("bfloat16 float16 bfloat16", "rounded to float16"),
+        ("bfloat16 float16 float32", "rounded to float16"),
+    ],
+)
+def test_a_chain_of_casts_is_rounding_and_hides_no_change(dtypes, words, tmp_path):
+    first, *others = (getattr(torch, name) for name in dtypes.split())
+    golden = cast({"w": torch.randn(400, 400, dtype=torch.float64) / 50}, first)
+    target = cast(golden, *others)
+    for sides in ((target, golden), (golden, target)):
+        answer = compare(tmp_path, *sides)
+        assert answer.verdict == "within_noise", answer.out
+        assert words in answer.table["w"]["message"]
+    target["w"].view(torch.uint8)[0, 0] ^= 2
+    assert compare(tmp_path, target, golden).found == [("changed", "w")]
+
+
+def test_a_square_weight_that_was_transposed_and_changed(tmp_path):
+    golden = torch.randn(20, 20)
+    cause = compare(tmp_path, {"w": golden.T + 0.01}, {"w": golden}).cause
+    assert (cause["kind"], "transposed, it is closer" in cause["message"]) == ("changed", True)
+
+
 def test_truncation_is_recognised(state, tmp_path):
     cut = (state[FC].view(torch.int32) & -65536).view(torch.float32)
     answer = compare(tmp_path, state | {FC: cut}, state)

@@ -76,6 +76,17 @@ bool judge_order(Outcome& outcome, const Weight& target, const Weight& golden) {
   return true;
 }
 
+// A square weight that was transposed and then trained looks unrelated to the golden one.
+std::string describe_if_transposed(const Weight& target, const Weight& golden,
+                                   const Deviation& deviation) {
+  if (target.shape.size() < 2 || deviation.cosine > 0.5) return "";
+  const Weight turned = transposed(target);
+  if (turned.shape != golden.shape) return "";
+  const Deviation closer = measure(turned, golden);
+  if (closer.relative_error >= deviation.relative_error / 4) return "";
+  return "; transposed, it is closer: " + describe_change(closer);
+}
+
 void judge_values(Outcome& outcome, const Weight& target, const Weight& golden) {
   if (have_equal_values(target, golden)) {
     outcome.deviation = Deviation{.count = element_count(target.shape)};
@@ -101,7 +112,8 @@ void judge_values(Outcome& outcome, const Weight& target, const Weight& golden) 
     return outcome.conclude(Relation::kNanOrInf, describe_nonfinite(deviation));
   }
   for (const RoundingFit& fit : fits) outcome.possible_roundings.push_back(fit.rounding);
-  outcome.conclude(Relation::kChanged, describe_change(deviation));
+  outcome.conclude(Relation::kChanged,
+                   describe_change(deviation) + describe_if_transposed(target, golden, deviation));
 }
 
 bool are_alike_in_a_row(const Weight& target, const Weight& golden) {

@@ -23,14 +23,31 @@ std::vector<DType> formats_within(DType dtype) {
                              DType::kFloat8E4M3FN, DType::kFloat8E5M2}) {
     if (traits(format).size < traits(dtype).size) formats.push_back(format);
   }
+  // What float16 makes of a bfloat16 number is one still.
+  if (dtype == DType::kBFloat16) formats.push_back(DType::kFloat16);
+  return formats;
+}
+
+// What a tensor may have been rounded to on its way. PyTorch narrows a float64 in two steps.
+std::vector<DType> formats_between(DType source, DType format) {
+  using enum DType;
+  std::vector<DType> formats;
+  if (source == kFloat64 && format != kFloat32) formats.push_back(kFloat32);
+  if (traits(source).size > 2 && traits(format).size == 2) {
+    formats.push_back(format == kFloat16 ? kBFloat16 : kFloat16);
+  }
   return formats;
 }
 
 class Trial {
  public:
-  Trial(const Rounding& rounding, bool is_stored)
+  // `source` is the dtype of the side that is rounded.
+  Trial(const Rounding& rounding, DType source, bool is_stored)
       : rounding_(rounding),
         is_stored_(is_stored),
+        only_underflows_(source == DType::kBFloat16 &&
+                         (rounding.target ? rounding.target : rounding.golden) == DType::kFloat16),
+        first_format_(format_of(rounding.first.value_or(DType::kFloat64))),
         format_(format_of(rounding.target ? *rounding.target : *rounding.golden)),
         other_format_(format_of(rounding.golden.value_or(DType::kFloat64))) {}
 
@@ -44,7 +61,10 @@ class Trial {
     return true;
   }
 
-  RoundingFit finish() const { return {rounding_, is_stored_ || is_spread_evenly()}; }
+  RoundingFit finish() const {
+    const bool underflowed = only_underflows_ && results_.size() == kFewestResults;
+    return {rounding_, is_stored_ || underflowed || is_spread_evenly()};
+  }
 
  private:
   static constexpr size_t kFewestResults = 3;
@@ -70,6 +90,7 @@ class Trial {
                            format_.spacing(least) + other_format_.spacing(least) &&
                        std::isfinite(other - result) && lie_on_grids(other, result);
     }
+    if (rounding_.first) other = first_format_.rounded(other);
     if (!rounding_.truncates || !std::isfinite(other))
       return are_same(format_.rounded(other), result);
     const double step = format_.spacing(other);
@@ -86,7 +107,8 @@ class Trial {
     ++nonzero_;
     if (other == result) return;
     ++changed_;
-    const double steps = (std::abs(other) - std::abs(result)) / format_.spacing(other);
+    const double step = std::max(format_.spacing(other), first_format_.spacing(other));
+    const double steps = (std::abs(other) - std::abs(result)) / step;
     if (!std::isfinite(steps)) return;
     steps_ += std::abs(steps);
     ++quarters_[static_cast<size_t>(
@@ -95,7 +117,9 @@ class Trial {
   }
 
   Rounding rounding_;
-  bool is_stored_;  // The dtypes in the files are those that were rounded to.
+  bool is_stored_;        // The dtypes in the files are those that were rounded to.
+  bool only_underflows_;  // So few elements change, and their errors are not spread evenly.
+  FloatFormat first_format_;
   FloatFormat format_;
   FloatFormat other_format_;
   int64_t nonzero_ = 0;
@@ -105,22 +129,30 @@ class Trial {
   std::set<double> results_;
 };
 
-std::vector<Trial> trials_between(DType target, DType golden) {
-  using enum DType;
-  std::vector<Trial> trials;
-  for (const bool truncates : {false, true}) {
-    for (const DType format : formats_within(target)) {
-      if (format == golden || format == kFloat64) continue;
-      trials.emplace_back(Rounding{format, std::nullopt, truncates}, format == target);
-    }
-    for (const DType format : formats_within(golden)) {
-      if (format == target || format == kFloat64) continue;
-      trials.emplace_back(Rounding{std::nullopt, format, truncates}, format == golden);
-    }
+// The ways in which one side, stored as `stored`, may come from the other.
+void add_trials(std::optional<DType> Rounding::*side, DType stored, DType source,
+                std::vector<Trial>& trials) {
+  for (const DType format : formats_within(stored)) {
+    if (format == source || format == DType::kFloat64) continue;
+    const auto add = [&](bool truncates, std::optional<DType> first) {
+      Rounding rounding{.truncates = truncates, .first = first};
+      rounding.*side = format;
+      trials.emplace_back(rounding, source,
+                          format == stored && (!first || first == DType::kFloat32));
+    };
+    add(false, std::nullopt);
+    add(true, std::nullopt);
+    for (const DType first : formats_between(source, format)) add(false, first);
   }
+}
+
+std::vector<Trial> trials_between(DType target, DType golden) {
+  std::vector<Trial> trials;
+  add_trials(&Rounding::target, target, golden, trials);
+  add_trials(&Rounding::golden, golden, target, trials);
   // Only here does neither format hold all numbers of the other.
   if (target != golden && traits(target).size == traits(golden).size) {
-    trials.emplace_back(Rounding{target, golden}, true);
+    trials.emplace_back(Rounding{target, golden}, DType::kFloat64, true);
   }
   return trials;
 }
@@ -133,9 +165,11 @@ std::string Rounding::text() const {
         "both are one tensor, rounded to {} in the target and to {} in the golden checkpoint",
         traits(*target).name, traits(*golden).name);
   }
-  return fmt::format("{} {} to {}",
+  return fmt::format("{} {} to {}{}",
                      target ? "the target is the golden tensor" : "the golden tensor is the target",
-                     truncates ? "truncated" : "rounded", traits(target ? *target : *golden).name);
+                     truncates ? "truncated" : "rounded",
+                     first ? fmt::format("{} and then to ", traits(*first).name) : "",
+                     traits(target ? *target : *golden).name);
 }
 
 std::vector<RoundingFit> roundings_between(const Weight& target, const Weight& golden) {
@@ -157,6 +191,7 @@ std::vector<RoundingFit> roundings_between(const Weight& target, const Weight& g
   std::vector<RoundingFit> fits;
   fits.reserve(trials.size());
   for (const Trial& trial : trials) fits.push_back(trial.finish());
+  std::ranges::stable_sort(fits, {}, [](const RoundingFit& fit) { return fit.rounding.truncates; });
   return fits;
 }
 

@@ -12,6 +12,7 @@ struct Rounding {
   std::optional<DType> target;
   std::optional<DType> golden;
   bool truncates = false;
+  std::optional<DType> first = std::nullopt;  // What it was rounded to before that.
 
   bool operator==(const Rounding&) const = default;
 
