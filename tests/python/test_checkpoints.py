@@ -318,6 +318,23 @@ def test_what_is_left_out_is_said(state, tmp_path):
     assert answer.out.count("Left out") == 2
 
 
+def test_an_ignore_that_names_nothing_or_everything(state, tmp_path):
+    assert "'blocks' names no tensor" in compare(tmp_path, state, state, "--ignore", "blocks").out
+    assert compare(tmp_path, state, state, "--ignore", "*").is_inconclusive("leaves out every")
+
+
+def test_a_part_of_the_model_may_be_named_like_training_state(state, tmp_path):
+    sides = [{"model": {"body": state, "scaler": {"mean": torch.randn(3)}}} for _ in range(2)]
+    assert compare(tmp_path, *sides).found == [("changed", "scaler.mean")]
+
+
+def test_a_part_of_the_model_may_be_named_like_the_whole(state, tmp_path):
+    parts = {"net": {"weight": torch.randn(3)}, "head": state}
+    flat = {f"{key}.{name}": one for key, part in parts.items() for name, one in part.items()}
+    assert compare(tmp_path, parts, flat).is_identical(len(flat))
+    assert compare(tmp_path, flat, parts).is_identical(len(flat))
+
+
 def test_an_average_beside_the_model(state, tmp_path):
     both = {"state_dict": state, "ema": state}
     assert compare(tmp_path, both, state).is_identical(len(state))

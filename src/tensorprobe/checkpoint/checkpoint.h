@@ -20,7 +20,7 @@ struct Checkpoint {
   Weights weights;
   std::vector<Replica> replicas;
   std::vector<std::string> left_out;  // The names of the tensors of training state.
-  bool is_nested = false;             // Its model was under a key such as "state_dict".
+  std::string model_keys;  // What its model was under, such as "state_dict.", if anything.
   // Each is the loss of tensors whose names are not known.
   std::vector<std::string> problems;
   std::vector<std::string> notes;

@@ -36,6 +36,10 @@ std::unique_ptr<const Checkpoint> open(const Path& path, const Request& request,
   }
 }
 
+bool matches(const std::string& pattern, const Weight& weight) {
+  return fnmatch(pattern.c_str(), weight.name.c_str(), 0) == 0;
+}
+
 class Comparer {
  public:
   Comparer(const Request& request, Result& result)
@@ -49,6 +53,7 @@ class Comparer {
     NameMapping mapping = request_.mapping.empty() ? NameMapping() : NameMapping(request_.mapping);
     outcomes_ = pair_by_name(target_, golden_, mapping, result_.notes);
     note_unused(mapping);
+    note_unused_patterns();
     const Outcomes ignored = take_ignored();
     pair_by_value(outcomes_);
     judge_pairs(on_progress);
@@ -79,9 +84,21 @@ class Comparer {
         mapping.path().string(), first->key));
   }
 
+  void note_unused_patterns() {
+    for (const std::string& pattern : request_.ignored) {
+      const auto is_named = [&](const Weight& weight) { return matches(pattern, weight); };
+      if (std::ranges::any_of(target_.weights, is_named) ||
+          std::ranges::any_of(golden_.weights, is_named)) {
+        continue;
+      }
+      result_.notes.push_back(fmt::format(
+          "--ignore '{}' names no tensor. It must match a whole name; * is a wildcard.", pattern));
+    }
+  }
+
   bool is_ignored(const Weight* weight) const {
     return weight != nullptr && std::ranges::any_of(request_.ignored, [&](const auto& pattern) {
-             return fnmatch(pattern.c_str(), weight->name.c_str(), 0) == 0;
+             return matches(pattern, *weight);
            });
   }
 
@@ -132,7 +149,7 @@ class Comparer {
     const Weight& weight = in_target ? *outcome.target : *outcome.golden;
     const Checkpoint& other = in_target ? golden_ : target_;
     const std::string_view side = in_target ? "target" : "golden checkpoint";
-    if (weight.is_aside && !other.is_nested) {
+    if (weight.is_aside && other.model_keys.empty()) {
       outcome.conclude(Relation::kLeftOut,
                        fmt::format("only the {} has it, beside its model", side));
     } else if (!weight.problem.empty()) {
@@ -230,6 +247,11 @@ void gather_problems(Result& result) {
     }
   }
   if (result.coverage.compared > 0 || !result.problems.empty()) return;
+  // Only --ignore leaves out a pair.
+  if (std::ranges::any_of(result.outcomes, &Outcome::is_pair)) {
+    result.problems.emplace_back("--ignore leaves out every tensor that both checkpoints have");
+    return;
+  }
   result.problems.push_back(fmt::format(
       "{} and {} have no tensor in common, by name or by value; their names start with {} and {}, "
       "and --mapping can pair them",

@@ -10,22 +10,31 @@
 namespace tensorprobe::checkpoint {
 namespace {
 
-bool is_training_key(std::string key) {
+constexpr std::string_view kTrainingWords =
+    "optimizer optimizers optim opt scheduler schedulers scaler rng callbacks loops";
+// Within a model, the others are as likely to name one of its parts.
+constexpr std::string_view kTrainingWordsInModel = "optimizer optimizers optim rng";
+
+bool has_word(std::string key, std::string_view words) {
   // A key with dots is a parameter's, and its module may be called anything.
   if (mentions(key, {"."})) return false;
   std::ranges::replace(key, '_', '.');
-  return std::ranges::any_of(parts_of(key), [](const std::string& word) {
-    return is_one_of(
-        word, "optimizer optimizers optim opt scheduler schedulers scaler rng callbacks loops");
-  });
+  return std::ranges::any_of(parts_of(key),
+                             [&](const std::string& word) { return is_one_of(word, words); });
 }
 
 bool is_training_state(const Weight& weight) {
   if (weight.name.starts_with("optimizer.") ||
       mentions(weight.name, {".optimizer.distributed.", ".optimizer.state.", "._extra_state"}))
     return true;
-  if (weight.keys.empty()) return mentions(weight.name, {"rng"}) && is_training_key(weight.name);
-  return std::ranges::any_of(weight.keys, is_training_key);
+  if (weight.keys.empty())
+    return mentions(weight.name, {"rng"}) && has_word(weight.name, kTrainingWords);
+  bool is_in_model = false;
+  for (const std::string& key : weight.keys) {
+    if (has_word(key, is_in_model ? kTrainingWordsInModel : kTrainingWords)) return true;
+    is_in_model |= is_one_of(key, "model model_state_dict model_state module net network");
+  }
+  return false;
 }
 
 // A last loss or a count of steps, or a history of them in NumPy.
@@ -36,7 +45,8 @@ bool is_bookkeeping(const Weight& weight) {
 }
 
 // Steps into the dict that holds the model, if there is one.
-bool enter_model(Weights& weights) {
+bool enter_model(Checkpoint& checkpoint) {
+  Weights& weights = checkpoint.weights;
   const auto is_under = [](const Weight& weight, const std::string& key) {
     return !weight.is_aside && !weight.keys.empty() && weight.keys[0] == key &&
            weight.name.starts_with(key + ".");
@@ -53,6 +63,7 @@ bool enter_model(Weights& weights) {
       weight.name.erase(0, key.size() + 1);
       weight.keys.erase(weight.keys.begin());
     }
+    checkpoint.model_keys += key + ".";
     return true;
   }
   return false;
@@ -87,7 +98,8 @@ void find_model(Checkpoint& checkpoint, bool keeps_all) {
     std::erase_if(checkpoint.replicas,
                   [](const Replica& replica) { return is_training_state(replica.first); });
   }
-  while (enter_model(weights)) checkpoint.is_nested = true;
+  while (enter_model(checkpoint)) {
+  }
   std::erase_if(weights, [&](const Weight& weight) {
     const bool is_left_out = !keeps_all && is_bookkeeping(weight);
     if (is_left_out) checkpoint.left_out.push_back(weight.name);

@@ -108,6 +108,9 @@ Outcomes pair_by_name(const Checkpoint& target, const Checkpoint& golden, NameMa
     pairer.pair(golden.is_megatron, [](const std::string& name) { return core_name(name); });
   }
   pairer.pair_without_prefix(notes);
+  // What was taken for the model may be one of its parts, and the other side have the whole.
+  pairer.pair(true, [&](const std::string& name) { return target.model_keys + name; });
+  pairer.pair(false, [&](const std::string& name) { return golden.model_keys + name; });
   return pairer.finish();
 }
 
