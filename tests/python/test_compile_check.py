@@ -7,7 +7,9 @@ import pickle
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -302,6 +304,77 @@ def test_a_state_outside_the_module_is_not_taken_for_noise_or_for_a_fault():
     draw = torch.compiler.disable(lambda: torch.tensor(next(factors)))
     result = checked(nn.Sequential(Lambda(lambda x: x.sin() * draw())), "eager")
     assert (result.verdict, "Two eager runs" in notes(result)["0"]) == ("inconclusive", True)
+
+
+class Average:
+    value = 0.0
+
+    def __call__(self, x):
+        self.value = (self.value + x.detach().mean()) / 2
+        return x - self.value
+
+
+class Stateful(nn.Module):
+    """Each change is one that neither a parameter's version nor a shallow copy shows."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(16))
+        self.seen, self.average = set(), Average()
+        self.far = SimpleNamespace(away=SimpleNamespace(calls=0))
+
+    def forward(self, x):
+        self.weight.data.mul_(0.5)
+        self.seen.add(len(self.seen))
+        self.far.away.calls += 1
+        return self.average(x) * self.weight * len(self.seen) * self.far.away.calls
+
+
+def test_reruns_leave_no_trace_in_any_state_of_the_module():
+    model, checker = Stateful(), PrecisionChecker("eager")
+    checker.install(checker.wrap(model))
+    x = torch.randn(8, 16)
+    model(x).sum().backward()
+    result = checker.collect()
+    assert result.verdict == "identical", (failing(result), notes(result))
+    assert (model.seen, model.far.away.calls, model.average.value) == ({0}, 1, x.mean() / 2)
+
+
+@pytest.mark.parametrize("zeros", [torch.zeros, np.zeros])
+def test_a_change_that_cannot_be_put_back_is_not_repeated(zeros):
+    @torch.compiler.disable
+    def count():
+        model[0].far.away.calls += 1
+
+    model, checker = nn.Sequential(Lambda(lambda x: count() or x.sin())), PrecisionChecker("eager")
+    model[0].far = SimpleNamespace(away=SimpleNamespace(calls=zeros(1)))
+    checker.install(checker.wrap_all_children(model))
+    assert "changes self.far.away.calls in place" in notes(checker.collect(train(model)))["0"]
+    assert model[0].far.away.calls == 1
+
+
+def test_a_backward_fault_behind_a_closed_gate():
+    def step(model):
+        return train(Lambda(lambda x: x + 0 * model(x)))
+
+    backend = miscompiling(aten.tanh_backward, scaled(2), "backward")
+    result = checked(nn.Sequential(nn.Tanh()), backend, step)
+    assert failing(result) == [("0", 0, "grad_input", "args[0]")]
+
+
+def test_nothing_but_nan_is_no_pass():
+    result = checked(nn.Sequential(Lambda(lambda x: x * torch.nan)), "eager")
+    assert (result.verdict, "NaN" in notes(result)["0"]) == ("inconclusive", True)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script:DeprecationWarning")
+def test_a_torchscript_module_may_be_in_the_model():
+    model, checker = (
+        nn.Sequential(torch.jit.script(nn.ReLU()), nn.Tanh()),
+        PrecisionChecker("eager"),
+    )
+    checker.install(checker.wrap_by_policy(model, nn.Tanh))
+    assert checker.collect(train(model)).verdict == "identical"
 
 
 def test_selection_casting_and_saved_graphs(tmp_path):

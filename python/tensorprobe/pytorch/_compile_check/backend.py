@@ -53,7 +53,7 @@ class Backend:
         def call(*args: Any, **kwargs: Any) -> Any:
             return forward(*args, **kwargs)
 
-        if not getattr(forward, "__module__", "").startswith("torch."):
+        if not str(getattr(forward, "__module__", "")).startswith("torch."):
             return torch.compile(forward, backend=self)
         # Dynamo enters all of PyTorch's own modules through one function. If it gave that up for
         # an LSTM, it would compile no other.

@@ -46,6 +46,8 @@ def _key_of(which: CallId, path: str) -> Key:
 def _refuse_wrappers(reach: Reach) -> None:
     """Their hooks gather and reduce. Those of `fully_shard` on the module itself are outside."""
     for path, module in reach.modules.items():
+        if isinstance(module, torch.jit.ScriptModule):
+            raise Unchecked(f"{path} is a TorchScript module, whose state cannot be put back.")
         bases = [base for base in type(module).__mro__ if base.__module__.startswith(_SHARDING)]
         if bases and not (path == "self" and any(base.__name__ == "FSDPModule" for base in bases)):
             raise Unchecked(
@@ -90,6 +92,7 @@ class CheckedCall:
         """The forward pass's diffs, and the results to which a gradient may come."""
         given, self._given = self._given, None
         assert given is not None
+        self._snapshot.note_changes()
         reach = self._reach(result, args, kwargs)
         with unseen():
             results = {
@@ -128,7 +131,10 @@ class CheckedCall:
         }
         if len(untouched) == len(diffs):
             raise Unchecked("It neither returns nor changes a tensor or a number.")
-        return [diff for key, diff in diffs.items() if key not in untouched]
+        compared = {key: diff for key, diff in diffs.items() if key not in untouched}
+        if all(diff.status != FAIL and _is_all_nan(found[key]) for key, diff in compared.items()):
+            raise Unchecked("All its results are NaN, as eager's are.")
+        return list(compared.values())
 
     @contextlib.contextmanager
     def _as_it_was(self, caches_casts: bool) -> Iterator[None]:
@@ -155,7 +161,13 @@ class CheckedCall:
                 path: one if one.isfinite().all() else one.nan_to_num(0, 0, 0)
                 for path, one in upstream.items()
             }
+            # Behind a gate that starts closed they are zero, and any backward pass gives zero.
+            drawn = {path: _drawn_like(one) for path, one in finite.items() if not one.any()}
+            finite |= drawn
             diffs = self._judge_backward(finite)
+            for diff in diffs.values():
+                if drawn and diff.status == FAIL:
+                    diff.note += " A random gradient stood in for the job's, which showed nothing."
             limit = max(_BLIND, *(16 * torch.finfo(one.dtype).eps for one in finite.values()))
             is_blind = any(diff.allowed > limit for diff in diffs.values())
             if is_blind and all(diff.status != FAIL for diff in diffs.values()):
@@ -199,6 +211,15 @@ class CheckedCall:
             ): gradient
             for kept, gradient in zip(run.leaves, gradients, strict=True)
         }
+
+
+def _is_all_nan(tensor: Tensor) -> bool:
+    return is_plain(tensor) and tensor.numel() > 0 and bool(tensor.isnan().all())
+
+
+def _drawn_like(gradient: Tensor) -> Tensor:
+    own = torch.Generator().manual_seed(0)
+    return torch.randn(gradient.shape, generator=own, device=gradient.device).to(gradient.dtype)
 
 
 def _with_random_signs(gradients: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -59,8 +59,7 @@ def traced_graphs(take: Callable[[str, str], None]) -> Iterator[None]:
 
 def uncompiled(module: nn.Module) -> nn.Module:
     """The module inside what `torch.compile` returns for one."""
-    inner = module._modules.get("_orig_mod")
-    return module if inner is None else inner
+    return dict(module.named_children()).get("_orig_mod", module)
 
 
 def own_members(module: nn.Module) -> tuple[dict[str, Any], ...]:

@@ -5,16 +5,22 @@ from __future__ import annotations
 import collections
 import enum
 import types
+from collections.abc import Iterator
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from tensorprobe.pytorch._compile_check import private_api
 
 # How many objects deep to look. A module may well refer to its trainer, and that to everything.
 _DEPTH_IN_MODULES, _DEPTH_IN_ARGUMENTS = 1, 4
-_PLAIN = (type(None), int, float, complex, str, bytes, types.ModuleType, enum.Enum)
-_NOT_STATE = ("torch.distributed", "logging", "threading", "queue", "multiprocessing", "_io")
+PLAIN = (type(None), int, float, complex, str, bytes, types.ModuleType, enum.Enum)
+# Other threads change these, or the check itself does.
+_NOT_STATE = (
+    *("torch.distributed.", "torch.utils.data.", "torch._dynamo.", "tensorprobe.", "logging."),
+    *("threading.", "queue.", "multiprocessing.", "concurrent.", "asyncio.", "_io."),
+)
 _ABSENT = object()
 
 Contents = list[tuple[Any, Any]]
@@ -25,6 +31,9 @@ class Holder:
 
     def __init__(self, owner: Any) -> None:
         self.owner = owner
+
+    def __len__(self) -> int:
+        return len(self.owner)
 
     def read(self) -> Contents:
         return list(enumerate(self.owner))
@@ -44,6 +53,12 @@ class Holder:
     def _refill(self, contents: Contents) -> None:
         self.owner.clear()
         self.owner.extend(value for _, value in contents)
+
+
+class _Set(Holder):
+    def write(self, contents: Contents) -> None:
+        self.owner.clear()
+        self.owner.update(value for _, value in contents)
 
 
 class _Mapping(Holder):
@@ -66,6 +81,9 @@ class _Mapping(Holder):
 
 
 class _Slots(Holder):
+    def __len__(self) -> int:
+        return len(_slots_of(type(self.owner)))
+
     def read(self) -> Contents:
         return [(name, getattr(self.owner, name, _ABSENT)) for name in _slots_of(type(self.owner))]
 
@@ -86,6 +104,26 @@ def _slots_of(kind: type) -> list[str]:
     ]
 
 
+def _is_state(value: Any) -> bool:
+    is_code = isinstance(value, type | types.FunctionType | types.BuiltinFunctionType)
+    return not is_code and not f"{type(value).__module__}.".startswith(_NOT_STATE)
+
+
+def holders_of(value: Any) -> Iterator[tuple[Holder, str]]:
+    """Each with the form of the step from `value` to one of its contents."""
+    if isinstance(value, dict):
+        yield _Mapping(value), "[{!r}]"
+    elif isinstance(value, list | collections.deque):
+        yield Holder(value), "[{}]"
+    elif isinstance(value, set):
+        yield _Set(value), "[{}]"
+    elif _is_state(value):
+        if isinstance(getattr(value, "__dict__", None), dict):
+            yield _Mapping(vars(value)), ".{}"
+        if _slots_of(type(value)):
+            yield _Slots(value), ".{}"
+
+
 class Reach:
     """`leaves` are by the expression that leads to each, such as `kwargs['mask']`."""
 
@@ -102,7 +140,7 @@ class Reach:
         return {path: leaf for path, leaf in self.leaves.items() if isinstance(leaf, Tensor)}
 
     def _visit(self, path: str, value: Any, depth: int) -> None:
-        if isinstance(value, (Tensor, *_PLAIN)):
+        if isinstance(value, (Tensor, *PLAIN)):
             self.leaves[path] = value
         elif isinstance(value, tuple):
             fields = getattr(value, "_fields", None)
@@ -113,7 +151,9 @@ class Reach:
             self._open(path, value, depth)
 
     def _open(self, path: str, value: Any, depth: int) -> None:
-        if isinstance(value, nn.Module):
+        if isinstance(value, torch.jit.ScriptModule):
+            self.modules[path] = value  # Its members are not in dicts.
+        elif isinstance(value, nn.Module):
             self.modules[path] = value
             for members in (*private_api.own_members(value), vars(value)):
                 self._seen.add(id(members))
@@ -124,14 +164,12 @@ class Reach:
                 self._take(_Mapping(vars(value)), path, ".{}", depth, but=value)
         elif isinstance(value, list | collections.deque):
             self._take(Holder(value), path, "[{}]", depth)
-        elif depth == 0 or callable(value) or type(value).__module__.startswith(_NOT_STATE):
-            self.leaves[path] = value
         else:
             self.leaves[path] = value
-            if isinstance(getattr(value, "__dict__", None), dict):
-                self._take(_Mapping(vars(value)), path, ".{}", depth - 1)
-            if _slots_of(type(value)):
-                self._take(_Slots(value), path, ".{}", depth - 1)
+            # A set's members have no lasting paths.
+            if depth > 0 and not callable(value) and not isinstance(value, set):
+                for holder, step in holders_of(value):
+                    self._take(holder, path, step, depth - 1)
 
     def _take(self, holder: Holder, path: str, step: str, depth: int, but: Any = ()) -> None:
         self.holders.append(holder)

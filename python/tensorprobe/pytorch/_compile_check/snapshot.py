@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from tensorprobe import _core
 from tensorprobe.pytorch import _internals
+from tensorprobe.pytorch._compile_check.beyond import Beyond
 from tensorprobe.pytorch._compile_check.generators import Generators
 from tensorprobe.pytorch._compile_check.reach import Reach
 from tensorprobe.pytorch._host import view_of
@@ -87,11 +88,11 @@ class Given:
         self._kept = {id(one): (kept, _internals.version(one)) for kept, one in tensors.items()}
 
     def unchanged(self, tensor: Tensor) -> Kept | None:
-        """Batch norm, for one, changes buffers without moving their versions."""
+        """Batch norm, or a write to `.data`, changes a tensor without moving its version."""
         kept, version = self._kept.get(id(tensor), (None, 0))
         if kept is None or _internals.version(tensor) != version:
             return None
-        return kept if kept.is_parameter or _are_identical(tensor, kept.values) else None
+        return kept if _are_identical(tensor, kept.values) else None
 
     def changes_shared_memory(self) -> bool:
         """The stand-ins share none."""
@@ -115,6 +116,7 @@ class Snapshot:
     """It holds none of the job's tensors itself, as their graph holds it."""
 
     def __init__(self, reach: Reach, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._beyond: Beyond | None = Beyond(reach)
         self._kept: dict[int, Kept] = {}
         for path, tensor in reach.tensors.items():
             if id(tensor) not in self._kept:
@@ -126,12 +128,18 @@ class Snapshot:
             if holder.owner is not kwargs
         ]
         self.device = device_of(list(reach.tensors.values()))
-        self.generators = Generators(reach.leaves.values())
+        self.generators = Generators([*reach.tensors.values(), *self._beyond.leaves])
         self.states = self.generators.states()
 
     def given(self, reach: Reach) -> Given:
         """Of the job's own call, before it is made."""
         return Given({self._kept[id(tensor)]: tensor for tensor in reach.tensors.values()})
+
+    def note_changes(self) -> None:
+        """Just after the job's own call. Raises Unchecked if a rerun would leave a trace."""
+        beyond, self._beyond = self._beyond, None
+        assert beyond is not None
+        self._contents += beyond.changed()
 
     def _frozen(self, value: Any) -> Any:
         if isinstance(value, Tensor):
