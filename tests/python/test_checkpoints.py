@@ -160,6 +160,34 @@ def test_one_weight_that_went_through_a_narrow_dtype_is_recognised_alone(tmp_pat
             assert answer.verdict == "within_noise", (size, answer.out)
 
 
+@pytest.mark.parametrize(
+    ("dtypes", "words"),
+    [
+        ("float64 float16", "float32 and then to float16"),
+        ("float32 bfloat16 float16", "bfloat16 and then to float16"),
+        ("float32 float16 bfloat16", "float16 and then to bfloat16"),
+        ("bfloat16 float16 bfloat16", "rounded to float16"),
+        ("bfloat16 float16 float32", "rounded to float16"),
+    ],
+)
+def test_a_chain_of_casts_is_rounding_and_hides_no_change(dtypes, words, tmp_path):
+    first, *others = (getattr(torch, name) for name in dtypes.split())
+    golden = cast({"w": torch.randn(400, 400, dtype=torch.float64) / 50}, first)
+    target = cast(golden, *others)
+    for sides in ((target, golden), (golden, target)):
+        answer = compare(tmp_path, *sides)
+        assert answer.verdict == "within_noise", answer.out
+        assert words in answer.table["w"]["message"]
+    target["w"].view(torch.uint8)[0, 0] ^= 2
+    assert compare(tmp_path, target, golden).found == [("changed", "w")]
+
+
+def test_a_square_weight_that_was_transposed_and_changed(tmp_path):
+    golden = torch.randn(20, 20)
+    cause = compare(tmp_path, {"w": golden.T + 0.01}, {"w": golden}).cause
+    assert (cause["kind"], "transposed, it is closer" in cause["message"]) == ("changed", True)
+
+
 def test_truncation_is_recognised(state, tmp_path):
     cut = (state[FC].view(torch.int32) & -65536).view(torch.float32)
     answer = compare(tmp_path, state | {FC: cut}, state)
@@ -288,6 +316,23 @@ def test_what_is_left_out_is_said(state, tmp_path):
     answer = compare(tmp_path, other, state, "--ignore", "*.1.fc.*")
     assert answer.is_identical(len(state) - 2)
     assert answer.out.count("Left out") == 2
+
+
+def test_an_ignore_that_names_nothing_or_everything(state, tmp_path):
+    assert "'blocks' names no tensor" in compare(tmp_path, state, state, "--ignore", "blocks").out
+    assert compare(tmp_path, state, state, "--ignore", "*").is_inconclusive("leaves out every")
+
+
+def test_a_part_of_the_model_may_be_named_like_training_state(state, tmp_path):
+    sides = [{"model": {"body": state, "scaler": {"mean": torch.randn(3)}}} for _ in range(2)]
+    assert compare(tmp_path, *sides).found == [("changed", "scaler.mean")]
+
+
+def test_a_part_of_the_model_may_be_named_like_the_whole(state, tmp_path):
+    parts = {"net": {"weight": torch.randn(3)}, "head": state}
+    flat = {f"{key}.{name}": one for key, part in parts.items() for name, one in part.items()}
+    assert compare(tmp_path, parts, flat).is_identical(len(flat))
+    assert compare(tmp_path, flat, parts).is_identical(len(flat))
 
 
 def test_an_average_beside_the_model(state, tmp_path):
