@@ -166,18 +166,46 @@ def test_the_run_is_bit_for_bit_the_same(wrap, tmp_path):
     assert [len(stored(tmp_path / "a.zip")[item]) for item in ("weights", "batches")] == [1, 2]
 
 
-def test_it_works_with_seed_all(tmp_path, check, monkeypatch):
+@pytest.fixture
+def seed_all(monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", False)
+    yield _seeding.seed_all
+    _seeding.seed_all()
+
+
+def test_pinned_draws_in_a_loop_of_pytorchs_end(seed_all):
+    seed_all(1, is_enhanced=True)
+    first, second = (nn.init.trunc_normal_(torch.empty(999)) for _ in range(2))
+    assert torch.equal(first, second)
+    assert pickle.loads(pickle.dumps(random.choice)) is random.choice
+
+
+def test_seed_all_leaves_a_program_compilable(seed_all):
+    seed_all(1, rm_dropout=True, is_enhanced=True)
+    graphs = []
+
+    def backend(graph, _inputs):
+        graphs.append(graph.code)
+        return graph
+
+    torch.compile(lambda x: x + random.randint(1, 5), backend=backend, fullgraph=True)(
+        torch.ones(1)
+    )
+    torch.compile(nn.LSTM(2, 2, 2, dropout=0.5), backend=backend)(torch.ones(1, 1, 2))
+    assert "lstm" not in "".join(graphs)  # Dynamo leaves it out, as its backends may fail on it.
+
+
+def test_it_works_with_seed_all(tmp_path, check, seed_all):
     def run(name, **options):
         ConfigChecker.apply_patches()
-        _seeding.seed_all(1, **options)
+        seed_all(1, **options)
         ConfigChecker(model := Net(), output_zip_path=tmp_path / name, batches=1)
         is_pinned = random.random() == random.random()
         _seeding._patches.restore()
         model(torch.arange(3))
         return is_pinned
 
-    monkeypatch.setattr(os, "environ", dict(os.environ))
-    monkeypatch.setattr(torch.backends.cudnn, "deterministic", False)
     assert (run("a.zip", is_enhanced=True), run("b.zip")) == (True, False)
     assert "seed_all_is_enhanced" in findings(check(tmp_path / "a.zip", tmp_path / "b.zip"))
 

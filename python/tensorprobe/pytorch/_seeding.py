@@ -9,6 +9,7 @@ import importlib.util
 import inspect
 import os
 import random
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,6 +20,7 @@ from tensorprobe._patches import Patches
 from tensorprobe.pytorch import _internals
 
 _patches = Patches()
+_inside = threading.local()
 # Those of the last seed_all that change what is drawn.
 options: dict[str, object] = {"seed_all_rm_dropout": False, "seed_all_is_enhanced": False}
 
@@ -95,6 +97,7 @@ def _remove_dropout() -> None:
 
 
 def _with_zero(function: Callable[..., Any], keyword: str, position: int) -> Callable[..., Any]:
+    @_internals.not_compiled
     def keep_all(*args: Any, **kwargs: Any) -> Any:
         if len(args) > position:
             return function(*args[:position], 0.0, *args[position + 1 :], **kwargs)
@@ -106,6 +109,7 @@ def _with_zero(function: Callable[..., Any], keyword: str, position: int) -> Cal
 def _with_zero_float(function: Callable[..., Any]) -> Callable[..., Any]:
     """The probability is a recurrent operator's only float, in either of its two signatures."""
 
+    @_internals.not_compiled
     def keep_all(*args: Any) -> Any:
         return function(*(0.0 if isinstance(value, float) else value for value in args))
 
@@ -116,6 +120,9 @@ def _pin_generators() -> None:
     for owner, names in ((torch, TORCH_DRAWS), (torch.Tensor, TENSOR_DRAWS)):
         _pin(owner, names, _torch_state_kept)
     _pin(F, list(DROPOUTS), _torch_state_kept)
+    # It draws until all values are in range, so its own draws must move the generator on.
+    truncated = [name for name in vars(torch.nn.init) if name.endswith("trunc_normal_")]
+    _pin(torch.nn.init, truncated, _torch_state_kept)
     keep_python = functools.partial(_state_kept, random.getstate, random.setstate)
     _pin(random, draws_of(random), keep_python)
     if numpy := numpy_random():
@@ -133,17 +140,36 @@ def draws_of(module: Any) -> list[str]:
     ]
 
 
+class _Opaque:
+    """Dynamo calls `random.randint` and its like at run time, but would trace into a function."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    @_internals.not_compiled
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+    def __reduce__(self) -> str:
+        return str(vars(self)["__qualname__"])
+
+
 def _pin(
     owner: object, names: list[str], kept: Callable[[], contextlib.AbstractContextManager[None]]
 ) -> None:
     def pinned(function: Callable[..., Any]) -> Callable[..., Any]:
+        @_internals.not_compiled
         def draw(*args: Any, **kwargs: Any) -> Any:
-            if _internals.is_tracing():
+            if _internals.is_tracing() or getattr(_inside, "is_set", False):
                 return function(*args, **kwargs)
-            with kept():
-                return function(*args, **kwargs)
+            _inside.is_set = True
+            try:
+                with kept():
+                    return function(*args, **kwargs)
+            finally:
+                _inside.is_set = False
 
-        return draw
+        return _Opaque(draw) if owner is random else draw
 
     for name in names:
         replace(_patches, owner, name, pinned(getattr(owner, name)))
