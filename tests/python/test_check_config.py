@@ -67,6 +67,14 @@ def zipped(path, entries):
         ),
         ("--bf16 --seed 1", "--bf16 --seed 2", {"seed": "results"}),
         ("--seed 9007199254740993", "--seed 9007199254740992", {"seed": "results"}),
+        ("""--c '{"a": 1e-4, "b": 2}'""", """--c '{"b":2,"a":0.0001}' """, {}),
+        ("--experiment-seed 1", "--experiment-seed 2", {"experiment-seed": "results"}),
+        ("experiment=a", "experiment=b", {"experiment": "possible"}),
+        ("--clip none", "", {"clip": "possible"}),
+        ("--token-budget 100000", "--token-budget 200000", {"token-budget": "possible"}),
+        ("--auth-weight 0.25", "--auth-weight 0.5", {"auth-weight": "possible"}),
+        ("--a Qwen2VLForConditionalGeneration", "--a Qwen3", {"a": "possible"}),
+        ("--a '[key_proj, v_proj]'", "--a '[key_proj, q_proj]'", {"a": "possible"}),
         ("--bf16", "--fp32", {"bf16": "results"}),
         ("--use-flash-attn", "", {"use-flash-attn": "rounding"}),
         ("--tensor-parallel 2", "--tensor-parallel 4", {"tensor-parallel": "rounding"}),
@@ -111,6 +119,11 @@ def test_yaml_and_json_are_held_against_a_script(check, write, pack):
     answer = check(pack("a.zip", config), pack("b.zip", other, script))
     assert findings(answer) == {"optim.wd": "results"}
     assert answer.summary["findings"][0]["source"] == "a.yml"
+
+
+def test_a_tag_that_names_a_class_is_compared(check, write):
+    adam, sgd = (write(f"{one}.yaml", f"opt: !new:{one}\n  lr: 1") for one in ("Adam", "SGD"))
+    assert list(findings(check(adam, sgd))) == ["opt(tag)"]
 
 
 def test_variables_are_judged_and_stay_on_their_side(check, pack, write):
@@ -183,6 +196,27 @@ def test_no_secret_enters_a_snapshot_or_a_result(check, write, pack, tmp_path):
         answer = check(*pair)
         assert answer.status == 1
         assert SECRET.encode() not in all_bytes(answer.folder) + (answer.out + answer.err).encode()
+
+
+@pytest.mark.parametrize(
+    ("ending", "text"),
+    [
+        ("sh", "python t.py --token @== --password -@1 --wandb_api @2 '--env[HF_TOKEN]=@3'"),
+        ("sh", "python t.py --set wandb.api_key @ --notify https://hooks.example.org/T0/@1"),
+        ("sh", """python t.py --a '{"password": ["a", "@"]}' --b 'x {"secret": [1, "@1"]}'"""),
+        ("sh", "K=@; TOKEN=-@; wandb login $K; python t.py --k $K --t=$TOKEN"),
+        ("sh", "sshpass -p@ a --x 1; sshpass -p @ ssh host ./train --lr 1"),
+        ("sh", "export DATASET_CONN=@ MODEL_PASS2=@1; python t.py"),
+        ("sh", "cat <<E >a.yaml\nenv:\n- name: HF_TOKEN\n  value: @\nE"),
+        ("yaml", "hf_token: {desc: null, value: @}\nenv: [{key: HF_TOKEN, value: @1, x: 1}]"),
+        ("yaml", "a: ${oc.env:HF_TOKEN,@}\nlabel_studio_token: @1\nenv: [[HF_TOKEN, @2]]"),
+    ],
+)
+def test_a_secret_is_known_wherever_its_name_stands(ending, text, write, pack):
+    first, *rest = text.split("@")
+    # Each has its own, so that none is withheld for being known from another.
+    text = first + "".join(f"{SECRET}{'xyzw'[at]}{part}" for at, part in enumerate(rest))
+    assert SECRET.encode() not in all_bytes(pack("a.zip", write(f"a.{ending}", text)))
 
 
 def test_another_secret_is_no_difference(check, write, pack):

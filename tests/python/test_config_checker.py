@@ -292,7 +292,7 @@ def test_random_save_logs_each_call(tmp_path):
     torch.utils._device._device_constructors.cache_clear()
     random_save(tmp_path)
     try:
-        torch.manual_seed(3)
+        dict(password="hunter22", seeded=torch.manual_seed(3))  # noqa: C408
         drawn = [torch.randn(2) for _ in range(2)]
         random.random(), np.random.rand(2), torch.zeros(2).exponential_()
         with torch.device("meta"):
@@ -308,6 +308,7 @@ def test_random_save_logs_each_call(tmp_path):
         *("python_random.random.0", "numpy_random.rand.0", "tensor_random.exponential_.0"),
         "torch_random.rand.0",
     ]
+    assert "hunter22" not in rows["torch_random.manual_seed.0"]
     assert "torch.randn(2)" in rows["torch_random.randn.1"].splitlines()[1]
 
 

@@ -72,6 +72,20 @@ SCRIPTS = {
         let N=N*2; ((N++)); ((N += 10))
         torchrun t.py $OPTS --n $N --m $(expr $N \\* 2) --k `expr 1 + 2`
     """,
+    "scopes": """
+        A=1 B=1 C=1 D=1
+        own() { local A=2 D; D=2; B=2; return; B=3; }
+        apart() ( C=2 )
+        own; apart
+        (C=3; case $C in (3) C=4 ;; 5) C=5 ;; esac) && E=1
+        bash common.sh
+        for n in 1 2 3 4; do
+            [ $n = 1 ] && continue; F=${F:-0}$n; if [ $n = 3 ]; then break; fi
+        done
+        (cd . && torchrun t.py --a $A --b $B --c $C --d $D --e $E --f $F --rate ${RATE:-1})
+        exit
+        torchrun t.py --never 1
+    """,
     "edits": """
         FILE=/data/set.v1.bin; NAME=Llama-7B
         torchrun t.py --a ${FILE%.*} --b ${FILE%%.*} --c ${FILE##*/} --d ${FILE#/data} \\
@@ -183,6 +197,8 @@ def test_nothing_is_run(tmp_path, capfd):
         "torchrun t.py --lr $(cat rate)",
         "LR=1; if [ -f big ]; then LR=2; fi; torchrun t.py --lr $LR",
         "LR=1; read LR; torchrun t.py --lr $LR",
+        "LR=1; f() { [ -f big ] && return; LR=2; }; f; torchrun t.py --lr $LR",
+        "torchrun t.py --lr $(realpath $1)",
         "source absent.sh; torchrun t.py --lr 1",
         "torchrun t.py --lr 1\n  --seed 2",
     ],
@@ -192,6 +208,29 @@ def test_what_only_running_would_tell_is_no_pass(text, tmp_path, capfd):
     answer = check_config(capfd, tmp_path / "out", script, script)
     assert (answer.status, answer.verdict) == (2, "inconclusive")
     assert "Not checked: hyperparameter lr" in answer.out or "run.sh:" in answer.err
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("python v@/t.py", "(program)"),
+        ("srun -N@ python t.py", "nodes"),
+        ("mpirun -np @ python t.py", "ntasks"),
+        ("#SBATCH --gpus-per-node=@\npython t.py", "gpus-per-node"),
+        ("python prepare.py\n./train --lr @", "lr"),
+        ("set -a; OMP_NUM_THREADS=@; python t.py", "OMP_NUM_THREADS"),
+        ("export DATA_PATH=/d@; python t.py", "DATA_PATH"),
+        ("export LORA_RANK=@; python t.py", "LORA_RANK"),
+        ("export PYTHONPATH=/v@:$PYTHONPATH; python t.py", "PYTHONPATH"),
+        ("python t.py --data $(realpath d@)", "data"),
+        ("python t.py --data $(dirname /d@/f)", "data"),
+        ("python t.py --data $(cd $(dirname $0)/d@; pwd)", "data"),
+    ],
+)
+def test_what_a_script_decides_is_compared(text, name, tmp_path, capfd):
+    one, two = (write(tmp_path / f"{n}.sh", text.replace("@", n)) for n in "12")
+    assert list(findings(check_config(capfd, tmp_path / "out", one, two))) == [name]
+    assert check_config(capfd, tmp_path / "out", one, one).verdict == "same"
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,9 @@ constexpr std::string_view kLibraries =
     "triton omp kmp mkl openblas onednn dnnl hip rocm rocblas miopen rccl ascend acl aclnn hccl "
     "atb npu xla vllm sglang deepspeed accelerate fsdp megatron flash ms";
 
+// A variable that begins with one of these is no bookkeeping, though it ends in PATH, NAME or RANK.
+constexpr std::string_view kInputs = "data dataset model tokenizer pretrained lora";
+
 constexpr std::string_view kVariableBookkeeping =
     "debug log logs logging path home dir root cache file port addr host ifname hca timeout trace "
     "profile profiler verbose verbosity id uuid rank require visible version url uri endpoint "
@@ -100,6 +103,7 @@ constexpr Rule kSwitches[] = {
     {"training modules_in_eval",
      {kResults, "Dropout and batch norm act differently in train() and in eval()."}},
     {"ranks", {kResults, kLayout}},
+    {"frozen_weights", {kResults, "A weight that needs no gradient is not trained.", "0"}},
     {"seed_all_rm_dropout seed_all_is_enhanced", {kResults, "It changes what is drawn at random."}},
     {"cuda_tf32_matmul cuda_tf32_convolution cuda_tf32_rnn npu_hf32_matmul npu_hf32_convolution",
      {kRounding, kTf32}},
@@ -131,7 +135,8 @@ constexpr Rule kHyperparameters[] = {
     {"layers hidden heads ffn vocab experts topk rope rotary activation swiglu normalization "
      "lora embeddings init std",
      {kResults, "It changes the model or its initial weights."}},
-    {"parallel tp pp cp ep dp nproc nnodes zero fsdp gpus", {kRounding, kLayout}},
+    {"parallel tp pp cp ep dp nproc nnodes nodes ntasks npernode gres zero fsdp gpus",
+     {kRounding, kLayout}},
     {"deterministic determinism", {kRounding, kRepeatable}},
     {"flash fused fusion compile attn attention kernel kernels", {kRounding, kKernels}},
 };
@@ -157,7 +162,8 @@ constexpr std::string_view kBookkeepingWords =
 // With one of these, a word of bookkeeping has its other meaning, as in log_scale or project_dim.
 constexpr std::string_view kNumericalWords =
     "prob probs std sigma var variance softmax scale dim dims size channels features transform "
-    "space temperature offload activations target targets mel lr learning weight alpha uniform";
+    "space temperature offload activations target targets mel lr learning weight alpha uniform "
+    "seed seeds dtype dropout embed embeddings";
 
 std::optional<Bearing> by_name(std::span<const Rule> rules, std::string_view name) {
   for (const Rule& rule : rules) {
@@ -175,7 +181,9 @@ std::optional<Bearing> by_word(std::span<const Rule> rules, const Words& words) 
 
 // "log_interval" and "output_dir" are, but "log_prob_temperature" and "output_size" are not.
 bool is_bookkeeping(const Words& leaf, const Words& all) {
-  if (leaf.empty() || has_any(leaf, kNumericalWords)) return false;
+  // Hydra's experiment=x chooses a whole config.
+  if (leaf.empty() || has_any(leaf, kNumericalWords) || all == Words{"experiment"}) return false;
+  if (has_any(leaf, "project") && is_one_of(leaf.back(), "in out")) return false;
   if (has_any(leaf, "run job node local") && is_one_of(leaf.back(), "name id rank dir"))
     return true;
   if (has_any(leaf, "out output outputs"))
@@ -195,6 +203,11 @@ std::string_view effect_name(Effect effect) {
 Bearing variable_effect(std::string_view name, bool is_exported) {
   if (const auto known = by_name(kVariables, name)) return *known;
   const Words words = words_of(name);
+  if (is_exported && is_one_of(name, "PYTHONPATH LD_LIBRARY_PATH"))
+    return {kPossible, "It decides which code is loaded."};
+  if (!words.empty() && is_one_of(words.front(), kInputs) &&
+      !has_any(words, "log logs cache save output port addr host"))
+    return {kPossible, "It may name the data or the model, or set its size."};
   if (words.empty() || has_any(words, kVariableBookkeeping) || has_any(words, kLoggers) ||
       is_one_of(words.front(), "slurm sbatch pbs lsb torchelastic ssh ci github"))
     return {kNone, kBookkeeping};
@@ -229,7 +242,8 @@ Bearing generator_effect(std::string_view name) {
 Bearing hyperparameter_effect(std::string_view name) {
   const Words leaf = words_of(leaf_of(name));
   const Words all = words_of(name);
-  if (has_any(all, kLoggers) || is_bookkeeping(leaf, all)) return {kNone, kBookkeeping};
+  const bool is_loggers = has_any(all, kLoggers) && !has_any(leaf, "seed lr dtype");
+  if (is_loggers || is_bookkeeping(leaf, all)) return {kNone, kBookkeeping};
   const bool is_place = has_any(leaf, "path dir file files");
   for (const Words* words : {&leaf, &all}) {
     if (const auto known = by_word(kHyperparameters, *words); known && !is_place) return *known;

@@ -1,6 +1,14 @@
 #include "tensorprobe/setup/launch_command.h"
 
+#include <fmt/core.h>
+
+#include <filesystem>
+
+#include "tensorprobe/base/error.h"
 #include "tensorprobe/base/word_list.h"
+#include "tensorprobe/setup/effects.h"
+#include "tensorprobe/setup/python_literal.h"
+#include "tensorprobe/setup/secrets.h"
 #include "tensorprobe/setup/values.h"
 
 namespace tensorprobe::setup {
@@ -27,7 +35,7 @@ bool is_option(std::string_view word) {
 size_t key_length(std::string_view word) {
   const size_t sign = word.find('=');
   const auto belongs = [](char letter) {
-    return is_name_letter(letter) || holds("-+~.@", {&letter, 1});
+    return is_name_letter(letter) || holds("-+~.@[]", {&letter, 1});
   };
   return sign != std::string_view::npos && std::ranges::all_of(word.substr(0, sign), belongs) ? sign
                                                                                               : 0;
@@ -46,6 +54,32 @@ std::optional<size_t> find_program(std::span<const Argument> command) {
     if (is_module || (word.ends_with(".py") && key_length(word) == 0)) return at;
   }
   return std::nullopt;
+}
+
+// A folder within the project tells one train.py from another. Any other is the machine's.
+std::string program_name(const std::string& path) {
+  if (path.starts_with('/') || path.starts_with('~') || is_hidden(path))
+    return std::string(base_name(path));
+  return std::filesystem::path(path).lexically_normal().string();
+}
+
+// A value that is JSON gives a setting for each of its keys.
+void add_setting(Entry entry, Entries& entries) {
+  if (entry.value.starts_with("{\"") || entry.value.starts_with("{'")) {
+    try {
+      return flatten(Json::Object{{entry.name, parse_python_literal(entry.value)}}, entry.source,
+                     entries);
+    } catch (const Error&) {
+      return entries.push_back(std::move(entry));
+    }
+  }
+  entries.push_back(std::move(entry));
+}
+
+// A password may begin with a dash, and base64 ends in an equals sign.
+bool takes_any_word(const std::string& option, const std::string& next) {
+  return names_secret(option) && !next.starts_with("--") &&
+         !has_any(words_of(option), "use no with enable disable");
 }
 
 }  // namespace
@@ -86,15 +120,19 @@ Entries launch_settings(std::span<const Argument> command) {
     const auto& [word, source] = command[at];
     const bool is_launchers = at < program.value_or(0) || (at == 1 && word == "-m");
     if (at == program) {
-      entries.push_back({std::string(kProgram), std::string(base_name(word)), source});
+      entries.push_back({std::string(kProgram), program_name(word), source});
     } else if (const size_t length = key_length(word)) {
-      entries.push_back({key_of(word.substr(0, length)), word.substr(length + 1), source});
+      add_setting({key_of(word.substr(0, length)), word.substr(length + 1), source}, entries);
     } else if (is_option(word) && !(is_launchers && is_one_of(word, "-m -u --module"))) {
       Words values;
+      if (at + 1 < command.size() && at + 1 != program &&
+          takes_any_word(word, command[at + 1].text))
+        values.push_back(command[++at].text);
       while (is_value(at + 1) && !(is_launchers && !values.empty()))
         values.push_back(command[++at].text);
       if (values.empty()) values.emplace_back("true");
-      entries.push_back({key_of(word), values.size() == 1 ? values[0] : list_text(values), source});
+      add_setting({key_of(word), values.size() == 1 ? values[0] : list_text(values), source},
+                  entries);
     } else if (at > program.value_or(0) && !is_launchers && word != "--" &&
                !word.starts_with("torch.distributed.")) {
       positionals.push_back(word);
@@ -103,6 +141,61 @@ Entries launch_settings(std::span<const Argument> command) {
   if (!positionals.empty())
     entries.push_back({std::string(kPositionals), list_text(positionals), command.back().source});
   return entries;
+}
+
+Entries long_options(std::span<const Argument> command) {
+  std::vector<Argument> kept;
+  bool is_short = false;
+  for (const Argument& word : command) {
+    if (is_option(word.text)) is_short = !word.text.starts_with("--");
+    if (!is_short || (!is_option(word.text) && key_length(word.text) > 0)) kept.push_back(word);
+  }
+  Entries entries = launch_settings(kept);
+  std::erase_if(entries, [](const Entry& entry) { return entry.name == kPositionals; });
+  return entries;
+}
+
+bool has_hyperparameter(const Entries& options) {
+  return std::ranges::any_of(options, [](const Entry& option) {
+    return hyperparameter_effect(option.name).effect == Effect::kResults;
+  });
+}
+
+Entries job_size_settings(std::span<const Argument> words) {
+  const auto starter = std::ranges::find_if(words, [](const Argument& word) {
+    return is_one_of(base_name(word.text), "srun mpirun mpiexec #SBATCH");
+  });
+  Entries entries;
+  for (auto word = starter; word != words.end(); ++word) {
+    const std::string& text = word->text;
+    if (!is_option(text)) continue;
+    const bool is_joined = text.size() > 2 && is_digit(text[2]);  // As in -N2.
+    const size_t end = is_joined ? 2 : std::min(text.find('='), text.size());
+    std::string name = key_of(text.substr(0, end));
+    if (is_one_of(name, "n np")) name = "ntasks";
+    if (name == "N") name = starter->text.find("mpi") == std::string::npos ? "nodes" : "npernode";
+    if (!is_one_of(name,
+                   "nodes ntasks ntasks-per-node npernode gres gpus gpus-per-node gpus-per-task"))
+      continue;
+    if (end < text.size()) {
+      entries.push_back({name, text.substr(is_joined ? end : end + 1), word->source});
+    } else if (word + 1 != words.end()) {
+      entries.push_back({name, word[1].text, word->source});
+    }
+  }
+  return entries;
+}
+
+Entries slurm_settings(std::string_view script, const std::string& file) {
+  std::vector<Argument> words;
+  for (int64_t number = 1; !script.empty(); ++number) {
+    const std::string_view line = script.substr(0, script.find('\n'));
+    script.remove_prefix(std::min(line.size() + 1, script.size()));
+    if (!line.starts_with("#SBATCH")) continue;
+    for (std::string& word : split(line.substr(0, line.find(" #")), " \t"))
+      words.push_back({std::move(word), fmt::format("{}:{}", file, number)});
+  }
+  return job_size_settings(words);
 }
 
 }  // namespace tensorprobe::setup

@@ -25,4 +25,15 @@ bool is_chore(std::string_view command);
 // `--key value`, `--key=value`, bare flags, lists of values, and Hydra's `key=value`.
 Entries launch_settings(std::span<const Argument> command);
 
+// Of a command that is not known. A short option, as in `sshpass -p`, does not say what it holds.
+Entries long_options(std::span<const Argument> command);
+
+bool has_hyperparameter(const Entries& options);
+
+// The numbers of nodes, processes and devices, in the words of srun or mpirun before a launcher.
+Entries job_size_settings(std::span<const Argument> words);
+
+// The same, in a script's #SBATCH lines.
+Entries slurm_settings(std::string_view script, const std::string& file);
+
 }  // namespace tensorprobe::setup

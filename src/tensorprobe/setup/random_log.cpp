@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "tensorprobe/base/clock.h"
+#include "tensorprobe/setup/secrets.h"
 #include "tensorprobe/table/csv.h"
 
 namespace tensorprobe::setup {
@@ -33,7 +34,10 @@ RandomLog::RandomLog(const Path& folder, const std::string& owner)
 
 void RandomLog::add(const std::string& function, const std::vector<SourceLine>& stack) {
   std::string frames;
-  for (const SourceLine& frame : stack) frames += frame_text(frame) + " \n";
+  for (SourceLine frame : stack) {
+    frame.code = Secrets().cleaned(frame.code);
+    frames += frame_text(frame) + " \n";
+  }
   const std::string name = api_name(function);
   write_row(fmt::format("{}.{}", name, counts_[name]++), frames);
 }

@@ -1,5 +1,7 @@
 #include "tensorprobe/setup/secrets.h"
 
+#include <cmath>
+
 #include "tensorprobe/base/word_list.h"
 #include "tensorprobe/setup/effects.h"
 #include "tensorprobe/setup/values.h"
@@ -14,8 +16,9 @@ constexpr std::string_view kValueEnds = " \t\r\n\"'";
 constexpr std::string_view kSecretParts[] = {
     "password", "passwd",    "passphrase", "passcode",      "secret",  "credential",
     "apikey",   "accesskey", "privatekey", "authorization", "webhook", "cookie"};
-constexpr std::string_view kSecretWords = "auth oauth bearer creds cred jwt dsn";
-constexpr std::string_view kSecretEndings = "pass pwd pw pat pin sk ak sas sig signature otp psk";
+constexpr std::string_view kSecretWords = "auth oauth bearer creds cred jwt dsn conn subscription";
+constexpr std::string_view kSecretEndings =
+    "pass pwd pw pat pin sk ak sas sig signature otp psk license";
 
 // With one of the first, a token or a key is a secret. Else, with one of the second, it is not.
 constexpr std::string_view kAccessWords =
@@ -36,6 +39,33 @@ bool is_short_number(std::string_view value) {
   return typed_number(value) && (value.size() <= kMostDigits || holds(value, "."));
 }
 
+// A fraction or a round number. No password is issued so.
+bool is_quantity(std::string_view value) {
+  const std::optional<Number> number = typed_number(value);
+  if (!number) return false;
+  const double amount = to_double(*number);
+  return holds(value, ".") || holds(value, "e-") ||
+         (amount < 1e15 && (std::fmod(amount, 1000) == 0 || std::fmod(amount, 1024) == 0));
+}
+
+// Unlike a token of a vocabulary, such as </s> or 151643.
+bool could_be_issued(std::string_view value) {
+  constexpr size_t kLeast = 8;
+  return value.size() >= kLeast && std::ranges::all_of(value, is_alphanumeric) &&
+         std::ranges::any_of(value, is_digit) && !typed_number(value);
+}
+
+bool has_secret_part(std::string_view name) {
+  const std::string lower = lower_case(name);
+  return std::ranges::any_of(kSecretParts,
+                             [&](std::string_view part) { return holds(lower, part); });
+}
+
+// Not key_proj, which may be one of a list of layers.
+bool surely_names_secret(std::string_view name) {
+  return has_secret_part(name) || (names_secret(name) && has_any(words_of(name), kAccessWords));
+}
+
 bool names_token(const Words& words, std::string_view value) {
   const bool has_token = std::ranges::any_of(words, [](const std::string& word) {
     return word.ends_with("token") || is_one_of(word, "key authkey sshkey appkey");
@@ -43,6 +73,10 @@ bool names_token(const Words& words, std::string_view value) {
   if (!has_token && !has_any(words, "tokens keys")) return false;
   if (is_short_number(value)) return false;
   if (has_any(words, kAccessWords)) return true;
+  if (has_any(words, "token tokens") &&
+      could_be_issued(value.starts_with('[') ? value.substr(1, value.find_first_of(",]") - 1)
+                                             : value))
+    return true;
   return has_token && !has_any(words, kModelWords) &&
          !(has_any(words, "id ids") && (typed_number(value) || value.starts_with('[')));
 }
@@ -63,6 +97,19 @@ double restlessness(std::string_view text) {
   return changes / static_cast<double>(text.size());
 }
 
+// As the name of a class is: Qwen2VLForConditionalGeneration.
+bool is_made_of_words(std::string_view text) {
+  size_t letters = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] < 'A' || text[at] > 'Z') continue;
+    const size_t end =
+        run_end(text, at + 1, [](char letter) { return letter >= 'a' && letter <= 'z'; });
+    const std::string word = lower_case(text.substr(at, end - at));
+    if (word.size() > 2 && word.find_first_of("aeiouy") != kNone) letters += word.size();
+  }
+  return letters * 10 >= text.size() * 7;
+}
+
 bool looks_issued(std::string_view run, bool may_be_digest) {
   constexpr size_t kLeastAfterPrefix = 12;
   constexpr size_t kLeastAlone = 24;
@@ -73,7 +120,7 @@ bool looks_issued(std::string_view run, bool may_be_digest) {
   const auto begins = [&](std::string_view prefix) { return run.starts_with(prefix); };
   if (longest.size() >= kLeastAfterPrefix && std::ranges::any_of(kTokenPrefixes, begins))
     return true;
-  if (longest.size() < kLeastAlone) return false;
+  if (longest.size() < kLeastAlone || is_made_of_words(longest)) return false;
   if (longest.find_first_not_of("0123456789abcdef") == kNone) return !may_be_digest;
   return restlessness(longest) > (std::ranges::any_of(longest, is_digit) ? 0.25 : 0.4);
 }
@@ -84,7 +131,7 @@ bool is_base64_key(std::string_view text) {
     return is_alphanumeric(letter) || holds("+/=", {&letter, 1});
   };
   return text.size() >= kLeast && std::ranges::all_of(text, belongs) && lower_case(text) != text &&
-         restlessness(text) > 0.35;
+         restlessness(text) > 0.35 && !is_made_of_words(text);
 }
 
 void withhold_issued(std::string& text, bool names_digest) {
@@ -103,7 +150,8 @@ void withhold_issued(std::string& text, bool names_digest) {
   }
 }
 
-// The user and the password before an @, and a URL's query, which may be a signature.
+// The user and the password before an @, a URL's query, which may be a signature, and the path of a
+// webhook.
 void withhold_in_addresses(std::string& text) {
   for (size_t at = 0; at < text.size(); ++at) {
     const size_t end = std::min(text.find_first_of(" \t\r\n", at), text.size());
@@ -116,6 +164,10 @@ void withhold_in_addresses(std::string& text) {
       word.replace(start, sign - start, kWithheld);
     if (const size_t query = word.find('?', start); scheme != kNone && query != kNone)
       word.replace(query + 1, kNone, kWithheld);
+    const size_t path = word.find('/', start);
+    if (scheme != kNone && path != kNone &&
+        (holds(word, "://hooks.") || holds(word, "/hook/") || holds(word, "/webhook")))
+      word.replace(path + 1, kNone, kWithheld);
     text.replace(at, end - at, word);
     at += word.size();
   }
@@ -123,15 +175,18 @@ void withhold_in_addresses(std::string& text) {
 
 // Where the value after a name begins, as in token=x, "token": "x", --token x and Bearer x.
 size_t value_after(std::string_view text, std::string_view name, size_t end) {
-  const size_t mark = text.find_first_not_of(" \"'", end);
+  const size_t mark = text.find_first_not_of(" \"'\\]", end);
   if (mark == kNone) return kNone;
   if (text[mark] == '=' || text[mark] == ':') return text.find_first_not_of(' ', mark + 1);
-  if (!name.starts_with('-') && lower_case(name) != "bearer") return kNone;
+  const bool is_listed = text[mark] == ',' && text[end] != ']' && surely_names_secret(name);
+  if (!name.starts_with('-') && lower_case(name) != "bearer" && !is_listed) return kNone;
   const size_t start = text.find_first_not_of(" ,", text.find_first_not_of("\"'", end));
   return start != kNone && start > end && text[start] != '-' ? start : kNone;
 }
 
 size_t value_end(std::string_view text, size_t start) {
+  if (text[start] == '[' || text[start] == '{')
+    return std::max(start, std::min(text.find_last_of("]}"), text.size() - 1)) + 1;
   if (text[start] == '"' || text[start] == '\'')
     return std::min(text.find(text[start], start + 1), text.size() - 1) + 1;
   const size_t end = std::min(text.find_first_of(" \t\r\n", start), text.size());
@@ -157,11 +212,14 @@ void withhold_named(std::string& text) {
 
 bool is_secret(std::string_view name, std::string_view value) {
   if (value.empty() || is_switch_word(value) || is_one_of(name, "PWD OLDPWD")) return false;
-  const std::string lower = lower_case(name);
-  if (std::ranges::any_of(kSecretParts, [&](std::string_view part) { return holds(lower, part); }))
-    return true;
-  const Words words = words_of(leaf_of(name));
-  if (value.size() == 1 || words.empty()) return false;
+  if (has_secret_part(name)) return true;
+  // A config of wandb's or of a sweep puts each value below its name.
+  if (is_one_of(leaf_of(name), "value values default") && !section_of(name).empty())
+    name = section_of(name);
+  Words words = words_of(leaf_of(name));
+  if (value.size() == 1 || words.empty() || is_quantity(value)) return false;
+  words.back().erase(words.back().find_last_not_of("0123456789") + 1);
+  if (words.back() == "api" && has_any({words.begin(), words.end() - 1}, kAccessWords)) return true;
   if (is_one_of(words.back(), "u user login") && holds(value, ":")) return true;
   const Words section = words_of(leaf_of(section_of(name)));
   return has_any(words_of(name), kSecretWords) || is_one_of(words.back(), kSecretEndings) ||
@@ -202,11 +260,25 @@ std::string Secrets::cleaned(std::string_view text, std::string_view name) const
 }
 
 Entries Secrets::cleaned(Entries entries) {
+  // One of a list of variables, whose name is the value of its neighbour.
+  for (size_t at = 0; at < entries.size(); ++at) {
+    Entry& entry = entries[at];
+    if (leaf_of(entry.name) != "value") continue;
+    for (const size_t next : {at - 1, at + 1}) {
+      if (next >= entries.size() || !is_one_of(leaf_of(entries[next].name), "name key") ||
+          section_of(entries[next].name) != section_of(entry.name) ||
+          !is_secret(entries[next].value, entry.value))
+        continue;
+      learn({{entries[next].value, entry.value}});
+      entry.value = kWithheld;
+    }
+  }
   learn(entries);
   for (Entry& entry : entries) {
     entry.value = cleaned(entry.value, entry.name);
     // A map's key may be an address or a token too.
     withhold_in_addresses(entry.name);
+    withhold_named(entry.name);
     withhold_issued(entry.name, true);
   }
   return entries;
@@ -215,7 +287,10 @@ Entries Secrets::cleaned(Entries entries) {
 Entries Secrets::cleaned_environment(Entries variables) {
   learn(variables);
   for (Entry& variable : variables) {
-    if (!keeps_variable(variable.name, variable.value)) variable.value = kWithheld;
+    const bool is_exported_path =
+        !variable.source.empty() && is_one_of(variable.name, "PYTHONPATH LD_LIBRARY_PATH");
+    if (!is_exported_path && !keeps_variable(variable.name, variable.value))
+      variable.value = kWithheld;
   }
   return cleaned(std::move(variables));
 }

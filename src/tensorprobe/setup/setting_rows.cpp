@@ -10,11 +10,24 @@ namespace {
 
 using enum Effect;
 
+// A path is compared only as text anyway, so it may begin at a folder that is not known.
+bool is_unknown(const Entry& entry) {
+  const std::string& value = entry.value;
+  for (size_t at = value.find(kUnknown); at != std::string::npos; at = value.find(kUnknown, at)) {
+    at += kUnknown.size();
+    if (!is_one_of(value.substr(at, value.find('>', at) - at),
+                   "HOME PWD USER PYTHONPATH LD_LIBRARY_PATH pwd cd dirname realpath readlink"))
+      return true;
+  }
+  return false;
+}
+
 Bearing bearing_of(Item item, const Entry& entry) {
   const std::string& name = entry.name;
   switch (item) {
     case Item::kEnvironment:
-      return variable_effect(name, !entry.source.empty() && !is_hidden(entry.value));
+      return variable_effect(
+          name, !entry.source.empty() && !holds(entry.value, kWithheld) && !is_unknown(entry));
     case Item::kSwitches:
       return switch_effect(name);
     case Item::kGenerators:
@@ -48,18 +61,6 @@ bool is_withheld(const Entry& entry) {
   return at != std::string::npos && entry.value[at + kWithheld.size()] != '@';
 }
 
-// A path is compared only as text anyway, so it may begin at a folder that is not known.
-bool is_unknown(const Entry& entry) {
-  const std::string& value = entry.value;
-  for (size_t at = value.find(kUnknown); at != std::string::npos; at = value.find(kUnknown, at)) {
-    at += kUnknown.size();
-    if (!is_one_of(value.substr(at, value.find('>', at) - at),
-                   "HOME PWD USER pwd cd dirname realpath readlink"))
-      return true;
-  }
-  return false;
-}
-
 bool is_unused(const Entry& entry) { return entry.value.ends_with(kUnused); }
 
 void set(Row& row, Outcome outcome, Effect effect, std::string_view why) {
@@ -73,9 +74,11 @@ void judge_lone(Row& row, const Bearing& bearing) {
   const bool is_option = row.item == Item::kHyperparameters || row.item == Item::kMegatron;
   if (meaning == bearing.unset && !meaning.empty()) {
     row.outcome = Outcome::kSame;
-  } else if (is_option && meaning == "null") {
+  } else if (is_option && meaning == "null" &&
+             (row.item == Item::kMegatron || bearing.effect >= kPossible)) {
     set(row, Outcome::kDiffers, kNone, "It has no value on either side.");
-  } else if (is_option && bearing.effect != kNone && !is_switch_word(row.either().value)) {
+  } else if (is_option && bearing.effect != kNone &&
+             (meaning == "null" || !is_switch_word(row.either().value))) {
     row.effect = kPossible;
     row.why += " The other side takes the program's default, which may be the same.";
   } else if (is_option && bearing.effect != kNone && meaning == "0") {

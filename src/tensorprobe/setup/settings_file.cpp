@@ -38,6 +38,27 @@ bool has_later_document(std::string_view yaml) {
   return false;
 }
 
+// The YAML reader drops tags, though one such as !new:torch.optim.Adam chooses a class.
+Entries tags_of(std::string_view yaml, const std::string& source) {
+  Entries tags;
+  std::string key;
+  for (const std::string& line : split(yaml, "\r\n")) {
+    for (const std::string& word : split(line, " \t")) {
+      if (word.starts_with('!') && word.size() > 1) {
+        const bool is_type = word.starts_with("!!") && !holds(word, ":");
+        if (!is_type) tags.push_back({key + "(tag)", word, source});
+        break;
+      }
+      if (word.ends_with(':') && !word.starts_with('#')) {
+        key = word.substr(0, word.size() - 1);
+      } else if (word != "-" && !word.starts_with('&')) {
+        break;
+      }
+    }
+  }
+  return tags;
+}
+
 FileSettings read_by_ending(const Path& path, const Entries& environment) {
   const std::string ending = ending_of(path);
   if (is_one_of(ending, ".yaml .yml")) {
@@ -46,8 +67,7 @@ FileSettings read_by_ending(const Path& path, const Entries& environment) {
     const std::string name = path.filename().string();
     if (has_later_document(text))
       settings.problems.push_back(name + ": only its first document is read");
-    if (holds(text, "!!python/name:"))
-      settings.problems.push_back(name + ": what a tag !!python/name names is not read");
+    for (Entry& tag : tags_of(text, name)) settings.hyperparameters.push_back(std::move(tag));
     return settings;
   }
   if (is_one_of(ending, ".json .jsonc"))

@@ -26,10 +26,17 @@ struct Block {
   Path file;
 };
 
-// An if, a loop or a case. Each branch that may be taken is read, and a `while`'s body once.
+// What break, return and exit leave. A file that is sourced counts as a function.
+enum class Scope : uint8_t { kNone, kLoop, kFunction, kShell };
+
+// An if, a loop, a case or a call. Each branch that may be taken is read, and a `while`'s body
+// once.
 struct Branching {
   Truth outer;
   Truth now;
+  Scope scope = Scope::kNone;
+  Truth is_left = kNo;
+  Truth is_round_left = kNo;  // By continue.
   Truth taken = kNo;
   std::string subject;  // Of a case.
   bool wants_pattern = false;
@@ -39,6 +46,11 @@ struct Branching {
   std::string counter;
   std::deque<std::string> values;
   size_t body = 0;
+
+  // As they were outside: a function's local variables, and all of a shell's.
+  std::map<std::string, std::optional<Words>> hidden;
+  ShellVariables::Values variables;
+  std::map<std::string, std::string> exported;
 };
 
 std::string script_text(const Path& path) {
@@ -66,14 +78,17 @@ std::string either(const std::string& old, const std::string& assigned) {
 
 class Interpreter {
  public:
-  explicit Interpreter(const Entries& environment) : variables_(environment) {}
+  explicit Interpreter(const Entries& environment) : variables_(environment) {
+    branchings_.push_back({kYes, kYes, Scope::kShell});
+  }
 
   void read(const std::string& text, const Path& file) {
     run({scripts_.emplace_back(shell_commands(text)), file});
   }
 
-  FileSettings result() {
+  FileSettings result(Entries job_size) {
     if (!has_launched_) found_.hyperparameters = others_;
+    take(std::move(job_size));
     // A file that only sets variables is meant to be sourced.
     if (!has_launched_ && others_.empty()) {
       for (const auto& [name, source] : assigned_) {
@@ -84,13 +99,61 @@ class Interpreter {
       }
     }
     if (!has_launched_) take_exports();
-    found_.hyperparameters.insert(found_.hyperparameters.end(), written_.begin(), written_.end());
-    found_.secrets = variables_.secrets();
+    take(std::move(written_));
+    found_.secrets.insert(found_.secrets.end(), variables_.secrets().begin(),
+                          variables_.secrets().end());
     return std::move(found_);
   }
 
  private:
-  Truth active() const { return branchings_.empty() ? kYes : branchings_.back().now; }
+  Truth active() const {
+    Truth runs = branchings_.back().now;
+    for (const Branching& open : branchings_)
+      runs = std::min({runs, negated(open.is_left), negated(open.is_round_left)});
+    return runs;
+  }
+
+  void take(Entries entries) {
+    for (Entry& entry : entries) found_.hyperparameters.push_back(std::move(entry));
+  }
+
+  void open_scope(Scope scope, Truth runs) {
+    constexpr size_t kDeepest = 256;
+    if (branchings_.size() > kDeepest) fail("its blocks are nested more than {} deep", kDeepest);
+    Branching& open = branchings_.emplace_back(Branching{runs, runs, scope});
+    if (scope != Scope::kShell) return;
+    open.variables = variables_.saved();
+    open.exported = exported_;
+  }
+
+  void close_scope() {
+    Branching& open = branchings_.back();
+    for (auto& [name, old] : open.hidden)
+      old ? variables_.set(name, std::move(*old)) : variables_.unset(name);
+    if (open.scope == Scope::kShell) {
+      variables_.restore(std::move(open.variables));
+      exported_ = std::move(open.exported);
+    }
+    branchings_.pop_back();
+  }
+
+  Branching* innermost(Scope scope) {
+    const auto found = std::find_if(branchings_.rbegin(), branchings_.rend(),
+                                    [&](const Branching& open) { return open.scope == scope; });
+    return found == branchings_.rend() ? nullptr : &*found;
+  }
+
+  void jump(const std::string& word) {
+    const Truth runs = active();
+    // Such an exit mostly follows a check of the arguments, which a real run passes.
+    if (word == "exit" && (runs != kYes || !has_launched_)) return;
+    Branching* open = innermost(word == "exit"     ? Scope::kShell
+                                : word == "return" ? Scope::kFunction
+                                                   : Scope::kLoop);
+    if (open == nullptr) return;
+    Truth& is_left = word == "continue" ? open->is_round_left : open->is_left;
+    is_left = std::max(is_left, runs);
+  }
 
   std::string value_of(const std::string& name) const {
     const Words* value = variables_.find(name);
@@ -121,7 +184,7 @@ class Interpreter {
         branchings_.back().wants_pattern = true;
       before = command.ending;
     }
-    branchings_.resize(std::min(outside, branchings_.size()));
+    while (branchings_.size() > outside) close_scope();
     files_.pop_back();
   }
 
@@ -130,7 +193,8 @@ class Interpreter {
     size_t end = at;
     for (int depth = 0; end + 1 < block.commands.size();) {
       const Words& words = block.commands[++end].words;
-      depth += words == Words{"{"} ? 1 : words == Words{"}"} ? -1 : 0;
+      if (words.size() == 1)
+        depth += is_one_of(words[0], "{ (") ? 1 : is_one_of(words[0], "} )") ? -1 : 0;
       if (depth == 0) break;
     }
     functions_[block.commands[at].words[1]] = {block.commands.subspan(at + 1, end - at),
@@ -155,8 +219,7 @@ class Interpreter {
   }
 
   bool follow_case(const ShellCommand& command) {
-    if (branchings_.empty() || !branchings_.back().wants_pattern || command.words.empty() ||
-        command.words[0] == "esac")
+    if (!branchings_.back().wants_pattern || command.words.empty() || command.words[0] == "esac")
       return false;
     Branching& open = branchings_.back();
     matched_ = std::max(matched_, matches_pattern(open.subject, variables_.text(command.words[0])));
@@ -174,9 +237,12 @@ class Interpreter {
   bool follow_keyword(const ShellCommand& command, size_t outside, Ending before) {
     if (command.words.empty()) return true;
     const std::string& word = command.words[0];
-    if (is_one_of(word, "if while until for case {")) {
-      const Truth runs = std::min(active(), condition_after(before));
-      branchings_.push_back({.outer = runs, .now = runs, .is_until = word == "until"});
+    if (is_one_of(word, "if while until for case { (")) {
+      open_scope(word == "("                          ? Scope::kShell
+                 : is_one_of(word, "while until for") ? Scope::kLoop
+                                                      : Scope::kNone,
+                 std::min(active(), condition_after(before)));
+      branchings_.back().is_until = word == "until";
       if (word == "for") begin_loop(command);
       if (word == "case" && command.words.size() > 1) {
         branchings_.back().subject = variables_.text(command.words[1]);
@@ -184,18 +250,19 @@ class Interpreter {
       }
       return true;
     }
-    if (!is_one_of(word, "then do elif else fi done esac }")) return false;
+    if (!is_one_of(word, "then do elif else fi done esac } )")) return false;
     if (branchings_.size() <= outside) return true;
     Branching& open = branchings_.back();
     if (word == "then" || word == "do") enter_branch(open.is_until ? kMaybe : status_);
     if (word == "elif" || word == "else") open.now = std::min(open.outer, negated(open.taken));
-    if (is_one_of(word, "fi done esac }")) branchings_.pop_back();
+    if (is_one_of(word, "fi done esac } )")) close_scope();
     return true;
   }
 
   bool next_round() {
     Branching& loop = branchings_.back();
-    if (loop.values.empty() || loop.now == kNo) return false;
+    if (loop.values.empty() || loop.now == kNo || loop.is_left == kYes) return false;
+    loop.is_round_left = kNo;
     variables_.set(loop.counter, {loop.values.front()});
     loop.values.pop_front();
     return true;
@@ -254,6 +321,7 @@ class Interpreter {
     }
     variables_.set(name, std::move(value));
     assigned_[name] = source;
+    if (exports_all_) exported_[name] = source;
   }
 
   void declare(const ShellCommand& command) {
@@ -262,6 +330,12 @@ class Interpreter {
       const std::string& word = command.words[at];
       const size_t length = assigned_length(word);
       exports = exports || word == "-x";
+      Branching* call = command.words[0] == "local" ? innermost(Scope::kFunction) : nullptr;
+      if (const std::string name = length > 0 ? word.substr(0, length) : word;
+          call != nullptr && name != "@") {
+        const Words* old = variables_.find(name);
+        call->hidden.try_emplace(name, old != nullptr ? std::optional(*old) : std::nullopt);
+      }
       if (length > 0) assign(word, source_of(command, at));
       if (exports && !word.starts_with('-'))
         exported_[length > 0 ? word.substr(0, length) : word] = source_of(command, at);
@@ -274,6 +348,10 @@ class Interpreter {
     if (is_one_of(words[0], "export declare typeset local readonly unset")) {
       declare(command);
       return kYes;
+    }
+    if (is_one_of(words[0], "break continue return exit")) {
+      jump(words[0]);
+      return kMaybe;
     }
     if (words[0] == "[[") return test_without_splitting(words);
     if (!command.document.empty() && take_document(command)) return kMaybe;
@@ -387,6 +465,8 @@ class Interpreter {
     if (name == "[" && !rest.empty()) rest.pop_back();
     if (name == "[" || name == "test") return shell_test(rest);
     if (is_one_of(name, "false getopts")) return kNo;
+    if (name == "set") follow_options(rest);
+    take_login(rest, arguments[first].source);
     if (is_one_of(name, "true : cd mkdir echo set")) return kYes;
     if (name.starts_with("--")) {
       found_.problems.push_back(fmt::format(
@@ -394,20 +474,38 @@ class Interpreter {
           "before it must end in a backslash",
           arguments[first].source));
     } else if (functions_.contains(name)) {
-      with_arguments(rest, [&, body = functions_[name]] { run(body); });
+      call(Scope::kFunction, rest, [&, body = functions_[name]] { run(body); });
     } else if (name == "eval") {
       evaluate(fmt::format("{}", fmt::join(rest, " ")), arguments[first].source);
     } else if (!launch(arguments) && !is_chore(name) && !run_script(arguments.subspan(first))) {
-      take_other(arguments.subspan(first));
+      take_other(arguments, first);
     }
     return kMaybe;
   }
 
+  void follow_options(const Words& options) {
+    for (size_t at = 0; at < options.size(); ++at) {
+      const std::string& word = options[at];
+      const bool is_named = at + 1 < options.size() && options[at + 1] == "allexport";
+      if ((word.starts_with('-') || word.starts_with('+')) && (is_named || holds(word, "a")))
+        exports_all_ = word.starts_with('-');
+    }
+  }
+
+  // As in `wandb login KEY`, whose key may be given to the program too.
+  void take_login(const Words& words, const std::string& source) {
+    if (words.size() > 1 && words[0] == "login" && !words.back().starts_with('-') &&
+        !is_hidden(words.back()))
+      found_.secrets.push_back({"password", words.back(), source});
+  }
+
   template <typename Work>
-  void with_arguments(const Words& arguments, Work work) {
+  void call(Scope scope, const Words& arguments, Work work) {
     const Words kept = *variables_.find("@");
+    open_scope(scope, active());
     variables_.set("@", arguments);
     work();
+    close_scope();
     variables_.set("@", kept);
   }
 
@@ -429,20 +527,21 @@ class Interpreter {
       if (!word.ends_with(".sh") && !(at == 1 && is_one_of(before, "source ."))) continue;
       Words arguments;
       for (const Argument& next : command.subspan(at + 1)) arguments.push_back(next.text);
-      return include(word, arguments, command[at].source);
+      const Scope scope = is_one_of(before, "source .") ? Scope::kFunction : Scope::kShell;
+      return include(scope, word, arguments, command[at].source);
     }
     return false;
   }
 
   // Only the project's own files are followed: those that lie beside the script or below it.
-  bool include(std::string name, const Words& arguments, const std::string& source) {
+  bool include(Scope scope, std::string name, const Words& arguments, const std::string& source) {
     const bool is_certain = !is_hidden(name) && active() == kYes;
     if (holds(name, kUnknown)) name.erase(0, name.find_first_not_of('/', name.rfind('>') + 1));
     if (name.empty() || name.front() == '/') return false;
     for (const Path& path : {files_.back().parent_path() / name, Path(name)}) {
       std::error_code error;
       if (!std::filesystem::is_regular_file(path, error)) continue;
-      with_arguments(arguments, [&] { read(script_text(path), path); });
+      call(scope, arguments, [&] { read(script_text(path), path); });
       return true;
     }
     if (is_certain && name.ends_with(".sh") && !name.starts_with('~'))
@@ -454,22 +553,26 @@ class Interpreter {
   bool launch(Arguments command) {
     const std::optional<size_t> start = find_launcher(command);
     if (!start || holds(command[*start].text, " ")) return false;
-    has_launched_ = true;
-    take_exports();
-    for (const auto& [word, source] : command.first(*start)) {
-      if (const size_t length = assigned_length(word))
-        found_.exports.push_back({word.substr(0, length), word.substr(length + 1), source});
-    }
-    for (Entry& entry : launch_settings(command.subspan(*start)))
-      found_.hyperparameters.push_back(std::move(entry));
+    take_launch(command.first(*start), launch_settings(command.subspan(*start)));
     return true;
   }
 
-  // With no launcher in the script, a command with long options is taken for the program.
-  void take_other(Arguments command) {
-    for (Entry& entry : launch_settings(command)) {
-      if (entry.name != kPositionals && entry.name.size() > 1) others_.push_back(std::move(entry));
+  void take_launch(Arguments before, Entries settings) {
+    has_launched_ = true;
+    take_exports();
+    for (const auto& [word, source] : before) {
+      if (const size_t length = assigned_length(word))
+        found_.exports.push_back({word.substr(0, length), word.substr(length + 1), source});
     }
+    take(job_size_settings(before));
+    take(std::move(settings));
+  }
+
+  // With no launcher in the script, any command with long options is taken for the program.
+  void take_other(Arguments command, size_t first) {
+    Entries options = long_options(command.subspan(first));
+    if (has_hyperparameter(options)) return take_launch(command.first(first), std::move(options));
+    others_.insert(others_.end(), options.begin(), options.end());
   }
 
   void take_exports() {
@@ -491,6 +594,7 @@ class Interpreter {
 
   std::map<std::string, std::string> assigned_;  // Each name's source.
   std::map<std::string, std::string> exported_;
+  bool exports_all_ = false;
   bool has_launched_ = false;
   Entries others_;
   Entries written_;  // By here-documents.
@@ -507,7 +611,7 @@ FileSettings read_shell_script(const Path& path, const Entries& environment) {
   } catch (const Error& error) {
     fail("{}: {}", path.string(), error.what());
   }
-  return interpreter.result();
+  return interpreter.result(slurm_settings(text, path.filename().string()));
 }
 
 }  // namespace tensorprobe::setup

@@ -116,12 +116,25 @@ class Lexer {
       end_command(kPlain);
       return true;
     }
+    if (take_subshell_mark()) return true;
     for (const auto& [mark, ending] : kOperators) {
       if (!take(mark)) continue;
       end_command(ending);
+      if (ending == kCaseBranch || ending == kParenthesis) is_in_pattern_ = ending == kCaseBranch;
       return true;
     }
     return false;
+  }
+
+  bool take_subshell_mark() {
+    const bool opens = command_.words.empty() && rest().starts_with('(');
+    if (is_in_pattern_ || !(opens || (subshells_ > 0 && rest().starts_with(')')))) return false;
+    end_command(Ending::kPlain);
+    command_ = {{opens ? "(" : ")"}, {line_}};
+    move_to(at_ + 1);
+    subshells_ += opens ? 1 : -1;
+    if (opens) end_command(Ending::kPlain);
+    return true;
   }
 
   void skip_construct() {
@@ -161,6 +174,8 @@ class Lexer {
     const bool stands_alone = words.empty()
                                   ? is_one_of(word, "if then elif else while until do { }")
                                   : words.size() == 2 && words.front() == "case" && word == "in";
+    if (stands_alone && word == "in") is_in_pattern_ = true;
+    if (words.empty() && word == "esac") is_in_pattern_ = false;
     words.push_back(std::move(word));
     command_.lines.push_back(line);
     if (stands_alone) end_command(Ending::kPlain);
@@ -176,7 +191,9 @@ class Lexer {
   std::string_view text_;
   size_t at_ = 0;
   int64_t line_ = 1;
-  bool is_in_test_ = false;  // Between [[ and ]], operators are words.
+  bool is_in_test_ = false;     // Between [[ and ]], operators are words.
+  bool is_in_pattern_ = false;  // Of a case, whose parentheses are no subshell.
+  int64_t subshells_ = 0;
   ShellCommand command_;
   std::vector<ShellCommand> commands_;
   std::vector<Document> documents_;

@@ -11,7 +11,7 @@ namespace tensorprobe::setup {
 enum class Ending : uint8_t { kPlain, kAnd, kOr, kPipe, kParenthesis, kCaseBranch };
 
 // A keyword that leads into another command, such as `then`, is a command by itself. `f()` becomes
-// `function f`. Comments and redirections are left out.
+// `function f`. A subshell's ( and ) are commands too. Comments and redirections are left out.
 struct ShellCommand {
   Words words;
   std::vector<int64_t> lines;  // Of each word.

@@ -97,10 +97,17 @@ const Words* ShellVariables::find(const std::string& name) const {
 void ShellVariables::set(const std::string& name, Words value) {
   for (std::string& item : value) {
     // A block such as AUTH_ARGS is judged option by option.
-    if (item.starts_with('-') || !is_secret(name, item)) continue;
+    if (item.starts_with("--") || (item.starts_with('-') && names_options(name)) ||
+        !is_secret(name, item))
+      continue;
     secrets_.push_back({name, std::exchange(item, std::string(kWithheld))});
   }
   values_[name] = std::move(value);
+}
+
+ShellVariables::Values ShellVariables::saved() {
+  for (const auto& [name, value] : values_) spend(name.size() + joined(value).size());
+  return values_;
 }
 
 Words ShellVariables::fields(std::string_view word) {
@@ -252,6 +259,18 @@ std::string ShellVariables::arithmetic(std::string_view expression) {
   return value ? std::to_string(*value) : unknown(numbers);
 }
 
+// What dirname, realpath, readlink and `cd x; pwd` print.
+std::string ShellVariables::path_from(const Words& command) {
+  const std::string path = text(command.back());
+  if (command.front() != "dirname")
+    return path.starts_with('/') || path.starts_with('<') ? path : unknown("PWD") + "/" + path;
+  const size_t slash = path.rfind('/');
+  if (slash != kNone && path.find('>', slash) == kNone && path.substr(slash) != "/..")
+    return path.substr(0, slash);
+  if (path == unknown("0") || path == unknown("BASH_SOURCE")) return unknown("dirname");
+  return is_hidden(path) ? path + "/.." : ".";
+}
+
 // A command's arguments may be secrets, so only the numbers that go into it are kept.
 std::string ShellVariables::substitution(std::string_view command) {
   const Words words = split(command, kBlanks);
@@ -262,6 +281,15 @@ std::string ShellVariables::substitution(std::string_view command) {
     if (commands.size() == 1) return std::string(trimmed(text(commands.front().document)));
   }
   if (words.front() == "expr") return arithmetic(arguments);
+  if (is_one_of(words.front(), "dirname realpath readlink cd")) {
+    const std::vector<ShellCommand> commands = shell_commands(command);
+    const bool is_path =
+        words.front() == "cd"
+            ? commands.size() == 2 && commands.back().words.size() <= 2 && holds(command, "pwd")
+            : commands.size() == 1;
+    if (is_path && commands.front().words.size() > 1) return path_from(commands.front().words);
+    return unknown("path");
+  }
   std::string cause = text(words.front());
   if (cause == "basename" && words.size() == 2) {
     const std::string path = text(words[1]);

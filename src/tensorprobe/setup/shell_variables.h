@@ -15,6 +15,8 @@ std::string unknown(std::string_view cause);
 
 class ShellVariables {
  public:
+  using Values = std::map<std::string, Words>;
+
   // The environment has been cleaned. What was withheld from it is unknown here.
   explicit ShellVariables(const Entries& environment);
 
@@ -23,6 +25,10 @@ class ShellVariables {
   const Words* find(const std::string& name) const;
   void set(const std::string& name, Words value);
   void unset(const std::string& name) { values_.erase(name); }
+
+  // What a subshell does to variables ends with it.
+  Values saved();
+  void restore(Values values) { values_ = std::move(values); }
 
   // These throw if the script expands beyond all reason.
   Words fields(std::string_view word);
@@ -45,8 +51,9 @@ class ShellVariables {
   std::optional<Words> look_up(const std::string& name, std::string_view index);
   void spend(size_t bytes);
   std::string substitution(std::string_view command);
+  std::string path_from(const Words& command);
 
-  std::map<std::string, Words> values_;
+  Values values_;
   Entries secrets_;
   int depth_ = 0;
   size_t expanded_bytes_ = 0;

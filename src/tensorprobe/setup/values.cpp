@@ -13,6 +13,8 @@ namespace {
 constexpr std::string_view kSynonyms[] = {"1 true yes on",
                                           "0 false no off",
                                           "null none ~",
+                                          "inf .inf +.inf",
+                                          "-inf -.inf",
                                           "bfloat16 bf16 torch.bfloat16",
                                           "float16 fp16 half torch.float16 torch.half",
                                           "float32 fp32 torch.float32 torch.float",
