@@ -97,6 +97,7 @@ def nudge(model):
         ({"before": nudge}, {"head.bias": "rounding"}),
         ({"before": lambda model: model.norm.running_var.mul_(2)}, {"norm.running_var": "results"}),
         ({"before": lambda model: model.norm.eval()}, {"modules_in_eval": "results"}),
+        ({"before": lambda model: model.head.requires_grad_(False)}, {"frozen_weights": "results"}),
         ({"before": lambda _: torch.randperm(2)}, {"torch.randperm": "results"}),
         ({"before": lambda _: np.random.shuffle([1, 2])}, {"np.random.shuffle": "results"}),
         (
@@ -220,6 +221,28 @@ def test_nested_inputs_are_read_and_cleaned(tmp_path):
     content = all_bytes(tmp_path / "a.zip")
     assert b"hunter22" not in content
     assert os.fsencode(os.sep + "tests") not in content
+
+
+def ones(first):
+    return torch.cat([torch.tensor([first]), torch.ones(10**6)]).bfloat16()
+
+
+@pytest.mark.parametrize(
+    ("target", "golden", "verdict", "words"),
+    [
+        ({"token": "cat"}, {"token": "dog"}, "inconclusive", "withheld"),
+        (*[{"ab12" * 8: torch.ones(1), "cd34" * 8: torch.zeros(1)}] * 2, "same", ""),
+        (torch.relu, torch.tanh, "different", "relu"),
+        ({1, 2}, {1, 3}, "different", "another argument"),
+        (ones(1), ones(-1), "different", "changes the results"),
+        (*(torch.tensor([torch.nan, one]) for one in (1, 2)), "different", "differ by"),
+    ],
+)
+def test_an_argument_is_judged_truly(target, golden, verdict, words, tmp_path, check):
+    train(tmp_path / "a.zip", extra=target), train(tmp_path / "b.zip", extra=golden)
+    answer = check(tmp_path / "a.zip", tmp_path / "b.zip")
+    assert answer.verdict == verdict
+    assert words in answer.out
 
 
 def freed():

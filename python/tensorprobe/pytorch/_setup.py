@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import enum
 import functools
+import inspect
 import random
 import sys
 import weakref
@@ -131,6 +132,7 @@ def switches(model: nn.Module) -> dict[str, object]:
     found["autocast"] = autocasts and str(torch.get_autocast_dtype(device.type))
     found["flush_denormal"] = sys.float_info.min / 2 == 0
     found["compiled"] = any(map(_internals.is_compiled, model.modules()))
+    found["frozen_weights"] = sum(not weight.requires_grad for weight in model.parameters())
     found["training"] = model.training
     found["modules_in_eval"] = (
         sum(not module.training for module in model.modules()) * model.training
@@ -214,6 +216,10 @@ def _leaves(name: str, value: Any, outer: tuple[int, ...]) -> Iterator[tuple[str
         yield name, value
     elif isinstance(value, _SCALARS) or _is_flat_list(value):
         yield name, value if isinstance(value, str) else repr(value)
+    elif isinstance(value, set | frozenset) and _is_flat_list(list(value)):
+        yield name, str(sorted(map(repr, value)))
+    elif inspect.isroutine(value) or isinstance(value, type):
+        yield name, f"the function {getattr(value, '__name__', '')}"
     elif id(value) in outer or callable(value):
         yield name, f"a {type(value).__name__}"
     elif (members := _members(value)) is None:

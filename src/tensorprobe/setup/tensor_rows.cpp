@@ -65,14 +65,30 @@ void leave_unchecked(Row& row, Effect effect, std::string why) {
   row.outcome = Outcome::kUnchecked;
 }
 
+// A few wrong values in a large tensor hardly move its norm, but may move an end of its range.
+bool have_like_ranges(const Figures& a, const Figures& b, double rounding) {
+  constexpr double kMostRoundings = 4;
+  const double slack = kMostRoundings * rounding * std::max(std::abs(b[0]), std::abs(b[1]));
+  return !(std::abs(a[0] - b[0]) > slack) && !(std::abs(a[1] - b[1]) > slack);
+}
+
+// NaN hides the other values from the statistics, which also leave out a complex number's angle.
+bool seem_permuted(const TensorInfo& target, const TensorInfo& golden) {
+  const Figures figures = figures_of(target);
+  return std::isfinite(figures[2]) && !holds(target.dtype, "complex") &&
+         agree(figures, figures_of(golden), 1e-7);
+}
+
 void judge_by_checksums(Row& row, const TensorInfo& target, const TensorInfo& golden) {
   if (target.shape != golden.shape) return differ(row, kResults, "The shapes differ.");
   if (target.dtype == golden.dtype && target.checksum == golden.checksum) return;
   const double error = measure(target, golden, nullptr).error();
-  const bool is_rounding = error <= std::max(rounding_of(target), rounding_of(golden));
+  const double rounding = std::max(rounding_of(target), rounding_of(golden));
+  const bool is_rounding =
+      error <= rounding && have_like_ranges(figures_of(target), figures_of(golden), rounding);
   if (is_rounding && target.dtype != golden.dtype)
     return differ(row, kRounding, "The dtypes differ, and the values only as rounding explains.");
-  if (!is_rounding && agree(figures_of(target), figures_of(golden), 1e-7)) {
+  if (!is_rounding && seem_permuted(target, golden)) {
     return differ(row, kResults, "The values seem to be in another order.");
   }
   differ(row, is_rounding ? kRounding : kResults,
@@ -96,7 +112,9 @@ void judge(Row& row, const Held& target, const Held& golden) {
     if (!target.text || !golden.text)
       return leave_unchecked(row, kNone, "msprobe records only tensors.");
     if (*target.text != *golden.text)
-      differ(row, kPossible, "The model is given another argument.");
+      return differ(row, kPossible, "The model is given another argument.");
+    if (holds(*target.text, kWithheld))
+      leave_unchecked(row, kPossible, "Its value was withheld: it may be a secret.");
     return;
   }
   const TensorInfo& a = *target.tensor;
@@ -118,13 +136,14 @@ bool is_distinctive(const Held& held) {
 }  // namespace
 
 Rows compare_tensors(Item item, const std::vector<Held>& target, const std::vector<Held>& golden) {
-  std::map<std::string, const Held*> left;
+  std::multimap<std::string, const Held*> left;  // Names that were withheld are alike.
   for (const Held& held : golden) left.emplace(unwrapped(held.name), &held);
   Rows rows;
   std::multimap<std::string, size_t> lone;  // By value, the rows without a golden side.
   for (const Held& held : target) {
     Row& row = rows.emplace_back(Row{.item = item, .target = entry_of(held)});
-    if (const auto other = left.extract(unwrapped(held.name))) {
+    if (const auto [first, end] = left.equal_range(unwrapped(held.name)); first != end) {
+      const auto other = left.extract(first);
       row.golden = entry_of(*other.mapped());
       row.matched_by = "name";
       judge(row, held, *other.mapped());
