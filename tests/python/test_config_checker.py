@@ -97,6 +97,7 @@ def nudge(model):
         ({"before": nudge}, {"head.bias": "rounding"}),
         ({"before": lambda model: model.norm.running_var.mul_(2)}, {"norm.running_var": "results"}),
         ({"before": lambda model: model.norm.eval()}, {"modules_in_eval": "results"}),
+        ({"before": lambda model: model.head.requires_grad_(False)}, {"frozen_weights": "results"}),
         ({"before": lambda _: torch.randperm(2)}, {"torch.randperm": "results"}),
         ({"before": lambda _: np.random.shuffle([1, 2])}, {"np.random.shuffle": "results"}),
         (
@@ -166,18 +167,46 @@ def test_the_run_is_bit_for_bit_the_same(wrap, tmp_path):
     assert [len(stored(tmp_path / "a.zip")[item]) for item in ("weights", "batches")] == [1, 2]
 
 
-def test_it_works_with_seed_all(tmp_path, check, monkeypatch):
+@pytest.fixture
+def seed_all(monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", False)
+    yield _seeding.seed_all
+    _seeding.seed_all()
+
+
+def test_pinned_draws_in_a_loop_of_pytorchs_end(seed_all):
+    seed_all(1, is_enhanced=True)
+    first, second = (nn.init.trunc_normal_(torch.empty(999)) for _ in range(2))
+    assert torch.equal(first, second)
+    assert pickle.loads(pickle.dumps(random.choice)) is random.choice
+
+
+def test_seed_all_leaves_a_program_compilable(seed_all):
+    seed_all(1, rm_dropout=True, is_enhanced=True)
+    graphs = []
+
+    def backend(graph, _inputs):
+        graphs.append(graph.code)
+        return graph
+
+    torch.compile(lambda x: x + random.randint(1, 5), backend=backend, fullgraph=True)(
+        torch.ones(1)
+    )
+    torch.compile(nn.LSTM(2, 2, 2, dropout=0.5), backend=backend)(torch.ones(1, 1, 2))
+    assert "lstm" not in "".join(graphs)  # Dynamo leaves it out, as its backends may fail on it.
+
+
+def test_it_works_with_seed_all(tmp_path, check, seed_all):
     def run(name, **options):
         ConfigChecker.apply_patches()
-        _seeding.seed_all(1, **options)
+        seed_all(1, **options)
         ConfigChecker(model := Net(), output_zip_path=tmp_path / name, batches=1)
         is_pinned = random.random() == random.random()
         _seeding._patches.restore()
         model(torch.arange(3))
         return is_pinned
 
-    monkeypatch.setattr(os, "environ", dict(os.environ))
-    monkeypatch.setattr(torch.backends.cudnn, "deterministic", False)
     assert (run("a.zip", is_enhanced=True), run("b.zip")) == (True, False)
     assert "seed_all_is_enhanced" in findings(check(tmp_path / "a.zip", tmp_path / "b.zip"))
 
@@ -192,6 +221,28 @@ def test_nested_inputs_are_read_and_cleaned(tmp_path):
     content = all_bytes(tmp_path / "a.zip")
     assert b"hunter22" not in content
     assert os.fsencode(os.sep + "tests") not in content
+
+
+def ones(first):
+    return torch.cat([torch.tensor([first]), torch.ones(10**6)]).bfloat16()
+
+
+@pytest.mark.parametrize(
+    ("target", "golden", "verdict", "words"),
+    [
+        ({"token": "cat"}, {"token": "dog"}, "inconclusive", "withheld"),
+        (*[{"ab12" * 8: torch.ones(1), "cd34" * 8: torch.zeros(1)}] * 2, "same", ""),
+        (torch.relu, torch.tanh, "different", "relu"),
+        ({1, 2}, {1, 3}, "different", "another argument"),
+        (ones(1), ones(-1), "different", "changes the results"),
+        (*(torch.tensor([torch.nan, one]) for one in (1, 2)), "different", "differ by"),
+    ],
+)
+def test_an_argument_is_judged_truly(target, golden, verdict, words, tmp_path, check):
+    train(tmp_path / "a.zip", extra=target), train(tmp_path / "b.zip", extra=golden)
+    answer = check(tmp_path / "a.zip", tmp_path / "b.zip")
+    assert answer.verdict == verdict
+    assert words in answer.out
 
 
 def freed():
@@ -264,7 +315,7 @@ def test_random_save_logs_each_call(tmp_path):
     torch.utils._device._device_constructors.cache_clear()
     random_save(tmp_path)
     try:
-        torch.manual_seed(3)
+        dict(password="hunter22", seeded=torch.manual_seed(3))  # noqa: C408
         drawn = [torch.randn(2) for _ in range(2)]
         random.random(), np.random.rand(2), torch.zeros(2).exponential_()
         with torch.device("meta"):
@@ -280,6 +331,7 @@ def test_random_save_logs_each_call(tmp_path):
         *("python_random.random.0", "numpy_random.rand.0", "tensor_random.exponential_.0"),
         "torch_random.rand.0",
     ]
+    assert "hunter22" not in rows["torch_random.manual_seed.0"]
     assert "torch.randn(2)" in rows["torch_random.randn.1"].splitlines()[1]
 
 
