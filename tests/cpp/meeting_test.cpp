@@ -29,6 +29,7 @@ class SharedStore final : public Store {
     world_.seconds += seconds;
     if (const auto act = std::exchange(world_.meanwhile, nullptr)) act();
   }
+  double now() override { return world_.seconds; }
 
  private:
   World& world_;
@@ -50,8 +51,8 @@ TEST(Meeting, TheLowestRankWithAMonitorChairsAndNothingPilesUp) {
   Meeting chair = join(world, 1);
   Meeting member = join(world, 2);
   for (int64_t round = 0; round < 5; ++round) {
-    world.meanwhile = [&] { EXPECT_EQ(chair.hold(round, "a", echo_all), "ab"); };
-    EXPECT_EQ(member.hold(round, "b", echo_all), "ab");
+    world.meanwhile = [&] { EXPECT_EQ(chair.hold(round, 30, "a", echo_all), "ab"); };
+    EXPECT_EQ(member.hold(round, 30, "b", echo_all), "ab");
   }
   EXPECT_EQ(world.values.size(), 2);
   EXPECT_LT(world.seconds, 0.1);
@@ -62,9 +63,9 @@ TEST(Meeting, ARankThatPassesKeepsNobodyWaiting) {
   Meeting chair = join(world, 0);
   Meeting member = join(world, 1);
   member.pass(0);
-  EXPECT_EQ(chair.hold(0, "a", echo_all), "a");
+  EXPECT_EQ(chair.hold(0, 30, "a", echo_all), "a");
   chair.pass(1);
-  EXPECT_EQ(member.hold(1, "b", echo_all), std::nullopt);
+  EXPECT_EQ(member.hold(1, 30, "b", echo_all), std::nullopt);
   EXPECT_EQ(world.seconds, 0);
 }
 
@@ -72,10 +73,10 @@ TEST(Meeting, ASilentRankIsWaitedForOnceAndMayReturn) {
   World world;
   Meeting chair = join(world, 0);
   Meeting member = join(world, 1);
-  for (int64_t round = 0; round < 10; ++round) EXPECT_EQ(chair.hold(round, "a", echo_all), "a");
+  for (int64_t round = 0; round < 10; ++round) EXPECT_EQ(chair.hold(round, 30, "a", echo_all), "a");
   EXPECT_NEAR(world.seconds, 30, 1);
-  world.meanwhile = [&] { chair.hold(10, "a", echo_all); };
-  EXPECT_EQ(member.hold(10, "b", echo_all), "ab");
+  world.meanwhile = [&] { chair.hold(10, 30, "a", echo_all); };
+  EXPECT_EQ(member.hold(10, 30, "b", echo_all), "ab");
 }
 
 // Rank r holds r + 1 elements, each of which is r. Ranks 0 to 3 are a mesh of two by two.

@@ -166,6 +166,15 @@ def alone(rank, folder):
         train(model, optimizer, rank)
 
 
+def poisoned(rank, folder):
+    model = sharded()
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    if rank == 1:
+        model[0].weight.data.to_local()[0, 0] = torch.nan
+    with monitoring(folder, model, optimizer, **WEIGHTS):
+        train(model, optimizer, rank, 1)
+
+
 def reduced_by_hand(rank, folder):
     model = small_model()
     optimizer = torch.optim.Adam(model.parameters())
@@ -231,6 +240,7 @@ CASES = {
     "tensor_parallel": tensor_parallel,
     "communicating": communicating,
     "alone": alone,
+    "poisoned": poisoned,
     "reduced_by_hand": reduced_by_hand,
     "healthy": long_run(is_faulty=False),
     "faulty": long_run(is_faulty=True),

@@ -119,3 +119,58 @@ def test_the_step_after_an_alert_is_recorded_in_full(tmp_path):
     assert {"Module.fc1.Linear.forward.0", "Functional.relu.0.backward"} <= dump["data"].keys()
     assert run("find-nan", tmp_path / "recorded", "-o", tmp_path / "out").returncode == 1
     assert (FAULT + 1, "actv", "fc2.output", 0) in figures(tmp_path)
+
+
+def loop(folder, steps, weight=lambda _: 1, size=lambda _: 64, drops=False, **settings):
+    model = small_model(width=32)
+    optimizer = torch.optim.SGD(model.parameters(), 0.002)
+    with monitoring(folder, model, optimizer, **settings):
+        for step in range(steps):
+            optimizer.zero_grad()
+            (model(torch.randn(size(step), 4)).square().mean() * weight(step)).backward()
+            if nn.utils.clip_grad_norm_(model.parameters(), 0.1).isfinite() or not drops:
+                optimizer.step()
+    return anomalies(folder)
+
+
+@pytest.mark.parametrize("growth", [1.05, 1.2])
+def test_a_steady_explosion_is_found_once(tmp_path, growth):
+    found = loop(tmp_path, 200, lambda step: growth ** max(step - 40, 0), wg_distribution=True)
+    ((step, rule, kind, _),) = found
+    assert (rule, kind) == ("spike", "grad_unreduced")
+    assert 50 < growth ** (step - 40) < 1000
+
+
+def test_a_short_last_batch_and_an_early_spike_leave_no_trace(tmp_path):
+    assert loop(tmp_path / "a", 100, size=lambda step: 256 if step % 30 else 8, **EVERYTHING) == []
+    assert loop(tmp_path / "b", 40, lambda step: 1 if step else 1e6, **EVERYTHING) == []
+
+
+@pytest.mark.parametrize("is_device", "01")
+def test_a_nan_that_the_program_drops_is_kept(tmp_path, monkeypatch, is_device):
+    monkeypatch.setenv("TENSORPROBE_HOST_IS_DEVICE", is_device)
+    found = loop(tmp_path, 5, lambda step: torch.nan if step == 2 else 1, drops=True, **WEIGHTS)
+    assert found[0][:3] == (2, "nan_or_inf", "grad_unreduced")
+
+
+def test_a_scaler_that_skips_most_steps_is_an_anomaly(tmp_path):
+    model, scaler = small_model(), torch.amp.GradScaler("cpu")
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with monitoring(tmp_path, model, optimizer, **WEIGHTS):
+        for step in range(50):
+            optimizer.zero_grad()
+            scaler.scale(model(torch.ones(4)).sum() * (torch.nan if step % 10 else 1)).backward()
+            scaler.step(optimizer)
+            scaler.update()
+    assert anomalies(tmp_path)[0][:2] == (1, "nan_or_inf")
+
+
+def test_trend_says_what_it_could_not_see(tmp_path):
+    model = small_model()
+    model.act.register_forward_hook(lambda *call: call[2].detach())
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with monitoring(tmp_path, model, optimizer, wg_distribution=True):
+        train(model, optimizer, 5)
+    answer = " ".join(run("trend", tmp_path, "-o", tmp_path / "out").stdout.split())
+    assert "2 trainable parameters never got a gradient, first fc1.weight" in answer
+    assert "no parameters' series" in answer

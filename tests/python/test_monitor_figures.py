@@ -343,6 +343,23 @@ def test_a_closure_and_two_optimizers_make_one_step(tmp_path):
     assert len(query(tmp_path, "SELECT * FROM steps")) == 2
 
 
+def test_each_parameter_is_taken_at_its_own_optimizers_step(tmp_path, capfd):
+    model, expected = small_model(), {}
+    optimizers = {
+        name: torch.optim.SGD(getattr(model, name).parameters(), 0.1) for name in ("fc2", "fc1")
+    }
+    with monitoring(tmp_path, model, [*optimizers.values()], wg_distribution=True, ops=OPS):
+        for step, name in [(0, "fc2"), (0, "fc1"), (1, "fc2"), (2, "fc2"), (2, "fc1")]:
+            model.zero_grad()
+            model(torch.randn(5, 4)).square().sum().backward()
+            for key, parameter in getattr(model, name).named_parameters(name):
+                expected[step, "grad_reduced", key, None] = oracle(parameter.grad)
+            optimizers[name].step()
+        torch.optim.Adam(model.parameters()).step()
+    assert_figures(of_kinds(figures(tmp_path), "grad_reduced"), expected)
+    assert "Adam that the monitor was not given" in capfd.readouterr().err
+
+
 def test_the_float_bound_keeps_the_order():
     generator = np.random.default_rng(0)
     for bound in generator.standard_normal(200) * 10.0 ** generator.integers(-50, 38, 200):

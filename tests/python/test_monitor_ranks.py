@@ -10,6 +10,7 @@ import torch
 from gloo_ranks import launch_ranks
 from monitored import assert_figures, figures, of_kinds, oracle, query
 from monitored_ranks import DRIFT, FREEZE, SPIKE, STEPS, batch, odd_model
+from recordings import run
 
 WHOLE = ("grad_reduced", "param_origin", "param_updated", "exp_avg", "exp_avg_sq")
 
@@ -128,6 +129,12 @@ def test_a_shard_does_not_pass_for_the_whole(jobs):
     assert "its own shards alone" in alerts(jobs, "alone", 0)[0]
 
 
+def test_the_rank_whose_shard_holds_a_nan_is_named(jobs):
+    assert alerts(jobs, "poisoned", 0)[0].startswith(
+        "nan_or_inf at step 0, rank 1: The parameter 0.w"
+    )
+
+
 def test_replicas_are_found_without_a_wrapper_and_all_ranks_record(jobs):
     folder = jobs / "reduced_by_hand"
     first = query(folder, "SELECT step, rule, name FROM anomalies")[0]
@@ -150,3 +157,15 @@ def test_each_planted_fault_is_alerted_at_its_step_and_place(jobs):
     assert spike.startswith(f"spike at step {SPIKE}, rank 1: The activation module.act.output ")
     assert frozen.startswith(f"stalled at step {FREEZE}, rank 1: The updated parameter module.fc1.")
     assert drift.startswith(f"drift at step {DRIFT}, rank 1: The parameter module.fc2.weight ")
+
+
+def test_trend_gives_the_same_answers(jobs):
+    assert run("trend", jobs / "healthy", "-o", jobs / "clean").returncode == 0
+    assert run("trend", jobs / "faulty", "-o", jobs / "found").returncode == 1
+    findings = json.loads((jobs / "found/summary.json").read_text())["findings"]
+    assert [(one["kind"], one["step"], one["module"]) for one in findings] == [
+        ("spike", SPIKE, "module.act"),
+        ("stalled", FREEZE, "module.fc1"),
+        ("drift", DRIFT, "module.fc2"),
+    ]
+    assert (findings[0]["rank"], findings[2]["rank"]) == (1, 1)

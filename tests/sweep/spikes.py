@@ -67,8 +67,11 @@ def main():
                 tuple(row.values())
                 for row in query(Path(folder), "SELECT step, rule FROM anomalies")
             }
+        rises = [
+            total / totals[max(at - 64, 0) : at + 1].median() for at, total in enumerate(totals)
+        ]
         alerts = [
-            f"{rule} at {step} (total {totals[step] / totals[max(step - 64, 0) : step + 1].median():.1f}x)"
+            f"{rule} at {step} (total norm {rises[step]:.1f}x)"
             for step, rule in sorted(found)
             if step < SOUND_STEPS
         ]

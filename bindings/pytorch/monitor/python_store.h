@@ -2,6 +2,8 @@
 
 #include <nanobind/nanobind.h>
 
+#include <chrono>
+
 #include "../../python_text.h"
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/monitor/meeting.h"
@@ -28,6 +30,10 @@ class PythonStore final : public monitor::Store {
 
   void remove(const std::string& key) override { ask("delete_key", key.c_str()); }
   void pause(double seconds) override { nanobind::module_::import_("time").attr("sleep")(seconds); }
+  double now() override {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch())
+        .count();
+  }
 
  private:
   template <typename... Arguments>

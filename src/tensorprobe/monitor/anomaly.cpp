@@ -42,10 +42,9 @@ std::string tag_of(const Series& series, int32_t micro_step, int64_t rank) {
 
 bool Episodes::follows(const Anomaly& anomaly, const Episode& episode) const {
   const Rule first = episode.first.rule;
-  // A replica that has drifted stays apart, and draws the rest of its model along.
-  if (first == Rule::kDrift && anomaly.rule == first) return episode.ranks.contains(anomaly.rank);
   if (anomaly.step < episode.first.step || anomaly.step - episode.last_step > gap_) return false;
   if (first == Rule::kNonFinite) return true;
+  if (first == Rule::kDrift) return anomaly.rule == first;
   return is_of_size(first) ? is_of_size(anomaly.rule)
                            : is_of_idleness(first) && is_of_idleness(anomaly.rule);
 }

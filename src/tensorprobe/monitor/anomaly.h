@@ -36,7 +36,7 @@ class Rules {
 
  private:
   std::array<RuleSettings, kRuleNames.size()> settings_{
-      {{}, {.threshold = 5}, {.threshold = 1e-4}, {}, {}, {false, 1}, {false, 0}}};
+      {{.patience = 30}, {.threshold = 5}, {.threshold = 1e-4}, {}, {}, {false, 1}, {false, 0}}};
 };
 
 struct Anomaly {

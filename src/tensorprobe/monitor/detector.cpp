@@ -9,8 +9,6 @@
 namespace tensorprobe::monitor {
 namespace {
 
-// Rounded figures are too coarse to judge below so many of their units.
-constexpr double kLeastUnits = 100;
 // Rounding alone changes a parameter by less than this share.
 constexpr double kLeastChange = 1e-7;
 
@@ -38,7 +36,7 @@ std::string_view non_finite_in(Kind kind, const Figures& figures) {
   });
   if (has_nan) return "NaN";
   // Models rule out positions and tokens with -Inf.
-  const bool may_mask = traits(kind).stage == Stage::kForward && max && *max < INFINITY;
+  const bool may_mask = kind == Kind::kActivation && max && *max < INFINITY;
   return has_inf && !may_mask ? "Inf" : "";
 }
 
@@ -96,18 +94,15 @@ void Detector::check_overflows(const Step& step, const Rules& rules, std::vector
   constexpr int64_t kTelling = 4;
   if (!step.is_skipped) {
     // The scale has then changed so much that the earlier sizes mislead.
-    for (size_t at = 0; skipped_steps_ >= kTelling && at < states_.size(); ++at) {
-      if (is_gradient(catalog_.series[at].kind)) states_[at].sizes = {};
-    }
-    if (skipped_steps_ >= kTelling) totals_ = {};
-    skipped_steps_ = 0;
+    if (std::exchange(skipped_steps_, 0) >= kTelling) spikes_.forget_gradients();
+    excess_of_skips_ = std::max<int64_t>(excess_of_skips_ - 1, 0);
     return;
   }
-  if (skipped_steps_++ == 0) first_overflows_ = std::move(excused);
-  if (skipped_steps_ != rules[Rule::kNonFinite].patience) return;
+  ++skipped_steps_;
+  if (excess_of_skips_++ == 0) first_overflows_ = std::move(excused);
+  if (excess_of_skips_ != rules[Rule::kNonFinite].patience) return;
   for (Anomaly& anomaly : std::exchange(first_overflows_, {})) {
-    anomaly.message +=
-        fmt::format(" The loss scaler has skipped {} steps in a row.", skipped_steps_);
+    anomaly.message += " The loss scaler has skipped most steps since.";
     found_.push_back(std::move(anomaly));
   }
 }
@@ -116,8 +111,9 @@ bool Detector::check_vanishing(const Sight& sight, double size, double largest) 
   State& state = sight.state;
   const RuleSettings& rule = sight.rules[Rule::kVanishing];
   const bool is_of_weights = sight.series.kind != Kind::kActivationGradient;
-  const bool has_history = state.sizes.count() > 0;
-  const double usual = has_history ? state.sizes.rough_median() : 0;
+  const History& sizes = spikes_.sizes(sight.point.series);
+  const bool has_history = sizes.count() >= 4;  // Fewer might all be a spike.
+  const double usual = has_history ? sizes.rough_median() : 0;
   const double share = largest > 0 ? size / largest : 0;
   // Converging shrinks all gradients alike, and slowly.
   const bool has_fallen =
@@ -127,6 +123,9 @@ bool Detector::check_vanishing(const Sight& sight, double size, double largest) 
   const bool is_starved = is_of_weights && catalog_.forms[sight.point.form].shape.size() > 1 &&
                           share < rule.threshold * rule.threshold;
   const bool is_faint = has_fallen || is_starved || (size == 0 && is_of_weights);
+  // Behind a gate that begins at zero, a gradient is faint at first, but it grows.
+  if (!has_history && size > 3 * state.faint_size) state.faint = {};
+  if (state.faint.steps == 0) state.faint_size = size;
   if (lasts(state.faint, is_faint, sight, rule.patience) && rule.is_on) {
     const std::string how =
         size == 0     ? "has been zero"
@@ -136,72 +135,11 @@ bool Detector::check_vanishing(const Sight& sight, double size, double largest) 
     report(sight, Rule::kVanishing, fmt::format("{} for {} steps", how, rule.patience),
            &state.faint);
   }
-  if (state.sizes.is_settled() && usual > state.best_size && largest > 0) {
+  if (sizes.is_settled() && usual > state.best_size && largest > 0) {
     state.best_size = usual;
     state.best_share = std::min(share, usual / largest);
   }
   return is_faint;
-}
-
-double Detector::typical_size(Kind kind) const {
-  std::vector<double> sizes;
-  for (size_t at = 0; at < states_.size(); ++at) {
-    if (catalog_.series[at].kind == kind && states_[at].sizes.count() > 0)
-      sizes.push_back(states_[at].sizes.rough_median());
-  }
-  const auto middle = sizes.begin() + std::ssize(sizes) / 2;
-  std::ranges::nth_element(sizes, middle);
-  return sizes.empty() ? 0 : *middle;
-}
-
-void Detector::check_spike(const Sight& sight, double size) {
-  History& sizes = sight.state.sizes;
-  const Kind kind = sight.series.kind;
-  const Stage stage = traits(kind).stage;
-  const bool is_moment = kind == Kind::kFirstMoment || kind == Kind::kSecondMoment;
-  // A bias grows from nothing, as a moment does.
-  const bool is_young = (stage == Stage::kState || stage == Stage::kUpdate) && !sizes.is_settled();
-  const Nature nature = is_moment || is_young ? Nature::kMoment
-                        : is_gradient(kind)   ? Nature::kGradient
-                                              : Nature::kValue;
-  if (kind == Kind::kSecondMoment) size = std::sqrt(size);
-  const Leap leap = leap_of(size, sizes, nature, sight.rules[Rule::kSpike].threshold);
-  const bool is_new = !std::exchange(sight.state.is_high, leap != Leap::kNone);
-  if (leap != Leap::kNone && is_new && sight.rules[Rule::kSpike].is_on) {
-    const double threshold = sight.rules[Rule::kSpike].threshold;
-    // A gradient that is still small among its kind does no harm, however far it has come.
-    is_shaken_ = is_shaken_ || (leap == Leap::kAlarming && (nature == Nature::kValue ||
-                                                            size > threshold * typical_size(kind)));
-    leapers_.push_back(&sight.state);
-    const double median = sizes.quantile(0.5);
-    report(
-        sight, Rule::kSpike,
-        fmt::format("is {:.3g} times its usual size: {:.3g}, where the median of the last {} was "
-                    "{:.3g}",
-                    size / median, size, sizes.count(), median));
-  }
-  remember(size, leap, sizes);
-}
-
-// Keeps this step's leaps only if one of them, or that of a total, is alarming.
-void Detector::confirm_spikes(const Step& step, const Rules& rules) {
-  for (const Kind kind : {Kind::kUnreduced, Kind::kReduced}) {
-    double squares = 0;
-    for (const Point& point : step.points) {
-      if (catalog_.series[point.series].kind == kind)
-        squares += std::pow(point.figures[Figure::kNorm].value_or(0), 2);
-    }
-    const double total = std::max(std::sqrt(squares), kLeastUnits * step.resolution);
-    if (step.is_skipped || squares == 0 || !std::isfinite(squares)) continue;
-    History& totals = totals_[kind == Kind::kReduced ? 1 : 0];
-    const Leap leap = leap_of(total, totals, Nature::kTotal, rules[Rule::kSpike].threshold);
-    is_shaken_ |= leap == Leap::kAlarming;
-    remember(total, leap, totals);
-  }
-  if (std::exchange(is_shaken_, false)) return;
-  std::erase_if(found_, [](const Anomaly& anomaly) { return anomaly.rule == Rule::kSpike; });
-  // A leap that was not reported may still grow into one that is.
-  for (State* state : leapers_) state->is_high = false;
 }
 
 void Detector::check_sizes(const Sight& sight, double largest) {
@@ -219,7 +157,7 @@ void Detector::check_sizes(const Sight& sight, double largest) {
   } else if ((is_gradient(kind) && check_vanishing(sight, size, largest)) || size == 0) {
     return;
   }
-  check_spike(sight, size);
+  spikes_.add(sight.point, static_cast<size_t>(sight.position()), size);
 }
 
 // The bias before a normalisation has a gradient of nothing but rounding, and rightly stays as it
@@ -302,9 +240,19 @@ void Detector::check_limit(const Sight& sight) {
   sight.state.is_over_limit = false;
 }
 
+void Detector::report_spikes(const Step& step, const Rules& rules) {
+  for (auto& [position, predicate] : spikes_.end(step)) {
+    const Point& point = step.points[position];
+    if (!rules[Rule::kSpike].is_on) return;
+    report({step, rules, point, catalog_.series[point.series], states_[point.series]}, Rule::kSpike,
+           std::move(predicate));
+  }
+}
+
 std::vector<Anomaly> Detector::judge(const Step& step, const Rules& rules) {
   states_.resize(catalog_.series.size());
   if (!step.is_skipped) check_overflows(step, rules, {});
+  spikes_.begin(step, rules[Rule::kSpike].threshold);
   std::array<double, kKindCount> largest{};
   for (const Point& point : step.points) {
     const Kind kind = catalog_.series[point.series].kind;
@@ -334,8 +282,7 @@ std::vector<Anomaly> Detector::judge(const Step& step, const Rules& rules) {
     if (rules[Rule::kTurbulence].is_on) check_turbulence(sight);
     if (rules[Rule::kLimit].is_on && rules[Rule::kLimit].threshold > 0) check_limit(sight);
   }
-  confirm_spikes(step, rules);
-  leapers_.clear();
+  report_spikes(step, rules);
   if (step.is_skipped) check_overflows(step, rules, std::move(excused));
   std::ranges::sort(found_, precedes);
   return std::exchange(found_, {});

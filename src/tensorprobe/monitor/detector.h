@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tensorprobe/monitor/anomaly.h"
-#include "tensorprobe/monitor/spike.h"
+#include "tensorprobe/monitor/spikes.h"
 
 namespace tensorprobe::monitor {
 
@@ -25,14 +25,13 @@ class Detector {
     int32_t micro_step = kWholeStep;
   };
   struct State {
-    History sizes;
     double best_size = 0;
     double best_share = 0;  // Of the largest size of its kind in the same step.
     bool is_non_finite = false;
-    bool is_high = false;
     bool is_over_limit = false;
     bool has_lived = false;  // It has had a gradient, or has moved.
     Spell faint;
+    double faint_size = 0;  // When that began.
     Spell idle;
     std::array<double, 2> averages{-1, -1};  // Of the norm and of the mean's magnitude.
   };
@@ -44,9 +43,7 @@ class Detector {
   bool check_finite(const Sight& sight);
   void check_overflows(const Step& step, const Rules& rules, std::vector<Anomaly> excused);
   bool check_vanishing(const Sight& sight, double size, double largest);
-  double typical_size(Kind kind) const;
-  void check_spike(const Sight& sight, double size);
-  void confirm_spikes(const Step& step, const Rules& rules);
+  void report_spikes(const Step& step, const Rules& rules);
   bool may_rest(const Sight& sight) const;
   void check_stall(const Sight& sight);
   void check_turbulence(const Sight& sight);
@@ -57,10 +54,9 @@ class Detector {
   int64_t pipeline_stage_;
   std::deque<State> states_;
   std::vector<Anomaly> found_;
-  std::array<History, 2> totals_;  // Of the gradients before and after reduction.
-  std::vector<State*> leapers_;    // This and the next are of the step that is being judged.
-  bool is_shaken_ = false;
-  int64_t skipped_steps_ = 0;  // In a row.
+  Spikes spikes_{catalog_};
+  int64_t skipped_steps_ = 0;    // In a row.
+  int64_t excess_of_skips_ = 0;  // Over the steps that were taken since the first.
   std::vector<Anomaly> first_overflows_;
 };
 

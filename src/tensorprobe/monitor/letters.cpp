@@ -11,7 +11,9 @@ template <typename T, typename Of>
 concept Is = std::same_as<std::remove_const_t<T>, Of>;
 
 auto fields(Is<Series> auto& s) { return std::tie(s.kind, s.chunk, s.name); }
-auto fields(Is<Part> auto& p) { return std::tie(p.position, p.count, p.figures, p.histogram); }
+auto fields(Is<Part> auto& p) {
+  return std::tie(p.position, p.count, p.figures, p.histogram, p.non_finite);
+}
 auto fields(Is<Holding> auto& h) {
   return std::tie(h.series, h.micro_step, h.part, h.splits, h.replicas, h.print);
 }

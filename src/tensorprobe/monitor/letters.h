@@ -22,6 +22,7 @@ struct Part {
   int64_t count = 0;
   Figures figures;
   std::vector<int64_t> histogram;
+  Ranks non_finite;  // In a reply: those whose shards hold NaN or Inf.
 };
 
 struct Holding {

@@ -22,8 +22,8 @@ std::string key_of(std::string_view what, int64_t rank, int64_t round = 0) {
 
 }  // namespace
 
-Meeting::Meeting(std::unique_ptr<Store> store, Place place, double patience)
-    : store_(std::move(store)), place_(place), patience_(patience), members_{place.rank} {
+Meeting::Meeting(std::unique_ptr<Store> store, Place place)
+    : store_(std::move(store)), place_(place), members_{place.rank} {
   pass(-1);
 }
 
@@ -44,8 +44,8 @@ void Meeting::find_members() {
 }
 
 std::optional<std::string> Meeting::await(const std::string& key, int64_t sender, int64_t round,
-                                          double& patience) {
-  for (double waited = 0;;) {
+                                          double deadline) {
+  for (const double start = store_->now();;) {
     std::optional<std::string> value = store_->get(key);
     const int64_t progress = value ? -1 : progress_of(sender);
     // It may have sent the value and moved on between the two looks.
@@ -57,26 +57,22 @@ std::optional<std::string> Meeting::await(const std::string& key, int64_t sender
         (late->second.times >= kMostTimesLate || late->second.progress == progress)) {
       return std::nullopt;
     }
-    if (patience <= 0) {
+    if (store_->now() >= deadline) {
       late_[sender] = {late_[sender].times + 1, progress};
       warn(fmt::format("the monitor of rank {} has not ended its step, so rank {} goes on alone",
                        sender, place_.rank));
       return std::nullopt;
     }
-    const double pause = std::clamp(waited / 8, kShortestPause, kLongestPause);
-    store_->pause(pause);
-    waited += pause;
-    patience -= pause;
+    store_->pause(std::clamp((store_->now() - start) / 8, kShortestPause, kLongestPause));
   }
 }
 
-std::string Meeting::chair(int64_t round, const std::string& letter,
+std::string Meeting::chair(int64_t round, double deadline, const std::string& letter,
                            const std::function<Mail(const Mail&)>& answer) {
   Mail letters{{place_.rank, letter}};
-  double patience = patience_;
   for (const int64_t rank : members_) {
     if (rank == place_.rank) continue;
-    if (auto found = await(key_of("letter", rank, round), rank, round, patience))
+    if (auto found = await(key_of("letter", rank, round), rank, round, deadline))
       letters[rank] = std::move(*found);
   }
   Mail replies = answer(letters);
@@ -88,16 +84,17 @@ std::string Meeting::chair(int64_t round, const std::string& letter,
   return std::move(replies[place_.rank]);
 }
 
-std::optional<std::string> Meeting::hold(int64_t round, const std::string& letter,
+std::optional<std::string> Meeting::hold(int64_t round, double patience, const std::string& letter,
                                          const std::function<Mail(const Mail&)>& answer) {
   find_members();
   std::optional<std::string> reply;
   if (*members_.begin() == place_.rank) {
-    reply = chair(round, letter, answer);
+    reply = chair(round, store_->now() + patience, letter, answer);
   } else {
     store_->set(key_of("letter", place_.rank, round), letter);
-    double patience = 2 * patience_;  // The chair may itself be waiting.
-    reply = await(key_of("reply", place_.rank, round), *members_.begin(), round, patience);
+    // The chair may itself be waiting.
+    reply = await(key_of("reply", place_.rank, round), *members_.begin(), round,
+                  store_->now() + 1.5 * patience);
     if (!reply) store_->remove(key_of("letter", place_.rank, round));
   }
   pass(round);

@@ -27,6 +27,7 @@ class Store {
   virtual std::optional<std::string> get(const std::string& key) = 0;
   virtual void remove(const std::string& key) = 0;
   virtual void pause(double seconds) = 0;
+  virtual double now() = 0;
 };
 
 // In each round every rank writes to the chair, the lowest that has a monitor, and gets a reply.
@@ -34,11 +35,11 @@ class Meeting {
  public:
   using Mail = std::map<int64_t, std::string>;  // By rank.
 
-  // A rank that has kept another waiting for `patience` seconds is left out until it moves on.
-  Meeting(std::unique_ptr<Store> store, Place place, double patience = 30);
+  Meeting(std::unique_ptr<Store> store, Place place);
 
-  // Rounds have rising numbers. Only the chair calls `answer`. Nothing if no reply has come.
-  std::optional<std::string> hold(int64_t round, const std::string& letter,
+  // Rounds have rising numbers. Only the chair calls `answer`. Nothing if no reply has come. A rank
+  // that keeps the chair waiting for `patience` seconds is left out until it moves on.
+  std::optional<std::string> hold(int64_t round, double patience, const std::string& letter,
                                   const std::function<Mail(const Mail&)>& answer);
   // Tells the others not to wait for this rank in any round up to this one.
   void pass(int64_t round);
@@ -54,13 +55,12 @@ class Meeting {
   void find_members();
   int64_t progress_of(int64_t rank);
   std::optional<std::string> await(const std::string& key, int64_t sender, int64_t round,
-                                   double& patience);
-  std::string chair(int64_t round, const std::string& letter,
+                                   double deadline);
+  std::string chair(int64_t round, double deadline, const std::string& letter,
                     const std::function<Mail(const Mail&)>& answer);
 
   std::unique_ptr<Store> store_;
   Place place_;
-  double patience_;
   std::set<int64_t> members_;
   std::map<int64_t, Lateness> late_;
   uint64_t rounds_held_ = 0;

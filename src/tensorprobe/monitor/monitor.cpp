@@ -15,6 +15,9 @@ constexpr size_t kMostSamples = size_t{1} << 20;
 constexpr size_t kMostWarnings = 100;
 // One for the figures, and one to agree on a recording.
 constexpr int64_t kRoundsPerStep = 2;
+// In seconds. Replicas can be compared in a later step, but shards cannot.
+constexpr double kPatience = 3;
+constexpr double kPatienceForShards = 15;
 
 }  // namespace
 
@@ -105,7 +108,7 @@ GaugePtr Monitor::ad_hoc_gauge(const Json& ops) {
 }
 
 void Monitor::add(Sample sample) {
-  if (samples_.all().size() < kMostSamples) return samples_.add(std::move(sample));
+  if (samples_.size() < kMostSamples) return samples_.add(std::move(sample));
   warn_once("the monitor's step does not end: is its optimizer the one that steps?");
 }
 
@@ -138,17 +141,20 @@ Meeting::Mail Monitor::answer(const Meeting::Mail& mail) {
   return answers;
 }
 
-std::vector<Anomaly> Monitor::confer() {
+Reply Monitor::confer() {
   const bool wants_prints = meeting_ && config_.rules[Rule::kDrift].is_on && !step_.is_skipped;
   Letter letter = samples_.compare(step_.points, wants_prints);
   letter.place = place_;
   letter.writes = writes();
+  const bool has_shards =
+      std::ranges::any_of(letter.holdings, [](auto& one) { return !one.splits.empty(); });
+  const double patience = has_shards ? kPatienceForShards : kPatience;
   Reply reply;
   if (meeting_) {
     attempt("reach the other ranks", [&] {
       // After a failure the ranks could no longer agree on who has read what.
       std::unique_ptr<Meeting> meeting = std::move(meeting_);
-      const auto bytes = meeting->hold(kRoundsPerStep * step_.number, encode(letter),
+      const auto bytes = meeting->hold(kRoundsPerStep * step_.number, patience, encode(letter),
                                        [&](const Meeting::Mail& mail) { return answer(mail); });
       if (bytes) reply = decode_reply(*bytes);
       meeting_ = std::move(meeting);
@@ -160,7 +166,7 @@ std::vector<Anomaly> Monitor::confer() {
         "rank {} has figures of its own shards alone, since a rank with others was not monitoring",
         place_.rank));
   }
-  return std::move(reply.anomalies);
+  return reply;
 }
 
 bool Monitor::alert(const std::vector<Anomaly>& anomalies) {
@@ -183,8 +189,8 @@ bool Monitor::agree_to_record(bool is_wanted) {
   };
   attempt("reach the other ranks", [&] {
     if (!meeting_) return;
-    is_wanted |= meeting_->hold(kRoundsPerStep * step_.number + 1, is_wanted ? "yes" : "",
-                                answer_all) == "yes";
+    is_wanted |= meeting_->hold(kRoundsPerStep * step_.number + 1, kPatience,
+                                is_wanted ? "yes" : "", answer_all) == "yes";
   });
   recorded_ += is_wanted ? 1 : 0;
   return is_wanted;
@@ -201,18 +207,32 @@ void Monitor::write(const std::vector<Anomaly>& anomalies) {
   }
 }
 
-// True if it has raised an alert.
-bool Monitor::conclude() {
-  step_.points = samples_.points();
-  std::vector<Anomaly> anomalies = confer();
-  samples_.clear();
+std::vector<Anomaly> Monitor::judge(Reply reply) {
+  std::map<Series, int64_t> holders;  // Of the first shard that is not finite.
+  for (const Part& whole : reply.wholes) {
+    if (!whole.non_finite.empty())
+      holders[catalog_.series[step_.points[whole.position].series]] = whole.non_finite.front();
+  }
   // Only of a gradient is it news that there is none.
   std::erase_if(step_.points, [&](const Point& point) {
     return point.figures.empty() && catalog_.series[point.series].kind != Kind::kReduced;
   });
+  for (Anomaly& anomaly : detector_->judge(step_, config_.rules)) {
+    if (anomaly.rule == Rule::kNonFinite && holders.contains(anomaly.series))
+      anomaly.rank = holders[anomaly.series];
+    reply.anomalies.push_back(std::move(anomaly));
+  }
+  std::ranges::sort(reply.anomalies, precedes);
+  return std::move(reply.anomalies);
+}
+
+// True if it has raised an alert.
+bool Monitor::conclude() {
+  step_.points = samples_.points();
+  Reply reply = confer();
+  samples_.clear();
   if (!writes()) return false;
-  std::ranges::move(detector_->judge(step_, config_.rules), std::back_inserter(anomalies));
-  std::ranges::sort(anomalies, precedes);
+  const std::vector<Anomaly> anomalies = judge(std::move(reply));
   attempt("write", [&] { write(anomalies); });
   return alert(anomalies);
 }
@@ -224,6 +244,11 @@ bool Monitor::end_step(bool is_skipped) {
     step_.is_skipped = is_skipped;
     records = agree_to_record(conclude());
     ++collected_;
+    const auto is_activation = [&](const Point& point) {
+      return catalog_.series[point.series].kind == Kind::kActivation;
+    };
+    if (config_.activations && writes() && std::ranges::none_of(step_.points, is_activation))
+      warn_once("the monitor saw no activation in a step: is the model in evaluation mode?");
   }
   samples_.clear();
   if (meeting_ && file_.is_watched()) {

@@ -56,7 +56,8 @@ class Monitor {
   void attempt(std::string_view what, Work work);
   void take_config();
   bool conclude();
-  std::vector<Anomaly> confer();
+  Reply confer();
+  std::vector<Anomaly> judge(Reply reply);
   Meeting::Mail answer(const Meeting::Mail& mail);
   bool alert(const std::vector<Anomaly>& anomalies);
   bool agree_to_record(bool is_wanted);

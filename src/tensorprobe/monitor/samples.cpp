@@ -10,6 +10,10 @@ int64_t count_of(const Sample& sample) {
   return sample.measure->summary ? sample.measure->summary->count : 0;
 }
 
+bool is_finite(const Measure& measure) {
+  return !measure.summary || measure.summary->nan_count + measure.summary->inf_count == 0;
+}
+
 bool is_split(const Sample& sample) { return sample.spread && !sample.spread->splits.empty(); }
 
 }  // namespace
@@ -23,11 +27,15 @@ void Samples::add(Sample sample) {
   } else if (catalog_.series[point.series].kind == Kind::kCommunication) {
     addends_.emplace_back(place->second, std::move(sample.measure));
   } else {
-    samples_[place->second] = std::move(sample);
+    MeasurePtr old = std::exchange(samples_[place->second], std::move(sample)).measure;
+    if (old && (!old->is_done || !is_finite(*old))) replaced_.emplace_back(place->second, old);
   }
 }
 
 std::vector<Point> Samples::points() {
+  for (const auto& [at, old] : std::exchange(replaced_, {})) {
+    if (!is_finite(*old)) samples_[at].measure = old;
+  }
   std::vector<Point> points;
   points.reserve(samples_.size());
   for (const Sample& sample : samples_) {
@@ -87,7 +95,7 @@ Letter Samples::compare(std::vector<Point>& points, bool wants_prints) {
     if (!print && !is_split(sample)) continue;
     letter.holdings.push_back({series,
                                point.micro_step,
-                               {at, count_of(sample), point.figures, point.histogram},
+                               {at, count_of(sample), point.figures, point.histogram, {}},
                                {},
                                {},
                                print});
@@ -116,6 +124,7 @@ void Samples::clear() {
   samples_.clear();
   places_.clear();
   addends_.clear();
+  replaced_.clear();
 }
 
 }  // namespace tensorprobe::monitor

@@ -29,8 +29,9 @@ class Samples {
   explicit Samples(Catalog& catalog) : catalog_(catalog) {}
 
   bool is_empty() const { return samples_.empty(); }
-  const std::vector<Sample>& all() const { return samples_; }
-  // It replaces one of the same series and micro-step. Those of communication add up.
+  size_t size() const { return samples_.size() + addends_.size() + replaced_.size(); }
+  // It replaces one of the same series and micro-step, unless that is not finite: the program may
+  // have dropped a batch for it. Those of communication add up.
   void add(Sample sample);
 
   // The rest is for when all measures are done.
@@ -48,6 +49,7 @@ class Samples {
   std::vector<Sample> samples_;
   std::unordered_map<uint64_t, size_t> places_;
   std::vector<std::pair<size_t, MeasurePtr>> addends_;
+  std::vector<std::pair<size_t, MeasurePtr>> replaced_;
   std::map<Series, Sketch> last_sketches_;
 };
 

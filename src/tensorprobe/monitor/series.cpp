@@ -137,13 +137,16 @@ void merge(Point& whole, int64_t count, const Point& part, int64_t part_count) {
   for (size_t at = 0; at < whole.histogram.size(); ++at) whole.histogram[at] += part.histogram[at];
 }
 
+double count_in(const Form& form) {
+  double count = 1;
+  for (const int64_t extent : form.shape)
+    count *= static_cast<double>(std::max<int64_t>(extent, 1));
+  return count;
+}
+
 std::optional<double> size_of(const Point& point, const Catalog& catalog) {
-  if (const auto norm = point.figures[Figure::kNorm]) {
-    double count = 1;
-    for (const int64_t extent : catalog.forms[point.form].shape)
-      count *= static_cast<double>(std::max<int64_t>(extent, 1));
-    return *norm / std::sqrt(count);
-  }
+  if (const auto norm = point.figures[Figure::kNorm])
+    return *norm / std::sqrt(count_in(catalog.forms[point.form]));
   const std::optional<double> max = point.figures[Figure::kMax];
   const std::optional<double> min = point.figures[Figure::kMin];
   if (!max && !min) return std::nullopt;

@@ -210,6 +210,9 @@ struct Step {
 // Adds the figures of more elements of the same tensor.
 void merge(Point& whole, int64_t count, const Point& part, int64_t part_count);
 
+// Of its elements; at least 1.
+double count_in(const Form& form);
+
 // The root mean square, which does not grow with the batch. Without a norm, the largest magnitude.
 std::optional<double> size_of(const Point& point, const Catalog& catalog);
 

@@ -1,6 +1,6 @@
 #include "tensorprobe/monitor/shards.h"
 
-#include <tuple>
+#include <cmath>
 
 namespace tensorprobe::monitor {
 namespace {
@@ -18,7 +18,11 @@ class Shards {
     const auto held = by_rank.find(rank);
     if (held == by_rank.end()) return Part{};
     const Holding& holding = *held->second;
-    if (depth >= holding.splits.size()) return holding.part;
+    if (depth >= holding.splits.size()) {
+      Part own = holding.part;
+      if (!std::isfinite(own.figures[Figure::kNorm].value_or(0))) own.non_finite = {rank};
+      return own;
+    }
     const Ranks& group = letters_.at(rank).groups.at(holding.splits[depth]);
     const auto [known, is_new] = wholes_.try_emplace({depth, group.at(0)});
     if (is_new) known->second = merged(group, depth + 1);
@@ -29,13 +33,15 @@ class Shards {
   std::optional<Part> merged(const Ranks& group, size_t depth) {
     Point total;
     int64_t count = 0;
+    Ranks non_finite;
     for (const int64_t rank : group) {
       const std::optional<Part> part = whole(rank, depth);
       if (!part) return std::nullopt;
       merge(total, count, {.figures = part->figures, .histogram = part->histogram}, part->count);
+      non_finite.insert(non_finite.end(), part->non_finite.begin(), part->non_finite.end());
       count += part->figures.empty() ? 0 : part->count;
     }
-    return Part{0, count, total.figures, std::move(total.histogram)};
+    return Part{0, count, total.figures, std::move(total.histogram), std::move(non_finite)};
   }
 
   const std::map<int64_t, Letter>& letters_;

@@ -7,6 +7,7 @@
 #include "tensorprobe/monitor/anomaly_file.h"
 #include "tensorprobe/monitor/rank_folder.h"
 #include "tensorprobe/trend/anomaly_search.h"
+#include "tensorprobe/trend/coverage.h"
 #include "tensorprobe/trend/parting.h"
 #include "tensorprobe/trend/signs.h"
 
@@ -111,6 +112,7 @@ class Walk {
     is_seen_.resize(trend_.catalog.series.size());
     for (const Step& step : steps) {
       for (const Point& point : step.points) is_seen_[point.series] = true;
+      for (const Point& point : step.points) coverage_[run].add(point, trend_.catalog);
       judged_[run] += std::ranges::count_if(step.points, can_be_judged);
     }
   }
@@ -186,6 +188,8 @@ class Walk {
       trend_.notes.push_back(
           fmt::format("Spikes cannot be found in fewer than {} steps.", kLeastStepsForSpikes));
     }
+    if (runs_.size() == 1 && judged_[at] > 0 && !is_narrowed)
+      std::ranges::move(coverage_[at].notes(trend_.catalog), std::back_inserter(trend_.notes));
     if (runs_.size() == 1) trend_.compared = judged_[at];
   }
 
@@ -231,6 +235,7 @@ class Walk {
   SignComparison signs_;
   std::vector<bool> is_wanted_;
   std::vector<bool> is_seen_;
+  std::array<Coverage, 2> coverage_;
   std::array<int64_t, 2> judged_{};
   int64_t unpaired_ = 0;  // Points that each run has in a common step, and the other lacks.
 };

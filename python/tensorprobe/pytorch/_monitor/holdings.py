@@ -23,7 +23,7 @@ class Held(NamedTuple):
 
 class Holdings:
     def __init__(self, optimizers: list[Any], reads_main_grad: bool) -> None:
-        self._reads_main_grad = reads_main_grad
+        self._reads_main_grad, self._given = reads_main_grad, optimizers
         self._optimizers = [
             inner for outer in optimizers for inner in getattr(outer, "chained_optimizers", [outer])
         ]
@@ -43,6 +43,12 @@ class Holdings:
                     self._stepped[id(own)] = self._stepped[id(master)]
             if hasattr(optimizer, "_get_model_param_range_map"):
                 self._add_slices(optimizer)
+
+    def optimizer_of(self, parameter: Any) -> Any:
+        """Which of the given optimizers steps it. If none does, the last stands in."""
+        optimizer = self._stepped.get(id(parameter), (None,))[0]
+        is_given = any(optimizer is given for given in self._given)
+        return optimizer if is_given else next(reversed(self._given), None)
 
     def _add_slices(self, optimizer: Any) -> None:
         group = optimizer.data_parallel_group

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from tensorprobe._patches import Patches
+from tensorprobe.pytorch import _internals
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -26,15 +28,24 @@ def stepping_optimizers(given: object) -> list[Any]:
     return found
 
 
+class Listener(Protocol):
+    def before_update(self, optimizer: Any) -> None: ...
+    def after_update(self, optimizer: Any) -> None: ...
+    def end_step(self, is_skipped: bool) -> None: ...
+    def meet(self, optimizer: Optimizer, is_first: bool) -> None:
+        """An optimizer that is not followed is about to step."""
+
+
 class Steps:
     """With several optimizers, a step lasts until each has stepped, or one steps again."""
 
-    def __init__(self, before: Callable[[], None], after: Callable[[bool], None]) -> None:
-        """`after` is told whether a loss scaler has skipped the update."""
-        self._before, self._after = before, after
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
         self._optimizers: list[Any] = []
-        self._stepped: list[Any] = []
-        self._has_begun = self._is_skipped = False
+        self._met: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self._stepping: set[int] = set()
+        self._stepped: set[int] = set()
+        self._is_skipped = False
         self._updates = 0
         self._removers: list[Callable[[], None]] = []
         self._patches = Patches()
@@ -52,41 +63,44 @@ class Steps:
             self._removers.append(optimizer.register_step_pre_hook(before).remove)
             self._removers.append(optimizer.register_step_post_hook(after).remove)
 
-    def await_optimizer(self, adopts: Callable[[Optimizer], None]) -> None:
-        """Have it called before each optimizer's step, until one is followed."""
+    def watch_others(self) -> None:
+        self._removers.append(register_optimizer_step_pre_hook(self._on_any_step).remove)
 
-        def offer(optimizer: Optimizer, _args: object, _kwargs: object) -> None:
-            if not self._optimizers:
-                adopts(optimizer)
-
-        self._removers.append(
-            register_optimizer_step_pre_hook(torch.compiler.disable(offer)).remove
-        )
+    @_internals.not_compiled
+    def _on_any_step(self, optimizer: Optimizer, _args: object, _kwargs: object) -> None:
+        # One that steps within another's step is a part of that.
+        if _internals.is_tracing() or self._stepping or optimizer in self._met:
+            return
+        self._met.add(optimizer)
+        if all(optimizer is not own for own in self._optimizers):
+            self._listener.meet(optimizer, not self._optimizers)
 
     def remove(self) -> None:
-        self._optimizers = []
+        self._optimizers, self._stepping, self._stepped = [], set(), set()
+        self._met.clear()
         self._patches.restore()
         while self._removers:
             self._removers.pop()()
 
     def _begin(self, optimizer: Any) -> None:
-        if any(optimizer is other for other in self._stepped):
+        if id(optimizer) in self._stepped:
             self._finish()
-        if not self._has_begun:
-            self._has_begun = True
-            self._before()
+        if id(optimizer) not in self._stepping:
+            self._stepping.add(id(optimizer))
+            self._listener.before_update(optimizer)
 
     def _end(self, optimizer: Any, is_skipped: bool) -> None:
         self._updates += 1
         self._is_skipped |= is_skipped
-        self._stepped.append(optimizer)
+        self._stepping.discard(id(optimizer))
+        self._stepped.add(id(optimizer))
+        self._listener.after_update(optimizer)
         if len(self._stepped) == len(self._optimizers):
             self._finish()
 
     def _finish(self) -> None:
-        is_skipped, self._stepped = self._is_skipped, []
-        self._has_begun = self._is_skipped = False
-        self._after(is_skipped)
+        is_skipped, self._is_skipped, self._stepped = self._is_skipped, False, set()
+        self._listener.end_step(is_skipped)
 
     def _on_step(
         self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -107,7 +121,7 @@ class Steps:
 
     def _on_stepped(self, optimizer: Optimizer, _args: object, _kwargs: object) -> None:
         # A subclass that calls its parent's step runs the hooks twice, one pair inside the other.
-        if self._has_begun and all(optimizer is not other for other in self._stepped):
+        if id(optimizer) in self._stepping:
             # A fused optimizer is stepped whatever the scaler has found.
             self._end(optimizer, _is_true(getattr(optimizer, "found_inf", False)))
 

@@ -39,7 +39,7 @@ class Watch:
         self._queue = queue = MonitorQueue()
         self.monitor = queue.monitor = make_monitor(make_bridge(queue))
         self.guard = queue.guard = Guard(self.monitor.note_gap)
-        self._steps = Steps(self._before_update, self._after_update)
+        self._steps = Steps(self)
         self._communication = Communication(self.monitor, self.guard)
         self._models: list[nn.Module] = []
         self._parts: tuple[Weights, Modules] | None = None
@@ -76,22 +76,28 @@ class Watch:
         stage = 0 if pp_group is None else max(dist.get_rank(pp_group), 0)
         store = self.guard.guarded(_store)
         self.monitor.begin(self.rank, world_size, stage, first_step, torch.get_num_threads(), store)
-        if ends_steps and optimizers:
+        if ends_steps:
             self._steps.follow(optimizers)
-        elif ends_steps:
-            self._steps.await_optimizer(self._adopt)
+            self._steps.watch_others()
         atexit.register(self.at_exit)
         # A worker of `multiprocessing` may skip atexit.
         self._finalizer = multiprocessing.util.Finalize(None, self.at_exit, exitpriority=0)
         self.prepare()
 
-    def _adopt(self, optimizer: torch.optim.Optimizer) -> None:
+    def meet(self, optimizer: torch.optim.Optimizer, is_first: bool) -> None:
         stepped = {id(one) for group in optimizer.param_groups for one in group["params"]}
-        if any(id(one) in stepped for model in self._models for one in model.parameters()):
+        if not any(id(one) in stepped for model in self._models for one in model.parameters()):
+            return
+        if is_first:
             self._holdings = Holdings([optimizer], self._reads_main_grad)
-            if self._parts is not None:
-                self._parts[0].holdings = self._holdings
             self._steps.follow([optimizer])
+            if self._parts is not None:
+                self._parts[0].use(self._holdings)
+        else:
+            self.monitor.warn_once(
+                f"a {type(optimizer).__name__} that the monitor was not given steps the model; "
+                "call set_monitor with it, or with a list of all optimizers"
+            )
 
     def prepare(self) -> None:
         """Follow the config, and have the hooks in place only if this step is due."""
@@ -124,16 +130,19 @@ class Watch:
         for part in self._parts or ():
             part.disarm()
 
-    def _before_update(self) -> None:
+    def before_update(self, optimizer: Any) -> None:
         if self._is_armed and self._parts is not None:
-            self.guard.guarded(self._parts[0].before_update)
+            self.guard.guarded(self._parts[0].before_update, optimizer)
 
-    def _after_update(self, is_skipped: bool) -> None:
+    def after_update(self, optimizer: Any) -> None:
+        if self._is_armed and self._parts is not None:
+            self.guard.guarded(self._parts[0].after_update, optimizer)
+
+    def end_step(self, is_skipped: bool) -> None:
         if self._follow_up is not None:
             self.guard.guarded(self._follow_up.end, True)
             self._follow_up = None
-        if self._is_armed and self._parts is not None:
-            self.guard.guarded(self._parts[0].after_update)
+        if self._is_armed:
             self._settle()
         records = self.guard.guarded(self.monitor.end_step, is_skipped)
         self.prepare()
@@ -142,8 +151,9 @@ class Watch:
 
     def step(self) -> None:
         """End a step that no optimizer ends."""
-        self._before_update()
-        self._after_update(False)
+        self.before_update(None)
+        self.after_update(None)
+        self.end_step(False)
 
     def _settle(self) -> None:
         self.guard.guarded(self.monitor.flush_gradients)

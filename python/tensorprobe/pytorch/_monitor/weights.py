@@ -38,7 +38,7 @@ class Weights:
         self, queue: MonitorQueue, members: Members, holdings: Holdings, spreads: Spreads
     ) -> None:
         self._queue, self._monitor, self._guard = queue, queue.monitor, queue.guard
-        self.holdings, self._spreads = holdings, spreads
+        self._holdings, self._spreads = holdings, spreads
         self._config = config = self._monitor.config
         names = config.choose_parameters(members.parameter_keys)
         self._weights = [
@@ -48,9 +48,14 @@ class Weights:
         ]
         self._removers: list[Callable[[], object]] = []
         self._has_gather_hooks = False
+        self._shares: dict[int, list[_Weight]] | None = None  # By the id of their optimizer.
+
+    def use(self, holdings: Holdings) -> None:
+        self._holdings, self._shares = holdings, None
 
     def arm(self) -> None:
         """Before each step that is due."""
+        self._shares = None
         takes_local = self._config.weight_gradients and not self._config.is_probe
         gathered: dict[nn.Module, list[_Weight]] = defaultdict(list)
         for weight in self._weights:
@@ -109,18 +114,29 @@ class Weights:
 
     def _take_local(self, weight: _Weight, parameter: Tensor) -> None:
         with _internals.own_operations():
-            gradient = self.holdings.local_gradient(parameter)
+            gradient = self._holdings.local_gradient(parameter)
         spread = self._spreads.of(weight.member, gradient, is_reduced=False)
         # Without a micro-step, each sum replaces the one before.
         micro_step = weight.accumulations if self._config.each_micro_step else -1
         weight.accumulations += 1
         self._monitor.take(weight.series("grad_unreduced"), gradient, spread, micro_step)
 
-    def _for_each(self, take: Callable[[_Weight], None]) -> None:
-        with _internals.own_operations():
+    def _stepped_by(self, optimizer: Any) -> list[_Weight]:
+        """None stands for all optimizers."""
+        if self._shares is None:
+            self._shares = defaultdict(list)
+            self._guard.guarded(self._holdings.refresh)
             for weight in self._weights:
                 if weight.is_followed or weight.member.parameter.requires_grad:
-                    self._guard.guarded(take, weight)
+                    owner = self._holdings.optimizer_of(weight.member.parameter)
+                    for key in {id(owner), id(None)}:
+                        self._shares[key].append(weight)
+        return self._shares[id(optimizer)]
+
+    def _for_each(self, optimizer: Any, take: Callable[[_Weight], None]) -> None:
+        with _internals.own_operations():
+            for weight in self._stepped_by(optimizer):
+                self._guard.guarded(take, weight)
 
     def _spread(self, weight: _Weight, held: Held) -> _core.Spread | None:
         return self._spreads.of(weight.member, held.tensor, flat_group=held.flat_group)
@@ -129,29 +145,28 @@ class Weights:
         spread = self._spread(weight, held)
         self._monitor.take(weight.series(kind), held.tensor, spread, -1, weight.has_gradient)
 
-    def take_gradients(self) -> None:
-        self._guard.guarded(self.holdings.refresh)
-        self._for_each(self._take_gradient)
+    def take_gradients(self, optimizer: Any = None) -> None:
+        self._for_each(optimizer, self._take_gradient)
 
-    def before_update(self) -> None:
-        self.take_gradients()
+    def before_update(self, optimizer: Any) -> None:
+        self.take_gradients(optimizer)
         if self._config.parameters:
-            self._for_each(partial(self._take_value, "param_origin"))
+            self._for_each(optimizer, partial(self._take_value, "param_origin"))
         if self._config.moments and not self._config.is_second:
-            self._for_each(self._take_moments)
+            self._for_each(optimizer, self._take_moments)
         if self._config.direction:
-            self._for_each(self._take_direction)
+            self._for_each(optimizer, self._take_direction)
 
-    def after_update(self) -> None:
+    def after_update(self, optimizer: Any) -> None:
         if self._config.parameters:
-            self._for_each(partial(self._take_value, "param_updated"))
+            self._for_each(optimizer, partial(self._take_value, "param_updated"))
         if self._config.moments and self._config.is_second:
-            self._for_each(self._take_moments)
+            self._for_each(optimizer, self._take_moments)
         if self._config.adam_updates:
-            self._for_each(self._take_adam_update)
+            self._for_each(optimizer, self._take_adam_update)
 
     def _take_gradient(self, weight: _Weight) -> None:
-        held = self.holdings.gradient(weight.member.parameter)
+        held = self._holdings.gradient(weight.member.parameter)
         weight.has_gradient = held.tensor is not None
         if self._config.is_probe and held.tensor is not None:
             values = _host.on_host(held.tensor)
@@ -161,16 +176,16 @@ class Weights:
             self._take("grad_reduced", weight, held)
 
     def _take_value(self, kind: str, weight: _Weight) -> None:
-        self._take(kind, weight, self.holdings.value(weight.member.parameter))
+        self._take(kind, weight, self._holdings.value(weight.member.parameter))
 
     def _take_moments(self, weight: _Weight) -> None:
         for key in ("exp_avg", "exp_avg_sq"):
-            self._take(key, weight, self.holdings.moment(weight.member.parameter, key))
+            self._take(key, weight, self._holdings.moment(weight.member.parameter, key))
 
     def _take_direction(self, weight: _Weight) -> None:
-        held = self.holdings.gradient(weight.member.parameter)
+        held = self._holdings.gradient(weight.member.parameter)
         gradient = _local(held.tensor)
-        moment = _local(self.holdings.moment(weight.member.parameter, "exp_avg").tensor)
+        moment = _local(self._holdings.moment(weight.member.parameter, "exp_avg").tensor)
         count = 0 if gradient is None else gradient.numel()
         series, spread = weight.series("mg_direction"), self._spread(weight, held)
 
@@ -188,10 +203,10 @@ class Weights:
 
     def _take_adam_update(self, weight: _Weight) -> None:
         parameter = weight.member.parameter
-        held = self.holdings.moment(parameter, "exp_avg")
+        held = self._holdings.moment(parameter, "exp_avg")
         mean = _local(held.tensor)
-        squares = _local(self.holdings.moment(parameter, "exp_avg_sq").tensor)
-        settings = self.holdings.adam_settings(parameter)
+        squares = _local(self._holdings.moment(parameter, "exp_avg_sq").tensor)
+        settings = self._holdings.adam_settings(parameter)
         update = ratio = None
         if mean is not None and squares is not None and settings is not None:
             step, (first, second), eps = settings

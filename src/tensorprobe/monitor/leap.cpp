@@ -1,4 +1,4 @@
-#include "tensorprobe/monitor/spike.h"
+#include "tensorprobe/monitor/leap.h"
 
 #include <algorithm>
 #include <cmath>
@@ -10,8 +10,6 @@ namespace {
 constexpr size_t kRecent = 32;
 // In standard deviations of the logarithm. Sound gradients reach ten.
 constexpr double kAlarmingDeviations = 15;
-// A steady explosion never jumps, but ends this many thresholds above its median.
-constexpr double kExplosion = 20;
 
 }  // namespace
 
@@ -31,7 +29,7 @@ Leap leap_of(double size, const History& sizes, Nature nature, double threshold)
     const bool is_steady = std::log(rise) > kAlarmingDeviations * sizes.spread();
     is_alarming = jump > 3 * threshold || (is_notable && is_steady) ||
                   (nature == Nature::kTotal && jump > 0.8 * threshold) ||
-                  (nature != Nature::kGradient && rise > kExplosion * threshold);
+                  (nature == Nature::kValue && rise > kExplosion * threshold);
   }
   return is_alarming ? Leap::kAlarming : is_notable ? Leap::kNotable : Leap::kNone;
 }

@@ -17,6 +17,11 @@ enum class Nature : uint8_t {
   kTotal,     // The norm of all gradients together.
 };
 
+// Rounded figures are too coarse to judge below so many of their units.
+inline constexpr double kLeastUnits = 100;
+// A steady explosion never jumps, but ends this many thresholds above where it was.
+inline constexpr double kExplosion = 20;
+
 // `threshold` is the least factor over the median that can be a leap.
 Leap leap_of(double size, const History& sizes, Nature nature, double threshold);
 
