@@ -59,7 +59,7 @@ Gauge::Gauge(std::vector<Figure> wanted, double eps, std::span<const double> his
     if (wants(*this, type.overflow)) magnitudes.push_back(type.most_kept());
   }
   std::ranges::sort(magnitudes);
-  magnitudes.erase(std::ranges::unique(magnitudes).begin(), magnitudes.end());
+  magnitudes.erase(std::unique(magnitudes.begin(), magnitudes.end()), magnitudes.end());
 }
 
 void Measure::read(const View& view, int threads) {
