@@ -43,7 +43,7 @@ Entries without_repeats(Item item, const Entries& entries) {
   Entries merged;
   std::map<std::string, std::pair<size_t, std::string>> seen;  // The place, and the last meaning.
   for (const Entry& entry : entries) {
-    const std::string meaning = meaning_of(entry.value);
+    const std::string meaning = meaning_of(entry.name, entry.value);
     const auto [known, is_new] = seen.try_emplace(key_of(item, entry.name), merged.size(), meaning);
     auto& [place, last] = known->second;
     if (is_new) {
@@ -76,6 +76,21 @@ void spell_as_dtype(Entry& entry) {
   for (const std::string& word : words_of(leaf_of(entry.name))) {
     if (is_one_of(word, "bf16 fp16 fp32")) entry.value = word;
   }
+}
+
+bool is_negation(const Entry& entry) {
+  return leaf_key(entry).starts_with("no_") && is_one_of(meaning_of(entry.value), "0 1");
+}
+
+std::string positive_key(const Entry& entry) {
+  return leaf_key(entry).substr(is_negation(entry) ? 3 : 0);
+}
+
+// --no-shuffle becomes shuffle=false.
+void spell_as_positive(Entry& entry) {
+  if (!is_negation(entry)) return;
+  entry.value = meaning_of(entry.value) == "1" ? "false" : "true";
+  entry.name.erase(static_cast<size_t>(leaf_of(entry.name).data() - entry.name.data()), 3);
 }
 
 class Pairing {
@@ -146,7 +161,10 @@ class Pairing {
   void pair(std::string_view how, const Entry& target, const Entry& golden) {
     Row& row = rows_.emplace_back(
         Row{.item = item_, .target = target, .golden = golden, .matched_by = how});
-    if (how == "alias" && leaf_key(target) != leaf_key(golden)) {
+    if (how == "alias" && is_negation(target) != is_negation(golden)) {
+      spell_as_positive(*row.target);
+      spell_as_positive(*row.golden);
+    } else if (how == "alias" && leaf_key(target) != leaf_key(golden)) {
       spell_as_dtype(*row.target);
       spell_as_dtype(*row.golden);
     }
@@ -190,6 +208,7 @@ Rows pair_settings(Item item, const Entries& target, const Entries& golden) {
   }
   if (item == Item::kHyperparameters || item == Item::kMegatron) {
     pairing.pair_by("name", leaf_key);
+    pairing.pair_by("alias", positive_key);
     pairing.pair_by("alias", alias_key);
     pairing.pair_similar();
   }

@@ -43,15 +43,16 @@ Bearing bearing_of(Item item, const Entry& entry) {
 }
 
 // Of each of the values that it was given in turn.
-Words meanings_of(Item item, std::string_view value) {
+Words meanings_of(Item item, const Entry& entry) {
+  std::string_view value = entry.value;
   // Version 2.1 is not 2.10, and a checksum is no number.
   if (item == Item::kPackages || item == Item::kGenerators) return {std::string(value)};
   Words meanings;
   for (size_t end = value.find(kThen); end != std::string_view::npos; end = value.find(kThen)) {
-    meanings.push_back(meaning_of(value.substr(0, end)));
+    meanings.push_back(meaning_of(entry.name, value.substr(0, end)));
     value.remove_prefix(end + kThen.size());
   }
-  meanings.push_back(meaning_of(value));
+  meanings.push_back(meaning_of(entry.name, value));
   return meanings;
 }
 
@@ -70,7 +71,7 @@ void set(Row& row, Outcome outcome, Effect effect, std::string_view why) {
 }
 
 void judge_lone(Row& row, const Bearing& bearing) {
-  const std::string meaning = meanings_of(row.item, row.either().value).back();
+  const std::string meaning = meanings_of(row.item, row.either()).back();
   const bool is_option = row.item == Item::kHyperparameters || row.item == Item::kMegatron;
   if (meaning == bearing.unset && !meaning.empty()) {
     row.outcome = Outcome::kSame;
@@ -89,8 +90,8 @@ void judge_lone(Row& row, const Bearing& bearing) {
 void judge_pair(Row& row) {
   const Entry& target = *row.target;
   const Entry& golden = *row.golden;
-  const Words a = meanings_of(row.item, target.value);
-  const Words b = meanings_of(row.item, golden.value);
+  const Words a = meanings_of(row.item, target);
+  const Words b = meanings_of(row.item, golden);
   const Effect at_most_possible = std::max(row.effect, kPossible);
   if (is_withheld(target) || is_withheld(golden)) {
     if (a == b || target.value == kWithheld || golden.value == kWithheld)

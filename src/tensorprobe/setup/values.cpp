@@ -26,8 +26,13 @@ bool is_enclosed(std::string_view text, std::string_view marks) {
 
 std::string_view inside(std::string_view text) { return text.substr(1, text.size() - 2); }
 
-std::string scalar_meaning(std::string_view value) {
+std::string_view unquoted(std::string_view value) {
   while (is_enclosed(value, "''") || is_enclosed(value, "\"\"")) value = inside(value);
+  return value;
+}
+
+std::string scalar_meaning(std::string_view value) {
+  value = unquoted(value);
   if (const std::optional<Number> number = typed_number(value)) {
     const double* real = std::get_if<double>(&*number);
     const bool is_whole = real != nullptr && std::abs(*real) < 9e18 && *real == std::floor(*real);
@@ -120,6 +125,15 @@ std::string meaning_of(std::string_view value) {
     return scalar_meaning(value);
   for (std::string& item : items) item = scalar_meaning(item);
   return items.size() == 1 ? items.front() : list_text(items);
+}
+
+std::string meaning_of(std::string_view name, std::string_view value) {
+  const Words words = words_of(leaf_of(name));
+  const std::string_view bare = unquoted(trimmed(value));
+  const bool is_label =
+      !words.empty() &&
+      is_one_of(words.back(), "version ver revision rev release tag branch commit name");
+  return is_label && typed_number(bare) ? std::string(bare) : meaning_of(value);
 }
 
 std::string list_text(const Words& items) {

@@ -13,6 +13,9 @@ namespace tensorprobe::setup {
 // Equal for 1e-4 and 0.0001, true and 1, bf16 and torch.bfloat16, "0.9 0.95" and [0.9, 0.95].
 std::string meaning_of(std::string_view value);
 
+// The same, but 1.10 is not 1.1 where the name says that it is a version or a name.
+std::string meaning_of(std::string_view name, std::string_view value);
+
 // Also reads +1 and 1_000.
 std::optional<Number> typed_number(std::string_view value);
 
