@@ -224,6 +224,63 @@ def test_a_secret_is_known_wherever_its_name_stands(ending, text, write, pack):
     assert SECRET.encode() not in all_bytes(pack("a.zip", write(f"a.{ending}", text)))
 
 
+@pytest.mark.parametrize(
+    ("ending", "text"),
+    [
+        ("sh", "export MODEL_API=@; python t.py"),
+        ("sh", "export LOSS_KEY=@; python t.py --a $LOSS_KEY"),
+        ("sh", "KEY_LOSS=@ python t.py"),
+        ("sh", "python t.py --a ${MODEL_API:-@}"),
+        ("sh", "python t.py pass.x=@"),
+        ("sh", "python t.py --pw-db @"),
+        ("sh", "python t.py --loss_key -@"),
+        ("sh", "python t.py --token '--@' --lr 1"),
+        ("sh", "python t.py --token '--@=1' data"),
+        ("sh", "A=(--token '--@' --lr 1); python t.py ${A[*]}"),
+        ("sh", "TOKEN=--@; python t.py --a=$TOKEN"),
+        ("sh", "wandb login @; python t.py --a @"),
+        ("sh", "cat <<E >a.yaml\npassword: |\n  @: x\n  @\nlr: 1\nE"),
+        ("sh", "cat <<E >a.yaml\nrun:\n- >-\n  wandb login @\nE"),
+        ("yaml", "pass: {x: @}"),
+        ("yaml", "run: |\n  cd a\n  wandb login @\nk: @"),
+        ("yaml", "run: |\n  wandb login \\\n    @\n  ls"),
+        ("yaml", "run: |\n  echo @ | docker login --password-stdin"),
+        ("yaml", "run: |\n  sshpass -p @ ssh host"),
+        ("yaml", "run: |\n  aws configure set aws_secret_access_key @"),
+        ("yaml", "run: |\n  export LOSS_KEY=@\n  python t.py --token --@"),
+        ("yaml", "run: |\n  cat <<E\n  password: |\n    a\n    @\n  E"),
+        ("yaml", "run: |\n  password:\n    @\n  secret: two @"),
+        ("yaml", "run: [wandb, login, @]"),
+    ],
+)
+def test_a_short_secret_is_withheld_when_in_doubt(ending, text, write, pack):
+    snapshot = pack("a.zip", write(f"a.{ending}", text.replace("@", "zq7xw")))
+    assert b"zq7xw" not in all_bytes(snapshot)
+
+
+@pytest.mark.parametrize("options", ["--loss_key @", "pass.x=@", "--token --@"])
+def test_what_is_withheld_in_doubt_is_no_pass(options, check, write):
+    a, b = (write(f"{n}.sh", "python t.py " + options.replace("@", n)) for n in ("abc", "xyz"))
+    assert check(a, b).verdict == "inconclusive"
+
+
+def test_ordinary_values_under_doubtful_names_are_kept(write, pack):
+    kept = {
+        "prompt_key": "prompt",
+        "reward_fn_key": "data_source",
+        "pad_token": "[PAD]",
+        "eos_token_id": "151643",
+        "num_key_value_heads": "8",
+        "moe_token_dispatcher_type": "alltoall",
+        "keys_to_ignore_at_inference": "[past_key_values]",
+        "pin_memory": "true",
+        "num_tokens": "1.5B",
+    }
+    options = " ".join(f"--{name} '{value}'" for name, value in kept.items())
+    snapshot = pack("a.zip", write("a.sh", f"python t.py --token --bf16 {options}"))
+    assert settings(snapshot, "hyperparameters").items() >= (kept | {"bf16": "true"}).items()
+
+
 def test_another_secret_is_no_difference(check, write, pack):
     snapshots = [
         pack(f"{one}.zip", write("a.sh", f"python t.py --api-key {one}"), HF_TOKEN=one)

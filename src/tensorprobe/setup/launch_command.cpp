@@ -8,7 +8,7 @@
 #include "tensorprobe/base/word_list.h"
 #include "tensorprobe/setup/effects.h"
 #include "tensorprobe/setup/python_literal.h"
-#include "tensorprobe/setup/secrets.h"
+#include "tensorprobe/setup/secret_names.h"
 #include "tensorprobe/setup/values.h"
 
 namespace tensorprobe::setup {
@@ -76,10 +76,44 @@ void add_setting(Entry entry, Entries& entries) {
   entries.push_back(std::move(entry));
 }
 
-// A password may begin with a dash, and base64 ends in an equals sign.
-bool takes_any_word(const std::string& option, const std::string& next) {
-  return names_secret(option) && !next.starts_with("--") &&
-         !has_any(words_of(option), "use no with enable disable");
+bool wants_secret(const std::string& option) {
+  const Words words = words_of(option);
+  if (has_any(words, "use no with enable disable")) return false;
+  // Many flags are about a text's tokens.
+  return has_any(words, "token tokens") ? names_secret(option) : may_name_secret(option);
+}
+
+// A password may begin with dashes, and base64 ends in an equals sign.
+bool takes_any_word(const Argument& option, const Argument& next) {
+  const bool is_setting = key_length(next.text) > 0 && !next.text.ends_with('=');
+  if (is_setting && !names_secret(option.text)) return false;
+  return wants_secret(option.text) &&
+         (!next.text.starts_with("--") || (next.is_quoted && !option.is_quoted));
+}
+
+// An unknown flag where a secret is due. Its quotes may have been lost in an array.
+bool may_be_secret(std::span<const Argument> command, size_t at) {
+  const std::string& word = command[at].text;
+  return at > 0 && word.starts_with("--") && word.size() > 2 && is_option(command[at - 1].text) &&
+         key_length(command[at - 1].text) == 0 && names_secret(command[at - 1].text) &&
+         wants_secret(command[at - 1].text) && key_length(word) == 0 &&
+         (at + 1 == command.size() || is_option(command[at + 1].text)) &&
+         hyperparameter_effect(key_of(word)).effect == Effect::kPossible;
+}
+
+// Moves `at` from an option to the last of its values. One of a launcher's has only one.
+std::string option_value(std::span<const Argument> command, std::optional<size_t> program,
+                         bool is_launchers, size_t& at) {
+  const auto has_next = [&] { return at + 1 < command.size() && at + 1 != program; };
+  const auto is_value = [](const std::string& word) {
+    return !is_option(word) && word != "--" && key_length(word) == 0;
+  };
+  Words values;
+  if (has_next() && takes_any_word(command[at], command[at + 1]))
+    values.push_back(command[++at].text);
+  while (has_next() && is_value(command[at + 1].text) && (!is_launchers || values.empty()))
+    values.push_back(command[++at].text);
+  return values.empty() ? "true" : values.size() == 1 ? values[0] : list_text(values);
 }
 
 }  // namespace
@@ -110,28 +144,20 @@ std::optional<size_t> find_launcher(std::span<const Argument> command) {
 
 Entries launch_settings(std::span<const Argument> command) {
   const std::optional<size_t> program = find_program(command);
-  const auto is_value = [&](size_t at) {
-    return at < command.size() && at != program && !is_option(command[at].text) &&
-           command[at].text != "--" && key_length(command[at].text) == 0;
-  };
   Entries entries;
   Words positionals;
   for (size_t at = 0; at < command.size(); ++at) {
-    const auto& [word, source] = command[at];
+    const std::string& word = command[at].text;
+    const std::string& source = command[at].source;
     const bool is_launchers = at < program.value_or(0) || (at == 1 && word == "-m");
     if (at == program) {
       entries.push_back({std::string(kProgram), program_name(word), source});
+    } else if (may_be_secret(command, at)) {
+      positionals.emplace_back(kWithheld);
     } else if (const size_t length = key_length(word)) {
       add_setting({key_of(word.substr(0, length)), word.substr(length + 1), source}, entries);
     } else if (is_option(word) && !(is_launchers && is_one_of(word, "-m -u --module"))) {
-      Words values;
-      if (at + 1 < command.size() && at + 1 != program &&
-          takes_any_word(word, command[at + 1].text))
-        values.push_back(command[++at].text);
-      while (is_value(at + 1) && !(is_launchers && !values.empty()))
-        values.push_back(command[++at].text);
-      if (values.empty()) values.emplace_back("true");
-      add_setting({key_of(word), values.size() == 1 ? values[0] : list_text(values), source},
+      add_setting({key_of(word), option_value(command, program, is_launchers, at), source},
                   entries);
     } else if (at > program.value_or(0) && !is_launchers && word != "--" &&
                !word.starts_with("torch.distributed.")) {

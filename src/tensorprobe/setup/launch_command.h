@@ -13,6 +13,7 @@ namespace tensorprobe::setup {
 struct Argument {
   std::string text;
   std::string source;
+  bool is_quoted = false;
 };
 
 // The place of the word that names a launcher, an interpreter or a .py file, if the command starts

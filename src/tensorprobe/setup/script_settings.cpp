@@ -47,7 +47,7 @@ bool ScriptSettings::launch(std::span<const Argument> command) {
 void ScriptSettings::take_launch(std::span<const Argument> before, Entries settings) {
   has_launched_ = true;
   take_exports();
-  for (const auto& [word, source] : before) {
+  for (const auto& [word, source, is_quoted] : before) {
     if (const size_t length = assigned_length(word))
       found_.exports.push_back({word.substr(0, length), word.substr(length + 1), source});
   }

@@ -1,9 +1,8 @@
 #include "tensorprobe/setup/secrets.h"
 
-#include <cmath>
+#include <utility>
 
 #include "tensorprobe/base/word_list.h"
-#include "tensorprobe/setup/effects.h"
 #include "tensorprobe/setup/values.h"
 
 namespace tensorprobe::setup {
@@ -12,74 +11,9 @@ namespace {
 constexpr size_t kNone = std::string::npos;
 constexpr std::string_view kValueEnds = " \t\r\n\"'";
 
-// These count inside a word, as in PGPASSWORD.
-constexpr std::string_view kSecretParts[] = {
-    "password", "passwd",    "passphrase", "passcode",      "secret",  "credential",
-    "apikey",   "accesskey", "privatekey", "authorization", "webhook", "cookie"};
-constexpr std::string_view kSecretWords = "auth oauth bearer creds cred jwt dsn conn subscription";
-constexpr std::string_view kSecretEndings =
-    "pass pwd pw pat pin sk ak sas sig signature otp psk license";
-
-// With one of the first, a token or a key is a secret. Else, with one of the second, it is not.
-constexpr std::string_view kAccessWords =
-    "api access private license ssh session refresh hub hf wandb aws github gitlab bot service "
-    "client account app master signing encryption";
-constexpr std::string_view kModelWords =
-    "eos bos pad unk sep cls mask eod eot stop start end special image video audio per max min num "
-    "len length dispatcher drop loss level type types prompt response input output text label "
-    "labels json fn dim value query heads head layer sort metric content answer reward column "
-    "messages padding size dropout split think channels";
-
 constexpr std::string_view kTokenPrefixes[] = {
     "hf_",    "sk-",   "sk_",   "ghp_", "gho_", "ghs_", "ghu_",  "github_pat_",
     "glpat-", "xoxb-", "xoxp-", "AKIA", "ASIA", "AIza", "pypi-", "wandb_v1_"};
-
-bool is_short_number(std::string_view value) {
-  constexpr size_t kMostDigits = 5;
-  return typed_number(value) && (value.size() <= kMostDigits || holds(value, "."));
-}
-
-// A fraction or a round number. No password is issued so.
-bool is_quantity(std::string_view value) {
-  const std::optional<Number> number = typed_number(value);
-  if (!number) return false;
-  const double amount = to_double(*number);
-  return holds(value, ".") || holds(value, "e-") ||
-         (amount < 1e15 && (std::fmod(amount, 1000) == 0 || std::fmod(amount, 1024) == 0));
-}
-
-// Unlike a token of a vocabulary, such as </s> or 151643.
-bool could_be_issued(std::string_view value) {
-  constexpr size_t kLeast = 8;
-  return value.size() >= kLeast && std::ranges::all_of(value, is_alphanumeric) &&
-         std::ranges::any_of(value, is_digit) && !typed_number(value);
-}
-
-bool has_secret_part(std::string_view name) {
-  const std::string lower = lower_case(name);
-  return std::ranges::any_of(kSecretParts,
-                             [&](std::string_view part) { return holds(lower, part); });
-}
-
-// Not key_proj, which may be one of a list of layers.
-bool surely_names_secret(std::string_view name) {
-  return has_secret_part(name) || (names_secret(name) && has_any(words_of(name), kAccessWords));
-}
-
-bool names_token(const Words& words, std::string_view value) {
-  const bool has_token = std::ranges::any_of(words, [](const std::string& word) {
-    return word.ends_with("token") || is_one_of(word, "key authkey sshkey appkey");
-  });
-  if (!has_token && !has_any(words, "tokens keys")) return false;
-  if (is_short_number(value)) return false;
-  if (has_any(words, kAccessWords)) return true;
-  if (has_any(words, "token tokens") &&
-      could_be_issued(value.starts_with('[') ? value.substr(1, value.find_first_of(",]") - 1)
-                                             : value))
-    return true;
-  return has_token && !has_any(words, kModelWords) &&
-         !(has_any(words, "id ids") && (typed_number(value) || value.starts_with('[')));
-}
 
 size_t run_end(std::string_view text, size_t at, bool (*belongs)(char)) {
   while (at < text.size() && belongs(text[at])) ++at;
@@ -178,10 +112,12 @@ size_t value_after(std::string_view text, std::string_view name, size_t end) {
   const size_t mark = text.find_first_not_of(" \"'\\]", end);
   if (mark == kNone) return kNone;
   if (text[mark] == '=' || text[mark] == ':') return text.find_first_not_of(' ', mark + 1);
-  const bool is_listed = text[mark] == ',' && text[end] != ']' && surely_names_secret(name);
+  const bool is_listed =
+      (text[mark] == ',' || text[end] == ' ') && text[end] != ']' && surely_names_secret(name);
   if (!name.starts_with('-') && lower_case(name) != "bearer" && !is_listed) return kNone;
   const size_t start = text.find_first_not_of(" ,", text.find_first_not_of("\"'", end));
-  return start != kNone && start > end && text[start] != '-' ? start : kNone;
+  if (start == kNone || start == end) return kNone;
+  return text[start] != '-' || names_secret(name) ? start : kNone;
 }
 
 size_t value_end(std::string_view text, size_t start) {
@@ -195,14 +131,65 @@ size_t value_end(std::string_view text, size_t start) {
   return is_scheme && end + 1 < text.size() ? std::min(text.find(' ', end + 1), text.size()) : end;
 }
 
+size_t line_start(std::string_view text, size_t at) { return text.substr(0, at).rfind('\n') + 1; }
+size_t line_end(std::string_view text, size_t at) {
+  return std::min(text.find('\n', at), text.size());
+}
+
+// In YAML, the value of the key at `key` takes the rest of its line and the deeper lines below.
+size_t yaml_value_end(std::string_view text, size_t key, size_t start) {
+  const size_t line = line_start(text, key);
+  if (text.find_first_not_of(" -\"'", line) < key || !holds(text.substr(key, start - key), ":"))
+    return start;
+  const size_t indent = text.find_first_not_of(" -", line) - line;
+  size_t end = line_end(text, start);
+  for (size_t next = text.find_first_not_of(" \t\r\n", end); next != kNone;
+       next = text.find_first_not_of(" \t\r\n", end)) {
+    const size_t depth = next - line_start(text, next);
+    if (depth < indent || (depth == indent && text[next] != '-')) break;
+    end = line_end(text, next);
+  }
+  return end;
+}
+
+// Each line of text, joined with those that a backslash continues it on.
+std::vector<std::string_view> command_lines(std::string_view text) {
+  std::vector<std::string_view> lines;
+  for (size_t at = 0; at <= text.size();) {
+    size_t end = line_end(text, at);
+    while (end > at && end < text.size() && text[end - 1] == '\\') end = line_end(text, end + 1);
+    lines.push_back(text.substr(at, end - at));
+    at = end + 1;
+  }
+  return lines;
+}
+
+// Such a command takes its password by position, by a short option or from a pipe.
+bool logs_in(std::string_view line) {
+  const Words words = split(line, " \t\r\n,;|&[]()\"'");
+  return words.size() > 1 && std::ranges::any_of(words, [](const std::string& word) {
+           return word.ends_with(".login") ||
+                  is_one_of(word, "login sshpass mysql redis-cli htpasswd chpasswd");
+         });
+}
+
+std::string without_logins(std::string_view text) {
+  std::string out;
+  for (const std::string_view line : command_lines(text))
+    out.append(logs_in(line) ? kWithheld : line).append("\n");
+  out.pop_back();
+  return out;
+}
+
 void withhold_named(std::string& text) {
   for (size_t at = 0; at < text.size(); ++at) {
     const size_t end = run_end(text, at, is_token_letter);
     const std::string name = text.substr(at, end - at);
     const size_t start = name.empty() ? kNone : value_after(text, name, end);
-    at = end;
-    if (start == kNone || !names_secret(name)) continue;
-    const std::string value = text.substr(start, value_end(text, start) - start);
+    const size_t key = std::exchange(at, end);
+    if (start == kNone || !may_name_secret(name)) continue;
+    const size_t last = std::max(value_end(text, start), yaml_value_end(text, key, start));
+    const std::string value = text.substr(start, last - start);
     const std::string bare = value.substr(0, value.find_last_not_of(",;]}") + 1);
     if (is_secret(name, bare)) text.replace(start, value.size(), kWithheld);
   }
@@ -210,37 +197,18 @@ void withhold_named(std::string& text) {
 
 }  // namespace
 
-bool is_secret(std::string_view name, std::string_view value) {
-  if (value.empty() || is_switch_word(value) || is_one_of(name, "PWD OLDPWD")) return false;
-  if (has_secret_part(name)) return true;
-  // A config of wandb's or of a sweep puts each value below its name.
-  if (is_one_of(leaf_of(name), "value values default") && !section_of(name).empty())
-    name = section_of(name);
-  Words words = words_of(leaf_of(name));
-  if (value.size() == 1 || words.empty() || is_quantity(value)) return false;
-  words.back().erase(words.back().find_last_not_of("0123456789") + 1);
-  if (words.back() == "api" && has_any({words.begin(), words.end() - 1}, kAccessWords)) return true;
-  if (is_one_of(words.back(), "u user login") && holds(value, ":")) return true;
-  const Words section = words_of(leaf_of(section_of(name)));
-  return has_any(words_of(name), kSecretWords) || is_one_of(words.back(), kSecretEndings) ||
-         names_token(words, value) ||
-         (!section.empty() && is_one_of(section.back(), "tokens keys") &&
-          !has_any(section, kModelWords) && !is_short_number(value));
-}
-
-bool keeps_variable(std::string_view name, std::string_view value) {
-  if (is_secret(name, value)) return false;
-  return value.empty() || is_switch_word(value) || is_short_number(value) ||
-         variable_effect(name).effect != Effect::kNone;
-}
-
 void Secrets::learn(const Entries& entries) {
-  constexpr size_t kShortest = 6;  // Shorter ones occur in other text by chance.
+  constexpr size_t kShortest = 4;
   for (const Entry& entry : entries) {
     const std::string& value = entry.value;
     if (value.size() >= kShortest && is_secret(entry.name, value) && !holds(kWithheld, value) &&
         meaning_of(value) == value)
       known_.insert(value);
+    for (const std::string_view line : command_lines(value)) {
+      const Words words = split(line, " \t\r\n,[]\"'");
+      if (words.size() > 2 && words[words.size() - 2] == "login" && !words.back().starts_with('-'))
+        learn({{"password", words.back()}});
+    }
   }
 }
 
@@ -248,8 +216,10 @@ std::string Secrets::cleaned(std::string_view text, std::string_view name) const
   if (is_secret(name, text) || holds(text, "PRIVATE KEY") || is_base64_key(text))
     return std::string(kWithheld);
   if (holds(text, ".") && typed_number(text)) return std::string(text);
-  std::string out(text);
+  std::string out = without_logins(text);
   for (const std::string& secret : known_) {
+    constexpr size_t kShortestPart = 6;  // Shorter ones occur in other text by chance.
+    if (secret.size() < kShortestPart && secret != out) continue;
     for (size_t at = out.find(secret); at != kNone; at = out.find(secret, at + kWithheld.size()))
       out.replace(at, secret.size(), kWithheld);
   }

@@ -7,17 +7,9 @@
 
 #include "tensorprobe/recording/source_line.h"
 #include "tensorprobe/setup/entry.h"
+#include "tensorprobe/setup/secret_names.h"
 
 namespace tensorprobe::setup {
-
-// Whether the name says that its value is one: hub_token does, and eos_token does not.
-bool is_secret(std::string_view name, std::string_view value);
-
-// The same, whatever the value.
-inline bool names_secret(std::string_view name) { return is_secret(name, "a:value"); }
-
-// Of the environment, only values that are known to be of use are kept at all.
-bool keeps_variable(std::string_view name, std::string_view value);
 
 class Secrets {
  public:

@@ -125,10 +125,12 @@ class Interpreter {
         state_.assign(words[at], source, flow_.active());
         continue;
       }
+      const bool is_quoted =
+          words[at].find_first_of("'\"") == 0 && !holds(words[at], "@]") && !holds(words[at], "$@");
       for (std::string& text : at < first ? Words{state_.variables().text(words[at])}
                                           : state_.variables().fields(words[at])) {
         if (!trimmed(text).empty() || words[0] == "[" || words[at].size() > 2)
-          arguments.push_back({std::move(text), source});
+          arguments.push_back({std::move(text), source, is_quoted});
       }
     }
     std::erase_if(arguments, [](const Argument& word) { return word.text == "\\"; });

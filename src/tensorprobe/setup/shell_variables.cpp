@@ -97,9 +97,10 @@ const Words* ShellVariables::find(const std::string& name) const {
 void ShellVariables::set(const std::string& name, Words value) {
   for (std::string& item : value) {
     // A block such as AUTH_ARGS is judged option by option.
-    if (item.starts_with("--") || (item.starts_with('-') && names_options(name)) ||
-        !is_secret(name, item))
-      continue;
+    const bool is_block = names_options(name) ? trimmed(item).starts_with('-')
+                                              : trimmed(item).starts_with("--") &&
+                                                    (value.size() > 1 || holds(item, " "));
+    if (is_block || !is_secret(name, item)) continue;
     secrets_.push_back({name, std::exchange(item, std::string(kWithheld))});
   }
   values_[name] = std::move(value);
