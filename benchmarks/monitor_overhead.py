@@ -1,16 +1,14 @@
 """What a monitored Llama step costs over a plain one, beside msprobe if its Python is given."""
 
-import argparse
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from overhead import COMPUTE_BOUND
+from overhead import COMPUTE_BOUND, paired_ratio, parse_options, step_times
 
 GRADIENTS = {"wg_distribution": True, "ops": ["min", "max", "mean", "norm"]}
 ALL = GRADIENTS | {"xy_distribution": True, "mv_distribution": True, "param_distribution": True}
@@ -39,23 +37,14 @@ def measure(python: str, tool: str, row: Row, rounds: int) -> tuple[float, float
         config.write_text(json.dumps(row.config))
         config.chmod(0o640)
         program = Path(__file__).with_name("llama_monitored.py")
-        command = [python, program, tool, config, *map(str, (*COMPUTE_BOUND, rounds))]
+        command = [python, program, tool, config, *COMPUTE_BOUND, rounds]
         environment = os.environ | {"MONITOR_OUTPUT_DIR": f"{folder}/series"}
-        done = subprocess.run(command, capture_output=True, text=True, env=environment)
-    lines = [line for line in done.stdout.splitlines() if line.startswith('{"plain"')]
-    if done.returncode or not lines or "tensorprobe:" in done.stderr:
-        raise SystemExit(f"{tool} failed on {row.title}:\n{done.stderr}")
-    plain, monitored = json.loads(lines[0]).values()
-    ratio = statistics.median(ours / base for ours, base in zip(monitored, plain, strict=True))
-    return statistics.median(plain), ratio
+        plain, monitored = step_times(command, f"{tool} on {row.title}", environment)
+    return statistics.median(plain), paired_ratio(monitored, plain)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", metavar="PYTHON", help="the Python that has msprobe")
-    parser.add_argument("--only", metavar="TEXT", default="", help="only the rows that contain it")
-    options = parser.parse_args()
-
+    options = parse_options(__doc__)
     print(f"\n{'Monitoring':<36}{'plain step':>12}{'msprobe':>10}{'ours':>9}{'target':>9}")
     for row in (row for row in ROWS if options.only in row.title):
         plain, ours = measure(sys.executable, "tensorprobe", row, row.rounds)

@@ -30,6 +30,29 @@ ROWS = [
 ]
 
 
+def step_times(
+    command: list[object], title: str, environment: dict[str, str] | None = None
+) -> tuple[list[float], list[float]]:
+    """The seconds of the plain steps and of the others. A warning of ours is a failure too."""
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=environment)
+    lines = [line for line in done.stdout.splitlines() if line.startswith('{"plain"')]
+    if done.returncode or not lines or "tensorprobe:" in done.stderr:
+        raise SystemExit(f"{title} failed:\n{done.stderr}")
+    plain, others = json.loads(lines[0]).values()
+    return plain, others
+
+
+def paired_ratio(others: list[float], plain: list[float]) -> float:
+    return statistics.median(own / base for own, base in zip(others, plain, strict=True))
+
+
+def parse_options(description: str | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--peer", metavar="PYTHON", help="the Python that has msprobe")
+    parser.add_argument("--only", metavar="TEXT", default="", help="only the rows that contain it")
+    return parser.parse_args()
+
+
 def measure(python: str, tool: str, row: Row, rounds: int) -> tuple[float, float]:
     """The plain step's seconds, and the ratio."""
     with tempfile.TemporaryDirectory() as folder:
@@ -38,25 +61,17 @@ def measure(python: str, tool: str, row: Row, rounds: int) -> tuple[float, float
         config.write_text(json.dumps(settings | row.config))
         config.chmod(0o640)
         program = Path(__file__).with_name("llama_steps.py")
-        command = [python, program, tool, config, *map(str, (*row.size, rounds))]
-        done = subprocess.run(command, capture_output=True, text=True)
-    lines = [line for line in done.stdout.splitlines() if line.startswith('{"plain"')]
-    if done.returncode or not lines or "tensorprobe:" in done.stderr:
-        raise SystemExit(f"{tool} failed on {row.title}:\n{done.stderr}")
-    plain, recorded = json.loads(lines[0]).values()
+        command = [python, program, tool, config, *row.size, rounds]
+        plain, recorded = step_times(command, f"{tool} on {row.title}")
     if tool == "tensorprobe":
-        ratio = statistics.median(ours / base for ours, base in zip(recorded, plain, strict=True))
+        ratio = paired_ratio(recorded, plain)
     else:
         ratio = statistics.median(recorded) / statistics.median(plain)
     return statistics.median(plain), ratio
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", metavar="PYTHON", help="the Python that has msprobe")
-    parser.add_argument("--only", metavar="TEXT", default="", help="only the rows that contain it")
-    options = parser.parse_args()
-
+    options = parse_options(__doc__)
     print(f"\n{'Recording':<34}{'plain step':>12}{'msprobe':>10}{'ours':>9}{'target':>9}")
     for row in (row for row in ROWS if options.only in row.title):
         plain, ours = measure(sys.executable, "tensorprobe", row, row.rounds)

@@ -46,6 +46,15 @@ Crossing& crossing_at(Boundary& boundary, nb::handle node, uint64_t number) {
 
 }  // namespace
 
+std::vector<nb::object> changed_among(std::span<const Seen> inputs) {
+  std::vector<nb::object> written;
+  for (const Seen& input : inputs) {
+    if (input.version >= 0 && version_of(input.tensor) != input.version)
+      written.push_back(input.tensor);
+  }
+  return written;
+}
+
 Origins::Origins(const TorchApi& api, std::span<const Seen> inputs) : api_(&api) {
   for (size_t slot = 0; slot < inputs.size(); ++slot) {
     if (!inputs[slot].requires_grad) continue;

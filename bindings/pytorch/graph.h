@@ -35,6 +35,9 @@ struct Boundary {
   std::vector<Crossing> crossings;
 };
 
+// Those whose version counters have moved since they were seen.
+std::vector<nanobind::object> changed_among(std::span<const Seen> inputs);
+
 // Where a call's inputs came from, noted before the call can change that.
 class Origins {
  public:

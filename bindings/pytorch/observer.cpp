@@ -27,12 +27,7 @@ class Assigned {
 };
 
 std::vector<nb::object> changed_inputs(const Entry& entry) {
-  std::vector<nb::object> written;
-  for (const Seen& input : entry.inputs) {
-    if (input.version >= 0 && version_of(input.tensor) != input.version) {
-      written.push_back(input.tensor);
-    }
-  }
+  std::vector<nb::object> written = changed_among(entry.inputs);
   if (written.empty() && entry.op && entry.op->writes_first && !entry.inputs.empty()) {
     written.push_back(entry.inputs.front().tensor);
   }

@@ -213,8 +213,6 @@ class Spread:
     def __init__(
         self, splits: list[list[int]], replicas: list[list[int]], whole: Sequence[int] | None
     ) -> None: ...
-    @property
-    def splits(self) -> list[list[int]]: ...
 
 class MonitorConfig:
     """A copy of monitor/monitor_config.h's. A member is a chunk and a path."""

@@ -37,8 +37,7 @@ Kind kind_named(std::string_view name) {
 void bind_values(nb::module_& module) {
   nb::class_<Spread>(module, "Spread")
       .def(nb::init<std::vector<Ranks>, std::vector<Ranks>, std::optional<Shape>>(), "splits"_a,
-           "replicas"_a, "whole"_a.none())
-      .def_ro("splits", &Spread::splits);
+           "replicas"_a, "whole"_a.none());
 
   using C = MonitorConfig;
   nb::class_<C>(module, "MonitorConfig")

@@ -7,20 +7,8 @@
 namespace nb = nanobind;
 
 namespace tensorprobe::bindings {
-namespace {
 
 using monitor::Kind;
-
-std::vector<nb::object> changed_among(const std::vector<Seen>& inputs) {
-  std::vector<nb::object> written;
-  for (const Seen& input : inputs) {
-    if (input.version >= 0 && version_of(input.tensor) != input.version)
-      written.push_back(input.tensor);
-  }
-  return written;
-}
-
-}  // namespace
 
 void MonitorWatch::note_gap(const std::string& cause, const std::string& /*detail*/) {
   monitor.warn_once("the monitor has left something out: " + cause);
