@@ -129,7 +129,8 @@ def tensor_parallel(rank, folder):
     model.weight.tensor_model_parallel, model.weight.partition_dim = True, 0
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     with monitoring(folder, model, optimizer, {"tp_group": dist.group.WORLD}, **WEIGHTS):
-        train(model, optimizer, 0, 1)
+        # As in a real job, the ranks communicate within the step, and so both have begun it.
+        train(model, optimizer, 0, 1, lambda _: dist.barrier())
 
 
 def communicating(rank, folder):
