@@ -1,9 +1,10 @@
-# Each target first installs what it lacks: Debian packages, a virtual environment, PyTorch.
+# Each target first installs what it lacks: Debian packages, a virtual environment, the frameworks.
 
 BIN := .venv/bin
 BUILD := build/release
 WERROR ?= OFF
 CPP_FILES = $(shell find src bindings tests/cpp tests/fuzz -name '*.cpp' -o -name '*.h')
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 DENO := cd web && DENO_NO_UPDATE_CHECK=1 ../$(BIN)/deno
 # Lets one compiler cache serve every checkout.
 export CCACHE_BASEDIR := $(CURDIR)
@@ -28,7 +29,8 @@ test: develop .venv-peer/peer.done ## Run all C++ and Python tests
 	@scripts/system-packages.sh browser
 	@$(BIN)/python -m compileall -q python tests/zoo tests/transparency tests/sweep
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --progress
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+	$(PYTEST) tests/python
+	$(PYTEST) tests/mindspore
 
 sweep: develop ## Measure how often compare and the monitor are right on real architectures
 	-$(BIN)/python tests/sweep/run.py held_out --seeds 10 11

@@ -1,0 +1,21 @@
+"""These tests have a pytest run of their own: MindSpore's threads do not survive a fork."""
+
+import gc
+
+import mindspore
+import pytest
+from mindspore import _c_expression
+
+# Its threads spin while they wait for each other, which makes an operator take milliseconds on a
+# busy machine. The programs that run in processes of their own keep them.
+_c_expression.disable_multi_thread()
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    mindspore.set_seed(0)
+    mindspore.manual_seed(0)
