@@ -2,7 +2,8 @@
 
 import csv
 
-from recordings import Answer, run
+from recordings import COMMAND, Answer, run
+from warm import warm_command
 
 
 def table(folder, stem):
@@ -32,6 +33,11 @@ class Check(Answer):
         return self
 
 
-def check(dump, output, *flags, command="check-ops"):
-    done = run(command, *([dump] if dump else []), "-o", output, *flags)
+def check(dump, output, *flags, command="check-ops", program=(COMMAND,)):
+    done = run(command, *([dump] if dump else []), "-o", output, *flags, program=program)
     return Check(done.returncode, done.stdout, done.stderr, output)
+
+
+def warm_check(*arguments, **keywords):
+    """The same, with workers that have imported PyTorch beforehand."""
+    return check(*arguments, **keywords, program=warm_command())

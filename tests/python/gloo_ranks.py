@@ -10,6 +10,7 @@ import torch.distributed as dist
 
 from tensorprobe._debugger import Start
 from tensorprobe.pytorch._capture import TorchCapture
+from warm import DYNAMO, warm_python
 
 
 def _run_rank(rank, ranks, folder, work):
@@ -51,7 +52,7 @@ def record_cases(cases, ranks):
 
 def launch_ranks(name, folder):
     """Runs a program beside this file that forks ranks. Returns the folder of dumps."""
-    command = [sys.executable, Path(__file__).with_name(name), folder]
+    command = [warm_python(DYNAMO), Path(__file__).with_name(name), folder]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     return folder

@@ -1,6 +1,7 @@
 """Programs that use the public API, in processes of their own."""
 
 from recordings import run_python
+from warm import warm_python
 
 PRELUDE = """
 import os, signal, sys, time
@@ -20,8 +21,8 @@ for _ in range(2):
 """
 
 
-def run(source, folder, status=0, **keywords):
-    done = run_python(PRELUDE + source, folder, **keywords)
+def run(source, folder, status=0, python=None, **keywords):
+    done = run_python(PRELUDE + source, folder, python or warm_python(), **keywords)
     assert done.returncode == status, done.stderr
     return done
 

@@ -96,8 +96,8 @@ class Answer:
             return list(csv.DictReader(file))
 
 
-def run(*arguments, cwd=None):
-    return subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, cwd=cwd)
+def run(*arguments, cwd=None, program=(COMMAND,)):
+    return subprocess.run([*program, *map(str, arguments)], capture_output=True, text=True, cwd=cwd)
 
 
 def compare(target, golden, output, *flags):
@@ -105,9 +105,9 @@ def compare(target, golden, output, *flags):
     return Answer(done.returncode, done.stdout, done.stderr, output)
 
 
-def run_python(source, folder, **keywords):
+def run_python(source, folder, python=sys.executable, **keywords):
     """Run a program in a process of its own."""
     script = Path(folder) / "program.py"
     script.write_text(source)
-    command = [sys.executable, str(script)]
+    command = [python, str(script)]
     return subprocess.run(command, capture_output=True, text=True, cwd=folder, **keywords)

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from checks import Check, check
+from checks import Check, check, warm_check
 from recordings import run, run_python
+from warm import DYNAMO, PEER, warm_command, warm_python
 
 KERNELS = Path(__file__).with_name("bad_kernels.py")
 FAULTS = {
@@ -36,7 +37,6 @@ for task in ("tensor", "statistics"):
 with PtdbgDispatch(dump_path="dispatch"):
     bad_kernels.calls()
 """
-# One process runs many scripts, as importing PyTorch takes most of the time.
 RUN_SCRIPTS = """
 import importlib.util, runpy, sys
 assert importlib.util.find_spec("tensorprobe") is None
@@ -54,32 +54,20 @@ for script in scripts:
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bad_kernels")
-    run_python(RECORD, folder, check=True)
+    run_python(RECORD, folder, warm_python(DYNAMO), check=True)
     return folder
 
 
 @pytest.fixture(scope="module")
 def recorded(folder):
-    return check(folder / "tensor", folder / "recorded", "--save")
+    return warm_check(folder / "tensor", folder / "recorded", "--save")
 
 
-@pytest.fixture
-def statuses(root):
-    def statuses(scripts, kernels="", device=""):
-        command = [
-            root / ".venv-peer/bin/python",
-            "-I",
-            "-c",
-            RUN_SCRIPTS,
-            kernels,
-            device,
-            *scripts,
-        ]
-        done = subprocess.run(command, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        return [int(line[7:]) for line in done.stdout.splitlines() if line.startswith("status")]
-
-    return statuses
+def statuses(scripts, kernels="", device=""):
+    command = [warm_python(python=PEER), "-c", RUN_SCRIPTS, kernels, device, *scripts]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return [int(line[7:]) for line in done.stdout.splitlines() if line.startswith("status")]
 
 
 def test_recorded_results_are_judged_where_the_kernels_are_sound(recorded):
@@ -93,10 +81,10 @@ def test_statistics_are_enough_on_the_faulty_machine(folder):
 
 
 def test_a_replay_on_sound_kernels_passes(folder):
-    check(folder / "tensor", folder / "replayed", "--replay").passes()
+    warm_check(folder / "tensor", folder / "replayed", "--replay").passes()
 
 
-def test_each_script_shows_its_fault(recorded, statuses):
+def test_each_script_shows_its_fault(recorded):
     scripts = sorted(recorded.folder.glob("ut_error_data*/*.py"))
     assert {script.stem for script in scripts} == set(FAULTS)
     assert statuses(scripts) == [1] * len(FAULTS)
@@ -104,9 +92,9 @@ def test_each_script_shows_its_fault(recorded, statuses):
     assert statuses(scripts, device="cpu") == [0] * len(FAULTS)
 
 
-def test_repro_writes_one_short_script(folder, statuses):
+def test_repro_writes_one_short_script(folder):
     name = "Torch.sigmoid.0.backward"
-    done = run("repro", folder / "tensor", name, "-o", folder / "repro")
+    done = run("repro", folder / "tensor", name, "-o", folder / "repro", program=warm_command())
     script = folder / "repro" / f"{name}.py"
     assert done.returncode == 0 and str(script) in done.stdout
     assert len(script.read_text().splitlines()) < 80
@@ -142,10 +130,10 @@ recordings.record("dump", None, lambda _: norm(torch.randn(9, 4)).atan(), level=
 """
 
 
-def test_a_wrong_running_statistic_and_a_needlessly_coarse_result(tmp_path, statuses):
+def test_a_wrong_running_statistic_and_a_needlessly_coarse_result(tmp_path):
     (kernels := tmp_path / "hidden.py").write_text(HIDDEN)
-    run_python(USE_HIDDEN, tmp_path, check=True)
-    answer = check(tmp_path / "dump", tmp_path, "--import", kernels, "--save")
+    run_python(USE_HIDDEN, tmp_path, warm_python(), check=True)
+    answer = warm_check(tmp_path / "dump", tmp_path, "--import", kernels, "--save")
     assert list(answer.failures) == ["Functional.batch_norm.0.forward", "Tensor.atan.0.forward"]
     scripts = list(tmp_path.glob("ut_error_data*/*batch_norm*.py"))
     assert statuses(scripts, kernels, "cpu") + statuses(scripts, device="cpu") == [1, 0]

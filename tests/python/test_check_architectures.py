@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from checks import check, table
+from checks import table, warm_check
 from jobs import Job
 from recordings import capturing
 from tensorprobe._debugger import Start
@@ -33,7 +33,7 @@ def test_sound_operators_pass_in_each_precision(architecture, task, tmp_path):
             job.run_step(0)
             capture.stop()
             capture.step()
-    answer = check(tmp_path / "dump", tmp_path / "out").passes()
+    answer = warm_check(tmp_path / "dump", tmp_path / "out").passes()
     rows = table(answer.folder, "accuracy_checking_result")
     assert {row["Step"] for row in rows} == set("01234")
     assert {row["Message"] for row in rows if row["Forward Result"] != "passed"} <= NOTHING_TO_CHECK

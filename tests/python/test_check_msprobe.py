@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from checks import check, table
+from checks import check, table, warm_check
 from recordings import run
 from test_msprobe_fixtures import FIXTURES
+from warm import warm_command, warm_python_for
 
 PROGRAM = Path(__file__).with_name("peer_program.py")
 GELU = "Functional.gelu.0"
@@ -23,12 +24,12 @@ ULP误差大于阈值占比,Status,Message""".split(",")
 
 
 @pytest.fixture(scope="module")
-def dump(root, tmp_path_factory):
+def dump(tmp_path_factory):
     """One that msprobe wrote."""
     folder = tmp_path_factory.mktemp("peer")
     settings = {"task": "tensor", "level": "L1", "risk_level": "ALL", "tensor": {}}
     (folder / "config.json").write_text(json.dumps(settings))
-    command = [root / ".venv-peer/bin/python", PROGRAM, "msprobe", folder / "config.json", folder]
+    command = [warm_python_for("msprobe"), PROGRAM, "msprobe", folder / "config.json", folder]
     subprocess.run(command, check=True, capture_output=True)
     return folder / "step0/rank0/dump.json"
 
@@ -36,7 +37,7 @@ def dump(root, tmp_path_factory):
 @pytest.fixture(scope="module")
 def sound(dump, tmp_path_factory):
     output = tmp_path_factory.mktemp("sound")
-    return check(None, output, "-api_info", dump, "-d", 0, command="acc_check").passes()
+    return warm_check(None, output, "-api_info", dump, "-d", 0, command="acc_check").passes()
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +48,7 @@ def faulty(dump, tmp_path_factory):
     (folder / "config.json").write_text(json.dumps({"task": "run_ut", "run_ut": options}))
     flags = "-api_info", dump, "-config", folder / "config.json", "-save_error_data", "-n", 2
     flags += "-d", 0, 1, "--replay", "--import", PROGRAM.with_name("bad_kernels.py")
-    return check(None, folder / "out", *flags, command="multi_run_ut")
+    return warm_check(None, folder / "out", *flags, command="multi_run_ut")
 
 
 def test_the_tables_have_msprobes_columns(sound):
@@ -153,7 +154,8 @@ def test_op_generate_and_its_extracted_call(dump, tmp_path):
     first = settings | {"dump_json_path": str(dump), "api_name": GELU}
     for output, content in (("first", first), ("again", settings)):
         (tmp_path / "config.json").write_text(json.dumps(content))
-        done = run("-f", "pytorch", "op_generate", "-i", "config.json", "-o", output, cwd=tmp_path)
+        words = "-f", "pytorch", "op_generate", "-i", "config.json", "-o", output
+        done = run(*words, cwd=tmp_path, program=warm_command())
         assert done.returncode == 0, done.stderr
     one, other = (tmp_path / output / f"{GELU}.backward.py" for output in ("first", "again"))
     assert one.read_text() == other.read_text()
@@ -184,7 +186,7 @@ def test_a_fused_operator_is_judged_without_its_device(tmp_path):
         for count, factor in enumerate((1, 1.01))
     }
     (tmp_path / "dump.json").write_text(json.dumps({"task": "tensor", "level": "L1", "data": data}))
-    answer = check(tmp_path / "dump.json", tmp_path / "out")
+    answer = warm_check(tmp_path / "dump.json", tmp_path / "out")
     assert answer.failures == {"NPU.npu_rms_norm.1.forward": "inaccurate"}
 
 
@@ -192,7 +194,7 @@ def test_a_fused_operator_is_judged_without_its_device(tmp_path):
 def test_dumps_of_other_versions(name, tmp_path):
     if not (FIXTURES / name).exists():
         pytest.skip("the fixtures are not here")
-    assert GELU in check(FIXTURES / name / "golden", tmp_path / "golden").passes().calls
+    assert GELU in warm_check(FIXTURES / name / "golden", tmp_path / "golden").passes().calls
     if "tensor" in name:
-        answer = check(FIXTURES / name / "target", tmp_path / "target")
+        answer = warm_check(FIXTURES / name / "target", tmp_path / "target")
         assert answer.failures == {f"{GELU}.forward": "inaccurate"}

@@ -10,8 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
-from checks import check, table
+from checks import check, table, warm_check
 from recordings import COMMAND, load, record, run, run_python
+from warm import DYNAMO, warm_python
 
 # What --import gets. Each kernel goes wrong in float32, in its own way.
 BREAKING = """
@@ -125,25 +126,25 @@ def test_odd_but_sound_calls_pass(tmp_path):
 
     dump = record(tmp_path / "dump", None, odd, level="L1", task="tensor")
     for flags in ([], ["--replay"]):
-        answer = check(dump, tmp_path / f"out{len(flags)}", *flags).passes()
+        answer = warm_check(dump, tmp_path / f"out{len(flags)}", *flags).passes()
         assert answer.summary["coverage"]["unchecked"] == 0
 
 
 def test_lists_and_repeats(dumps, tmp_path):
     flags = "--only", "gelu,torch.sin,cos", "--skip", "cos", "--unique"
-    answer = check(dumps / "statistics", tmp_path, *flags).passes()
+    answer = warm_check(dumps / "statistics", tmp_path, *flags).passes()
     assert checked(answer) == {"Torch.sin.0", "Functional.gelu.0", "Functional.gelu.2"}
     assert answer.calls["Functional.gelu.1"]["Message"] == "It repeats Functional.gelu.0."
 
 
 def test_an_unknown_name_in_a_list_is_refused(dumps, tmp_path):
-    answer = check(dumps / "statistics", tmp_path, "--only", "gellu")
+    answer = warm_check(dumps / "statistics", tmp_path, "--only", "gellu")
     assert answer.status == 2 and "gellu" in answer.err and "gelu" in answer.err
     assert not list(tmp_path.glob("*.csv"))
 
 
 def test_several_processes_and_devices_give_the_same_tables(dumps, whole, tmp_path):
-    answer = check(dumps / "statistics", tmp_path, "-n", 3, "-d", "cpu,cpu:0").passes()
+    answer = warm_check(dumps / "statistics", tmp_path, "-n", 3, "-d", "cpu,cpu:0").passes()
     assert list(answer.details.items()) == list(whole.details.items())
 
 
@@ -174,7 +175,9 @@ def test_a_killed_check_is_resumed(dumps, whole, tmp_path):
             file.write('Torch.erf.0,pass,"a torn li')
     # Were it replayed again, sin would fail.
     (kernels := tmp_path / "later.py").write_text(BREAKING + 'replace("sin", lambda: 1 / 0)')
-    answer = check(dumps / "statistics", output, "--resume", "--import", kernels, "--skip", "erf")
+    answer = warm_check(
+        dumps / "statistics", output, "--resume", "--import", kernels, "--skip", "erf"
+    )
     assert answer.passes().calls["Torch.sin.0"] == whole.calls["Torch.sin.0"]
     assert list(answer.calls) == list(whole.calls)
     assert answer.details == {k: v for k, v in whole.details.items() if ".erf." not in k}
@@ -182,7 +185,7 @@ def test_a_killed_check_is_resumed(dumps, whole, tmp_path):
 
 def test_the_table_of_another_recording_is_not_resumed(dumps, whole, tmp_path):
     output = shutil.copytree(whole.folder, tmp_path / "output")
-    answer = check(dumps / "tensor", output, "--resume")
+    answer = warm_check(dumps / "tensor", output, "--resume")
     assert answer.status == 2 and "another recording" in answer.err
     assert answer.calls == whole.calls
 
@@ -207,7 +210,7 @@ def test_a_dump_can_name_only_operators(dumps, tmp_path):
                 "tensorprobe": model["tensorprobe"] | {"op": name},
             }
 
-    answer = check(edited(dumps / "statistics", tmp_path, edit), tmp_path / "out")
+    answer = warm_check(edited(dumps / "statistics", tmp_path, edit), tmp_path / "out")
     assert (answer.status, answer.verdict) == (2, "inconclusive") and not victim.exists()
     assert len(answer.calls) == len(names)
     assert set(results(answer).values()) <= {"unreadable", "unchecked"}
@@ -232,7 +235,7 @@ def test_text_stays_text_in_a_script(dumps, tmp_path):
     assert done.returncode == 0, done.stderr
     (script,) = (tmp_path / "output").glob("*.py")
     shutil.copy(script.with_suffix(".pt"), tmp_path / "program.pt")
-    assert "TypeError" in run_python(script.read_text(), tmp_path).stderr
+    assert "TypeError" in run_python(script.read_text(), tmp_path, warm_python()).stderr
     assert not (tmp_path / "written").exists()
 
 
@@ -240,7 +243,7 @@ def test_a_broken_tensor_file_is_named_and_never_a_pass(dumps, tmp_path):
     copy = shutil.copytree(dumps / "tensor", tmp_path / "copy")
     name = load(copy)["data"]["Torch.erf.0.forward"]["output"][0]["data_name"]
     (copy / "step0/rank0/dump_tensor_data" / name).write_bytes(b"PK")
-    answer = check(copy, tmp_path / "out")
+    answer = warm_check(copy, tmp_path / "out")
     assert (answer.status, answer.verdict) == (2, "inconclusive") and name in answer.err
     assert "Torch.sin.0" in checked(answer)
 
@@ -248,13 +251,13 @@ def test_a_broken_tensor_file_is_named_and_never_a_pass(dumps, tmp_path):
 def test_a_recording_of_modules_is_never_a_pass(tmp_path):
     model = torch.nn.Linear(2, 2)
     dump = record(tmp_path / "dump", model, lambda _: model(torch.ones(2)), level="L0")
-    answer = check(dump, tmp_path / "out")
+    answer = warm_check(dump, tmp_path / "out")
     assert answer.status == 2 and '"L1"' in answer.err
 
 
 @pytest.mark.parametrize("flags", [["-d", "quantum"], ["--import", "nowhere.py"], ["--resume"]])
 def test_bad_flags_are_named(flags, dumps, tmp_path):
-    answer = check(dumps / "tensor", tmp_path, *flags)
+    answer = warm_check(dumps / "tensor", tmp_path, *flags)
     assert answer.status == 2 and flags[-1].strip("-") in answer.err
     assert "Traceback" not in answer.err
 
@@ -268,15 +271,17 @@ def test_the_overflow_replay(tmp_path):
     dump = record(tmp_path / "dump", None, overflowing, level="L1", task="tensor")
     name = load(dump)["data"]["Torch.log.0.forward"]["output"][0]["data_name"]
     torch.save(torch.full([3], torch.inf), dump / "step0/rank0/dump_tensor_data" / name)
-    answer = check(dump, tmp_path / "out", "--import", kernels, command="run_overflow_check")
+    answer = warm_check(dump, tmp_path / "out", "--import", kernels, command="run_overflow_check")
     assert answer.failures == {"Torch.log.0.forward": "overflow"}
 
 
 def test_a_custom_operator_is_judged_by_its_registered_reference(tmp_path):
     (module := tmp_path / "custom.py").write_text(CUSTOM)
-    run_python(RECORD_CUSTOM, tmp_path, check=True)
-    unknown = check(tmp_path / "dump", tmp_path / "unknown")
+    run_python(RECORD_CUSTOM, tmp_path, warm_python(DYNAMO), check=True)
+    unknown = warm_check(tmp_path / "dump", tmp_path / "unknown")
     assert unknown.verdict == "inconclusive" and "--import" in unknown.out
     for flags in ([], ["--replay"]):
-        answer = check(tmp_path / "dump", tmp_path / f"out{len(flags)}", "--import", module, *flags)
+        answer = warm_check(
+            tmp_path / "dump", tmp_path / f"out{len(flags)}", "--import", module, *flags
+        )
         assert [name.split("halve.")[1] for name in answer.failures] == ["1.forward", "2.backward"]

@@ -4,9 +4,6 @@ import copy
 import csv
 import json
 import pickle
-import subprocess
-import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,6 +14,7 @@ from torch import nn
 from torch._inductor import config as inductor
 from torch.utils.checkpoint import checkpoint
 
+from gloo_ranks import launch_ranks
 from miscompilers import aten, miscompiling, reordering
 from tensorprobe.pytorch import PrecisionChecker
 
@@ -412,9 +410,7 @@ def test_inductor_with_dropout_in_bfloat16():
 
 
 def test_fsdp2_on_two_ranks_through_msprobes_import(tmp_path):
-    program = Path(__file__).with_name("compile_ranks.py")
-    done = subprocess.run([sys.executable, program, tmp_path], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    launch_ranks("compile_ranks.py", tmp_path)
     for rank in range(2):
         summary = json.loads((tmp_path / f"{rank}.json").read_text())
         found = [(one["module"], one["kind"], one["rank"]) for one in summary["findings"]]

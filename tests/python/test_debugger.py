@@ -11,6 +11,7 @@ import torch
 from programs import LOOP, PRELUDE, folders, run
 from recordings import capturing, compare, records
 from tensorprobe._debugger import Start
+from warm import warm_python
 
 
 def test_config_file_and_seed_give_identical_runs(tmp_path):
@@ -18,9 +19,8 @@ def test_config_file_and_seed_give_identical_runs(tmp_path):
     config["statistics"] = {"scope": [], "list": [], "data_mode": ["all"], "summary_mode": "md5"}
     (tmp_path / "config.json").write_text(json.dumps(config))
     for name in ("运行 a", "b"):
-        done = run(
-            f"debugger = PrecisionDebugger('config.json', dump_path='{name}')" + LOOP, tmp_path
-        )
+        source = f"debugger = PrecisionDebugger('config.json', dump_path='{name}')" + LOOP
+        done = run(source, tmp_path, python=sys.executable)
         assert done.stderr == ""
     assert folders(tmp_path / "b") == ["step0/rank0", "step1/rank0"]
     answer = compare(tmp_path / "运行 a", tmp_path / "b", tmp_path / "out")
@@ -68,7 +68,7 @@ def test_rank_from_the_environment_and_a_used_folder(tmp_path):
 
 def test_folder_held_by_a_live_process(tmp_path):
     source = "debugger = PrecisionDebugger(dump_path='dump')" + LOOP
-    command = [sys.executable, "-c", PRELUDE + source + "print(flush=True); input()"]
+    command = [warm_python(), "-c", PRELUDE + source + "print(flush=True); input()"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, cwd=tmp_path, **pipes) as holder:
         holder.stdout.readline()

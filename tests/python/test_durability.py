@@ -124,7 +124,7 @@ for at in range(200_000):
 debugger.step()
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - early)
 """
-    growth = int(run(source, tmp_path).stdout)
+    growth = int(run(source, tmp_path, python=sys.executable).stdout)
     folder = tmp_path / "dump/step0/rank0"
     size = (folder / "dump.json").stat().st_size
     (folder / "dump.json").unlink()

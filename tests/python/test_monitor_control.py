@@ -27,6 +27,7 @@ from monitored import (
 from recordings import record, run_python
 from tensorprobe.pytorch import PrecisionDebugger, TrainerMon, TrainerMonitorV2
 from test_msprobe_fixtures import FIXTURES
+from warm import DYNAMO, warm_python
 
 SAMPLES = FIXTURES.with_name("msprobe-monitor")
 
@@ -203,7 +204,7 @@ model = torch.nn.Linear(2, 2)
 TrainerMon("monitor.json").set_monitor(model, torch.optim.SGD(model.parameters(), 0.1))
 assert model(torch.full([2], torch.nan)).isfinite().all()
 """
-    assert "nan_or_inf at step 0" in run_python(source, tmp_path).stderr
+    assert "nan_or_inf at step 0" in run_python(source, tmp_path, warm_python(DYNAMO)).stderr
     assert steps_of(tmp_path) == [0]
 
 

@@ -11,6 +11,7 @@ import pytest
 
 from checks import Check, table
 from recordings import COMMAND, run
+from warm import warm_command, warm_python
 
 # Usage: job.py STEPS [faulty]. It waits for a line after each step.
 JOB = f"""
@@ -66,9 +67,9 @@ def process(command, folder):
 
 
 @contextlib.contextmanager
-def checking(folder, *flags):
+def checking(folder, *flags, program=None):
     """The checker, with the `place` at which it waits."""
-    with process([COMMAND, "check-ops", *flags], folder) as checker:
+    with process([*(program or warm_command()), "check-ops", *flags], folder) as checker:
         line = checker.stdout.readline()
         assert line.startswith("Waiting for calls at "), checker.communicate()
         checker.place = line.split()[-1]
@@ -80,11 +81,11 @@ def answer_of(checker, folder):
     return Check(checker.returncode, out, err, folder / "output")
 
 
-def job(folder, options, *words):
+def job(folder, options, *words, python=None):
     settings = {"task": "tensor", "dump_path": "dump", "tensor": {"online_run_ut": True} | options}
     (folder / "job.json").write_text(json.dumps(settings, default=str))
     (folder / "job.py").write_text(JOB)
-    return process([sys.executable, "job.py", *words], folder)
+    return process([python or warm_python(), "job.py", *words], folder)
 
 
 def run_job(folder, options, *words):
@@ -120,7 +121,9 @@ def test_msprobes_config_and_a_checker_that_starts_late(tmp_path):
     assert "6 of 6 records wait in" in err
     options = {"is_online": True, "nfs_path": "shared", "rank_list": [0], "black_list": ["sum"]}
     (tmp_path / "checker.json").write_text(json.dumps({"task": "run_ut", "run_ut": options}))
-    done = run("-f", "pytorch", "run_ut", "-config", "checker.json", cwd=tmp_path)
+    done = run(
+        "-f", "pytorch", "run_ut", "-config", "checker.json", cwd=tmp_path, program=warm_command()
+    )
     coverage = (
         Check(done.returncode, done.stdout, done.stderr, tmp_path / "output").passes().summary
     )
@@ -168,7 +171,7 @@ def test_the_job_survives_the_checker(transport, tmp_path):
 
 
 def test_a_checker_that_is_stopped_gives_its_answer(tmp_path):
-    with checking(tmp_path, "--listen", 0, "--ranks", "0-1") as checker:
+    with checking(tmp_path, "--listen", 0, "--ranks", "0-1", program=[COMMAND]) as checker:
         run_job(tmp_path, over_socket(checker), 1)
         checker.terminate()
         answer = answer_of(checker, tmp_path)
@@ -178,7 +181,7 @@ def test_a_checker_that_is_stopped_gives_its_answer(tmp_path):
 
 def test_a_job_that_dies_is_never_a_pass(tmp_path):
     with checking(tmp_path, "--listen", 0) as checker:
-        with job(tmp_path, over_socket(checker), 3) as running:
+        with job(tmp_path, over_socket(checker), 3, python=sys.executable) as running:
             running.stdout.readline()
         answer = answer_of(checker, tmp_path)
     assert (answer.status, answer.verdict) == (2, "inconclusive") and "was lost" in answer.err

@@ -3,29 +3,28 @@
 import csv
 import json
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 
 from recordings import compare, load
+from warm import PEER, warm_python_for
 
-PEER = Path(__file__).resolve().parents[2] / ".venv-peer/bin"
+MSPROBE = PEER.with_name("msprobe")
 PROGRAM = Path(__file__).with_name("peer_program.py")
 CONFIGS = {
     "statistics": {"task": "statistics"},
     "md5": {"task": "statistics", "statistics": {"summary_mode": "md5"}},
     "tensor": {"task": "tensor"},
 }
-pytestmark = pytest.mark.skipif(not (PEER / "msprobe").exists(), reason="run `make test` once")
+pytestmark = pytest.mark.skipif(not MSPROBE.exists(), reason="run `make test` once")
 
 
 def recorded(tool, mode, path, *flags, level="mix"):
     config = path.with_suffix(".json")
     config.write_text(json.dumps(CONFIGS[mode] | {"level": level, "risk_level": "ALL"}))
-    python = PEER / "python" if tool == "msprobe" else sys.executable
-    subprocess.run([python, PROGRAM, tool, config, path, *flags], check=True)
+    subprocess.run([warm_python_for(tool), PROGRAM, tool, config, path, *flags], check=True)
     return path
 
 
@@ -34,7 +33,7 @@ def test_msprobe_compares_our_recordings(mode, tmp_path):
     golden = recorded("tensorprobe", mode, tmp_path / "golden")
     target = recorded("tensorprobe", mode, tmp_path / "target", "faulty")
     arguments = ["-tp", target / "step0", "-gp", golden / "step0", "-o", tmp_path / "theirs"]
-    subprocess.run([PEER / "msprobe", "compare", *arguments], check=True)
+    subprocess.run([warm_python_for("msprobe"), MSPROBE, "compare", *arguments], check=True)
     (table,) = (tmp_path / "theirs").glob("compare_result*.csv")
     with table.open(newline="") as file:
         theirs = {row["NPU Name"]: row for row in csv.DictReader(file)}

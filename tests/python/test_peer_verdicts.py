@@ -3,14 +3,13 @@
 import json
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from recordings import compare
+from warm import PEER, warm_python_for
 
-PEER = Path(__file__).resolve().parents[2] / ".venv-peer/bin/python"
 PROGRAM = Path(__file__).with_name("peer_runs.py")
 PAIRS = [("msprobe", "msprobe"), ("msprobe", "tensorprobe"), ("tensorprobe", "msprobe")]
 pytestmark = pytest.mark.skipif(not PEER.exists(), reason="run `make test` once")
@@ -19,8 +18,9 @@ pytestmark = pytest.mark.skipif(not PEER.exists(), reason="run `make test` once"
 @pytest.fixture(scope="module", params=["L0", "L1", "mix"])
 def runs(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / request.param
-    for tool, python in (("msprobe", PEER), ("tensorprobe", sys.executable)):
-        subprocess.run([python, PROGRAM, tool, request.param, folder / tool], check=True)
+    for tool in ("msprobe", "tensorprobe"):
+        command = [warm_python_for(tool), PROGRAM, tool, request.param, folder / tool]
+        subprocess.run(command, check=True)
     return folder
 
 

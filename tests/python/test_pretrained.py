@@ -1,13 +1,13 @@
 """The distilgpt2 example, on the real model."""
 
 import subprocess
-import sys
 
 import pytest
 from huggingface_hub import hf_hub_download
 
 from finetune_distilgpt2 import MODEL
 from recordings import compare
+from warm import warm_python
 
 
 @pytest.fixture(scope="module")
@@ -17,10 +17,11 @@ def finetune(root, tmp_path_factory):
     except OSError as error:
         pytest.skip(f"{MODEL} cannot be downloaded: {error}")
     folder = tmp_path_factory.mktemp("distilgpt2")
+    python = warm_python("transformers.models.auto.modeling_auto", "transformers.modeling_utils")
 
     def run(name, *flags):
         script = root / "examples/finetune_distilgpt2.py"
-        subprocess.run([sys.executable, script, folder / name, "--steps=1", *flags], check=True)
+        subprocess.run([python, script, folder / name, "--steps=1", *flags], check=True)
         return folder / name
 
     return run

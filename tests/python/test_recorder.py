@@ -17,6 +17,7 @@ import small_net
 from recordings import calls, capturing, load, own, record, records, run_python, unpack
 from small_net import Net, trained
 from tensorprobe._debugger import Start
+from warm import warm_python
 
 
 def test_names_and_order_at_level_mix(tmp_path):
@@ -391,5 +392,5 @@ threading.Thread(target=train).start()
 
 @pytest.mark.parametrize("level", ["L0", "L1"])
 def test_freeing_a_long_graph_does_not_overflow_the_stack(tmp_path, level):
-    done = run_python(LONG_CHAIN.format(level=level), tmp_path)
+    done = run_python(LONG_CHAIN.format(level=level), tmp_path, warm_python())
     assert (done.returncode, done.stdout) == (0, "trained\n"), done.stderr

@@ -24,6 +24,7 @@ from tensorprobe._msprobe_monitor import (
     csv2tensorboard_by_step,
 )
 from test_msprobe_fixtures import FIXTURES
+from warm import DYNAMO, warm_python
 
 MONITORS = FIXTURES.with_name("msprobe-monitor")
 needs_fixtures = pytest.mark.skipif(not MONITORS.exists(), reason="the fixtures are not here")
@@ -96,7 +97,7 @@ os.kill(os.getpid(), signal.SIGKILL)
 
 
 def test_a_run_that_is_killed_while_a_reader_holds_it_loses_nothing(tmp_path):
-    done = run_python(KILLED, tmp_path)
+    done = run_python(KILLED, tmp_path, warm_python(DYNAMO))
     assert done.returncode == -signal.SIGKILL, done.stderr
     answer = trend(tmp_path / "out", tmp_path / "monitor_output")
     assert places(answer) == [("nan_or_inf", 5, 0, "weight")]
