@@ -1,7 +1,6 @@
 """Checks a step of an FSDP2 job on two gloo ranks. The backend miscompiles tanh's gradient."""
 
 import importlib
-import os
 import sys
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from torch import nn
 from torch.distributed.fsdp import fully_shard
 
 import tensorprobe
+from gloo_ranks import fork_ranks
 from miscompilers import aten, miscompiling
 
 sys.path.insert(0, str(Path(tensorprobe.__file__).with_name("_alias")))
@@ -18,7 +18,6 @@ theirs = importlib.import_module("msprobe.pytorch.compile_accuracy_checker.preci
 
 
 def run_rank(rank, folder):
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     torch.manual_seed(0)
     blocks = [nn.Sequential(nn.Linear(8, 8), kind()) for kind in (nn.GELU, nn.Tanh)]
     model = nn.Sequential(*blocks, nn.Linear(8, 2))
@@ -33,11 +32,9 @@ def run_rank(rank, folder):
     loss.backward()
     checker.report(checker.collect(loss), summary_path=folder / f"{rank}.json")
     dist.barrier()
-    os._exit(0)
 
 
 if __name__ == "__main__":
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     torch.compile(lambda x: x + 1, backend="aot_eager")(torch.ones(1))  # Its imports are slow.
-    torch.multiprocessing.start_processes(run_rank, (Path(sys.argv[1]),), 2, start_method="fork")
+    fork_ranks(run_rank, 2)

@@ -14,6 +14,8 @@ from warm import DYNAMO, warm_python
 
 
 def _run_rank(rank, ranks, folder, work):
+    # A fork renews PyTorch's thread pool at its first use, and aborts if two threads meet there.
+    torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=ranks)
     work(rank, folder)
     dist.destroy_process_group()
