@@ -1,4 +1,6 @@
 import gc
+import os
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -9,8 +11,22 @@ from report_page import Report
 from tensorprobe import _core
 
 ROOT = Path(__file__).resolve().parents[2]
+# Files of few but long tests. If one came last, the other cores would wait for it.
+FIRST = ("test_suites.py", "test_installation.py", "test_pretrained.py")
 
 torch.set_num_threads(1)
+# For the programs that tests start. With all cores busy, a thread that spins only delays the rest.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would order the files by their counts alone.
+
+
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):
+        counts = Counter(item.path for item in items)
+        items.sort(key=lambda item: (item.path.name not in FIRST, -counts[item.path]))
 
 
 def pytest_collection_finish():
