@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from checks import check, table, warm_check
 from recordings import COMMAND, load, record, run, run_python
-from warm import DYNAMO, warm_python
+from warm import DYNAMO, warm_command, warm_python
 
 # What --import gets. Each kernel goes wrong in float32, in its own way.
 BREAKING = """
@@ -231,7 +231,8 @@ def test_text_stays_text_in_a_script(dumps, tmp_path):
         "double = lambda x, **others: 2 * x\n"
         "register_reference('torch.nn.functional.gelu', double, double)"
     )
-    done = run("repro", dump, "Functional.gelu.0", "--import", "any.py", cwd=tmp_path)
+    words = "repro", dump, "Functional.gelu.0", "--import", "any.py"
+    done = run(*words, cwd=tmp_path, program=warm_command())
     assert done.returncode == 0, done.stderr
     (script,) = (tmp_path / "output").glob("*.py")
     shutil.copy(script.with_suffix(".pt"), tmp_path / "program.pt")

@@ -24,7 +24,7 @@ from tensorprobe._msprobe_monitor import (
     csv2tensorboard_by_step,
 )
 from test_msprobe_fixtures import FIXTURES
-from warm import DYNAMO, warm_python
+from warm import DYNAMO, PEER, warm_python, warm_python_for
 
 MONITORS = FIXTURES.with_name("msprobe-monitor")
 needs_fixtures = pytest.mark.skipif(not MONITORS.exists(), reason="the fixtures are not here")
@@ -135,11 +135,11 @@ def test_data2db_maps_names_and_keeps_them_as_text(tmp_path):
 
 
 @needs_fixtures
-def test_data2db_writes_what_msprobe_does(root, tmp_path):
+def test_data2db_writes_what_msprobe_does(tmp_path):
     folder = shutil.copytree(MONITORS / "monitor_v1", tmp_path / "run")
     (tmp_path / "peer").mkdir()
     command = ["data2db", "--data", folder, "--db"]
-    peer = [root / ".venv-peer/bin/msprobe", *command, tmp_path / "peer"]
+    peer = [warm_python_for("msprobe"), PEER.with_name("msprobe"), *command, tmp_path / "peer"]
     subprocess.run(peer, check=True, capture_output=True)
     assert run(*command, tmp_path / "own").returncode == 0
     own, theirs = (rows_of(tmp_path / it / "monitor_data.trend.db") for it in ("own", "peer"))
