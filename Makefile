@@ -4,7 +4,8 @@ BIN := .venv/bin
 BUILD := build/release
 WERROR ?= OFF
 CPP_FILES = $(shell find src bindings tests/cpp tests/fuzz -name '*.cpp' -o -name '*.h')
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+MINDSPORE := .venv-mindspore/bin/python
+PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 DENO := cd web && DENO_NO_UPDATE_CHECK=1 ../$(BIN)/deno
 # Lets one compiler cache serve every checkout.
 export CCACHE_BASEDIR := $(CURDIR)
@@ -25,12 +26,12 @@ demo: .venv/run.done ## Record a small model twice, and find the bug planted in 
 	$(call build,OFF)
 	$(BIN)/tensorprobe demo
 
-test: develop .venv-peer/peer.done ## Run all C++ and Python tests
+test: develop .venv-mindspore/mindspore.done .venv-peer/peer.done ## Run all C++ and Python tests
 	@scripts/system-packages.sh browser
 	@$(BIN)/python -m compileall -q python tests/zoo tests/transparency tests/sweep
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --progress
-	$(PYTEST) tests/python
-	$(PYTEST) tests/mindspore
+	$(BIN)/python $(PYTEST) tests/python
+	$(MINDSPORE) $(PYTEST) tests/mindspore
 
 sweep: develop ## Measure how often compare and the monitor are right on real architectures
 	-$(BIN)/python tests/sweep/run.py held_out --seeds 10 11
@@ -61,7 +62,7 @@ format: .venv/develop.done ## Format all code
 	$(BIN)/ruff format
 	$(DENO) fmt --quiet
 
-bench: develop .venv-peer/peer.done ## Measure recording, monitoring, compare, the report, check-ops and the kernels
+bench: develop .venv-mindspore/mindspore.done .venv-peer/peer.done ## Measure recording, monitoring, compare, the report, check-ops and the kernels
 	@scripts/system-packages.sh browser
 	$(BIN)/python benchmarks/compare_speed.py --peer .venv-peer/bin/python
 	$(BIN)/python benchmarks/report_speed.py
@@ -76,7 +77,7 @@ picture: develop ## Make the README's screenshot from the report of `make demo`
 	PYTHONPATH=benchmarks $(BIN)/python scripts/screenshot.py output/report.html docs/report.png
 
 clean: ## Delete the build and the virtual environments
-	rm -rf build .venv .venv-peer
+	rm -rf build .venv .venv-mindspore .venv-peer
 
 develop: .venv/develop.done
 	$(call build,ON)
@@ -86,6 +87,10 @@ system:
 
 .venv/%.done: pyproject.toml constraints.txt | system
 	@scripts/environment.sh .venv $*
+	@touch $@
+
+.venv-mindspore/mindspore.done: pyproject.toml constraints.txt | develop
+	@scripts/layered-environment.sh .venv-mindspore mindspore .venv
 	@touch $@
 
 .venv-peer/peer.done: pyproject.toml constraints.txt | system

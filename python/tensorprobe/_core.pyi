@@ -58,6 +58,7 @@ class Operator:
         is_collective: bool = False,
         hazard: Hazard = ...,
         as_syntax: Operator | None = None,
+        attributes: dict[str, Any] | None = None,
     ) -> None: ...
 
 class Call:
@@ -86,6 +87,22 @@ class Reading:
 
     def take_pieces(self, numbers: list[int | float], /) -> None: ...
     def give_up(self) -> None: ...
+
+class Hidden:
+    """Inside it, MindSpore's calls on this thread pass unseen."""
+
+    def __enter__(self) -> None: ...
+    def __exit__(self, *error: object) -> None: ...
+
+class Concealed:
+    """Calls a function inside `Hidden`."""
+
+    def __init__(self, function: _Function, /) -> None: ...
+    @property
+    def function(self) -> _Function: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+def is_hidden() -> bool: ...
 
 class Recorder:
     def __init__(
@@ -172,6 +189,9 @@ class Recorder:
 
     # Running the user's calls. None of these raises, unless the user's function does.
     def call_function(self, function: _Function, args: _Args, kwargs: _Kwargs, /) -> Any: ...
+    def call_operator(
+        self, operator: Operator, function: _Function, args: _Args, kwargs: _Kwargs, /
+    ) -> Any: ...
     def on_module(self, module: object, args: _Args, kwargs: dict[str, Any], /) -> Any: ...
     def call_module(self, module: object, args: _Args, kwargs: dict[str, Any], /) -> Any: ...
     def enter(
@@ -249,7 +269,7 @@ class MonitorConfig:
     ) -> list[str]: ...
 
 class Monitor:
-    """See monitor/monitor.h and bindings/pytorch/monitor/monitor_watch.h."""
+    """See monitor/monitor.h and bindings/capture/monitor/monitor_watch.h."""
 
     @overload
     def __init__(self, file: Path, is_second: bool, format: str, bridge: object, /) -> None: ...

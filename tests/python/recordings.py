@@ -18,13 +18,15 @@ COMMAND = str(Path(sys.executable).with_name("tensorprobe"))
 
 
 @contextlib.contextmanager
-def capturing(path, *, level="mix", task="statistics", options=None, **settings):
+def capturing(
+    path, *, level="mix", task="statistics", options=None, capture_type=TorchCapture, **settings
+):
     """What PrecisionDebugger drives. That is one to a process, and tests need many."""
     config = Path(f"{path}.json")
     config.parent.mkdir(parents=True, exist_ok=True)
     content = {"dump_path": str(path), "level": level, "task": task, task: options or {}}
     config.write_text(json.dumps(content | settings))
-    capture = TorchCapture(config, {})
+    capture = capture_type(config, {})
     try:
         yield capture
     finally:

@@ -1,6 +1,6 @@
 """`tensorprobe run` puts this folder on PYTHONPATH, so every Python of the job imports this first.
 
-It waits for the program to import PyTorch, and then attaches the recorder. It must run on any
+It waits for the program to import a framework, and then attaches the recorder. It must run on any
 Python 3 that the job happens to start, with or without tensorprobe installed.
 """
 
@@ -18,22 +18,27 @@ from typing import Any
 _FOLDER = Path(__file__).resolve().parent
 
 
-def _attach() -> None:
+def _attach(adapter: str) -> None:
+    tensor_type = getattr(sys.modules.get("torch"), "Tensor", object)
+    if adapter == "pytorch" and any("mindspore" in str(kind) for kind in tensor_type.__mro__):
+        return  # This torch is MSAdapter's, which MindSpore's adapter records.
     try:
-        importlib.import_module("tensorprobe.pytorch._run").attach(os.environ["TENSORPROBE_RUN"])
+        importlib.import_module("tensorprobe._run").attach(adapter, os.environ["TENSORPROBE_RUN"])
     except Exception as error:
         print(f"tensorprobe: {sys.executable} is not recorded: {error}", file=sys.stderr)
 
 
-class _AfterTorch:
+class _AfterImport:
     """A finder that leaves the finding to the others, and has the loader call us afterwards."""
 
-    _is_searching = False
+    def __init__(self, package: str, adapter: str) -> None:
+        self._package, self._adapter = package, adapter
+        self._is_searching = False
 
     def find_spec(
         self, name: str, _path: Sequence[str] | None, _target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        if name != "torch" or self._is_searching:
+        if name != self._package or self._is_searching:
             return None
         self._is_searching = True
         try:
@@ -49,9 +54,9 @@ class _AfterTorch:
 
         def execute_and_attach(module: ModuleType) -> None:
             execute(module)
-            if module.__name__ == "torch" and self in sys.meta_path:
+            if module.__name__ == self._package and self in sys.meta_path:
                 sys.meta_path.remove(self)
-                _attach()
+                _attach(self._adapter)
 
         loader.exec_module = execute_and_attach
 
@@ -66,5 +71,8 @@ def _run_hidden_sitecustomize() -> None:
 
 if __name__ == "sitecustomize":
     if "TENSORPROBE_RUN" in os.environ:
-        sys.meta_path.insert(0, _AfterTorch())
+        sys.meta_path[:0] = [
+            _AfterImport("torch", "pytorch"),
+            _AfterImport("mindspore", "mindspore"),
+        ]
     _run_hidden_sitecustomize()

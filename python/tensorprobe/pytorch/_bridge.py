@@ -1,23 +1,24 @@
-"""All that the C++ side of the capture needs of PyTorch. See bindings/pytorch/torch_api.h."""
+"""All that the C++ side of the capture needs of PyTorch. See bindings/capture/framework.h."""
 
 from __future__ import annotations
 
-import os
-from pathlib import Path
 from types import SimpleNamespace
 
 import torch
 from torch.autograd.function import BackwardCFunction
 
-from tensorprobe import _debugger
+from tensorprobe._capture.base import own_paths
+from tensorprobe._capture.values import host_is_device
 from tensorprobe.pytorch import _internals, _naming, _tensors, _values, _windows
 from tensorprobe.pytorch._device_batches import DeviceBatches
 
 
 def make_bridge(device_queue: DeviceBatches) -> SimpleNamespace:
     return SimpleNamespace(
-        # The paths of our own frames, which stacks leave out, start with one of these.
-        own_paths=(str(Path(__file__).parent) + os.sep, _debugger.__file__),
+        name="pytorch",
+        own_paths=own_paths(__file__),
+        tensor_name="torch.Tensor",
+        counts_writes=True,
         tensor_type=torch.Tensor,
         parameter_type=torch.nn.Parameter,
         data_ptr=_internals.data_ptr,
@@ -45,7 +46,7 @@ def make_bridge(device_queue: DeviceBatches) -> SimpleNamespace:
         shaped=_windows.shaped,
         added=_windows.added,
         device_queue=device_queue,
-        host_is_device=_tensors.host_is_device(),
+        host_is_device=host_is_device(),
     )
 
 

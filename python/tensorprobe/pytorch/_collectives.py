@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from tensorprobe._capture.session import Session
 from tensorprobe._core import Operator
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._compiled import CompiledRegions
-from tensorprobe.pytorch._session import Session
 from tensorprobe.pytorch._transfers import Pending, Transfers, operands
 
 

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from tensorprobe._capture.session import Session, qualified_name
 from tensorprobe._core import Entry, Operator
 from tensorprobe._patches import Patches
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._calls import CallMode
 from tensorprobe.pytorch._internals import Node
-from tensorprobe.pytorch._session import Session, qualified_name
 
 
 class _Region(NamedTuple):

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from tensorprobe._capture.session import Session
 from tensorprobe._core import Reading
 from tensorprobe.pytorch import _host, _internals, _tensors
 from tensorprobe.pytorch._device_batches import MOST_BYTES, DeviceBatches
 from tensorprobe.pytorch._device_summary import Shard
-from tensorprobe.pytorch._session import Session
 
 MOST_SECONDS = 0.5
 MOST_WAITING = 2**15  # Records and tensors.

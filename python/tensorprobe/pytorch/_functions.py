@@ -14,13 +14,13 @@ from typing import Any
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
+from tensorprobe._capture.session import Session, qualified_name
 from tensorprobe._core import Call, Entry, Operator
 from tensorprobe._patches import Patches
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._calls import CallMode
 from tensorprobe.pytorch._compiled import CompiledRegions
 from tensorprobe.pytorch._internals import Node
-from tensorprobe.pytorch._session import Session, qualified_name
 
 Grads = Sequence[Tensor | None]
 

@@ -10,11 +10,11 @@ from typing import Any
 
 from torch import Tensor
 
+from tensorprobe._capture.session import Session
 from tensorprobe._core import Call, Entry
 from tensorprobe.pytorch import _internals, _naming
 from tensorprobe.pytorch._device_queue import DeviceQueue
 from tensorprobe.pytorch._internals import Node
-from tensorprobe.pytorch._session import Session
 
 
 class _AtenMode(_internals.DispatchMode):

@@ -12,10 +12,10 @@ from typing import Any
 
 from torch import nn
 
+from tensorprobe._capture.models import Models
+from tensorprobe._capture.session import Session
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._calls import CallMode
-from tensorprobe.pytorch._models import Models
-from tensorprobe.pytorch._session import Session
 from tensorprobe.pytorch._shared_hooks import module_calls
 
 

@@ -20,12 +20,12 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
+from tensorprobe._capture.session import Session, qualified_name
 from tensorprobe._core import Call, Kind
 from tensorprobe._patches import Patches
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._calls import CallMode
 from tensorprobe.pytorch._implied_update import implied_update, is_due
-from tensorprobe.pytorch._session import Session, qualified_name
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 

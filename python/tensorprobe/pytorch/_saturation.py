@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
+from tensorprobe._capture.session import Session
 from tensorprobe.pytorch import _internals
-from tensorprobe.pytorch._session import Session
 
 
 class SaturationFlag:
-    """What bindings/pytorch/python_flag.h calls. After one failure it does nothing."""
+    """What bindings/capture/python_flag.h calls. After one failure it does nothing."""
 
     def __init__(self, session: Session, api: Any) -> None:
         self._session = session

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
-import importlib.util
 import inspect
-import os
 import random
 import threading
 from collections.abc import Callable, Iterator
@@ -17,6 +14,8 @@ import torch
 import torch.nn.functional as F
 
 from tensorprobe._patches import Patches
+from tensorprobe._seeding import numpy_random as numpy_random
+from tensorprobe._seeding import seed_process
 from tensorprobe.pytorch import _internals
 
 _patches = Patches()
@@ -47,14 +46,7 @@ def seed_all(
     `is_enhanced`, a random function leaves its generator as it found it, so that what it draws
     does not depend on the calls before it.
     """
-    if isinstance(seed, bool) or not isinstance(seed, int) or not 0 <= seed < 2**32:
-        raise ValueError(f"seed must be an integer from 0 to {2**32 - 1}, not {seed!r}")
-    os.environ["PYTHONHASHSEED"] = str(seed)
-    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
-    os.environ["HCCL_DETERMINISTIC"] = str(bool(mode)).lower()
-    random.seed(seed)
-    if numpy := numpy_random():
-        numpy.seed(seed)
+    seed_process(seed, mode)
     torch.manual_seed(seed)
     if mode or torch.are_deterministic_algorithms_enabled():  # It takes a second to import.
         torch.use_deterministic_algorithms(bool(mode))
@@ -66,11 +58,6 @@ def seed_all(
         _remove_dropout()
     if is_enhanced:
         _pin_generators()
-
-
-def numpy_random() -> Any:
-    """None without NumPy."""
-    return importlib.util.find_spec("numpy") and importlib.import_module("numpy.random")
 
 
 def initialised_accelerator() -> Any:

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from tensorprobe._capture.chain import ModuleCall, ModuleChain
 from tensorprobe.pytorch import _internals
 
-ModuleCall = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
-ModuleLink = Callable[[ModuleCall, Any, tuple[Any, ...], dict[str, Any]], Any]
 OperatorLink = Callable[[str, Callable[[], Any], dict[str, Any]], Any]
 
 
@@ -18,36 +17,14 @@ def _call_module(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     return _internals.call_module(module, *args, **kwargs)
 
 
-class _ModuleChain:
-    """Each link is given the next. The innermost call runs the module itself."""
-
-    def __init__(self) -> None:
-        self._innermost: ModuleCall | None = None
-        self._links: list[ModuleLink] = []
-
-    def set_innermost(self, call: ModuleCall | None) -> None:
-        self._innermost = call
-        self._install()
-
-    def add(self, link: ModuleLink) -> None:
-        self._links.append(link)
-        self._install()
-
-    def remove(self, link: ModuleLink) -> None:
-        self._links.remove(link)
-        self._install()
-
-    def _install(self) -> None:
-        call = self._innermost or _call_module
-        for link in self._links:
-            call = partial(link, call)
-        if call is _call_module:
-            _internals.unwrap_module_calls()
-        else:
-            _internals.wrap_module_calls(call)
+def _install(call: ModuleCall | None) -> None:
+    if call is None:
+        _internals.unwrap_module_calls()
+    else:
+        _internals.wrap_module_calls(call)
 
 
-module_calls = _ModuleChain()
+module_calls = ModuleChain(_call_module, _install)
 
 
 class OperatorChain:

@@ -2,36 +2,18 @@
 
 from __future__ import annotations
 
-import os
 import sys
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from tensorprobe._capture.session import qualified_name
+from tensorprobe._capture.values import Unwrapped, host_is_device
 from tensorprobe.pytorch import _internals
-from tensorprobe.pytorch._session import qualified_name
 
 # A sparse tensor of up to this many elements is recorded as the dense one that it stands for.
 _MOST_DENSIFIED = 2**24
-
-
-class Unwrapped(NamedTuple):
-    type: str
-    device: str
-    values: Tensor | None = None  # Dense, with memory of its own.
-    is_remote: bool = False  # The values are to be read on their device.
-    address: int | None = None  # What identifies the tensor, if the values are only a copy.
-    shard: tuple[tuple[int, ...], tuple[int, ...]] | None = None  # Global shape and offset.
-    distribution: dict[str, object] | None = None
-    form: dict[str, object] | None = None
-    shape: tuple[int, ...] = ()  # This and the next are for a tensor without values.
-    unread: str = ""
-
-
-def host_is_device() -> bool:
-    """Tests set this, to run the code for accelerators on the CPU."""
-    return os.environ.get("TENSORPROBE_HOST_IS_DEVICE") == "1"
 
 
 def unwrap(tensor: Tensor) -> Unwrapped:

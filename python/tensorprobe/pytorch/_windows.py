@@ -1,4 +1,4 @@
-"""The arithmetic on gradients that bindings/pytorch/gradients.cpp cannot do itself."""
+"""The arithmetic on gradients that bindings/capture/gradients.cpp cannot do itself."""
 
 from __future__ import annotations
 

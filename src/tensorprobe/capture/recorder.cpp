@@ -43,6 +43,7 @@ bool Recorder::start(const Run& run) {
   silence_.note_rank(run.rank, run.world_size);
   if (!step_opened_ && !config_.ranks.contains(run.rank)) return false;
   threads_ = run.threads;
+  has_cells_ = run.framework == "mindspore";
   token_range_ = run.token_range;
   token_ = -1;
   request_rows_.reset();
@@ -162,6 +163,9 @@ CallPtr Recorder::begin(const CallSite& site, const CallPtr& parent) {
   call->is_forced = site.is_forced;
   call->stem = name_stem(site.kind, site.subject, has_path ? site.path : "");
   const bool of_parameters = site.kind == RecordKind::kParameterGradients;
+  if (has_cells_ && (of_parameters || site.kind == RecordKind::kModule)) {
+    call->stem.replace(0, call->stem.find('.'), "Cell");
+  }
   call->index =
       of_parameters ? counters_[call->stem + ".parameters_grad"]++ : counters_[call->stem]++;
 

@@ -108,6 +108,7 @@ class Recorder {
   std::unordered_map<std::string, int64_t> counters_;
 
   int threads_ = 1;
+  bool has_cells_ = false;  // MindSpore's word for modules.
   std::optional<std::pair<int64_t, int64_t>> token_range_;
   int64_t token_ = -1;
   std::optional<Slice> request_rows_;

@@ -78,7 +78,7 @@ void StepOutput::open(const Path& root, int64_t step, int64_t rank, Json::Object
     folder_ = claim->folder(step);
     if (!reserve_) reserve_ = reserve_space(root, kReserveBytes);
     bytes_of_earlier_steps_ += kStepOverhead;
-    tensors_.begin_step(folder_ / kTensorFolder);
+    tensors_.begin_step(folder_ / kTensorFolder, Json(header)["framework"].text() != "pytorch");
     for (auto& [key, value] : header) {
       if (key == "dump_data_dir" && !value.is_null()) value = (folder_ / kTensorFolder).string();
     }

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from tensorprobe import _core
+from tensorprobe._capture.session import Session
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._free_benchmark import perturbations
 from tensorprobe.pytorch._free_benchmark.perturbations import PERTURBATIONS
@@ -24,7 +25,6 @@ from tensorprobe.pytorch._replay.live import device_of, invocation_of
 from tensorprobe.pytorch._replay.nesting import tensors_in
 from tensorprobe.pytorch._replay.operators import Operator, is_repeatable, own_function
 from tensorprobe.pytorch._replay.refusal import LeftOut, first_line
-from tensorprobe.pytorch._session import Session
 
 _KNOWN = ("torch.ops.aten.", "torch.ops.npu.")
 _COMMUNICATES = re.compile("all_?(reduce|gather|to_?all)|reduce_scatter|c10d|send|recv")

@@ -9,9 +9,10 @@ from typing import Any
 from torch import Tensor
 
 from tensorprobe import _core
+from tensorprobe._capture.chain import ModuleCall
 from tensorprobe.pytorch._monitor.modules import program_frames
 from tensorprobe.pytorch._session import Guard
-from tensorprobe.pytorch._shared_hooks import ModuleCall, module_calls
+from tensorprobe.pytorch._shared_hooks import module_calls
 from tensorprobe.pytorch._transfers import Pending, Transfers, operands
 
 

@@ -15,10 +15,10 @@ import torch.distributed as dist
 from torch import nn
 
 from tensorprobe import _core
+from tensorprobe._capture.models import models_by_path
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._bridge import make_bridge
 from tensorprobe.pytorch._host import place_in_job
-from tensorprobe.pytorch._models import models_by_path
 from tensorprobe.pytorch._monitor.communication import Communication
 from tensorprobe.pytorch._monitor.device import MonitorQueue
 from tensorprobe.pytorch._monitor.follow_up import FollowUp
@@ -28,7 +28,7 @@ from tensorprobe.pytorch._monitor.modules import Modules
 from tensorprobe.pytorch._monitor.spreads import Spreads
 from tensorprobe.pytorch._monitor.steps import Steps, stepping_optimizers
 from tensorprobe.pytorch._monitor.weights import Weights
-from tensorprobe.pytorch._session import Guard
+from tensorprobe.pytorch._session import PYTORCH, Guard
 
 _MEETINGS = itertools.count()
 
@@ -65,7 +65,10 @@ class Watch:
         pp_group: Any = None,
     ) -> None:
         """Unless it `ends_steps`, the optimizer is only read, and the program calls `step`."""
-        models, optimizers = list(models_by_path(model).values()), stepping_optimizers(optimizer)
+        models, optimizers = (
+            list(models_by_path(model, PYTORCH).values()),
+            stepping_optimizers(optimizer),
+        )
         if not models:
             raise TypeError("model must be a torch.nn.Module or a list of them, not nothing")
         self.stop()

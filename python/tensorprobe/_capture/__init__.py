@@ -1,0 +1,1 @@
+"""What the adapters share of recording. It imports no framework."""

@@ -1,0 +1,71 @@
+"""Puts the parts of the capture together, and turns them on and off."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+
+import mindspore
+
+from tensorprobe import _core
+from tensorprobe._capture.base import Host, RecordingCapture, Stepper
+from tensorprobe._capture.session import Session
+from tensorprobe.mindspore import _host, _internals
+from tensorprobe.mindspore._bridge import make_bridge
+from tensorprobe.mindspore._calls import Calls
+from tensorprobe.mindspore._cells import Cells
+from tensorprobe.mindspore._collectives import Collectives
+from tensorprobe.mindspore._dialect import current_dialect
+from tensorprobe.mindspore._optimizers import OptimizerCalls
+from tensorprobe.mindspore._stepping import CellSteps
+
+
+class MindSporeCapture(RecordingCapture):
+    def __init__(self, config_file: Path | None, arguments: dict[str, object]) -> None:
+        self._dialect = dialect = current_dialect()
+        recorder = _core.Recorder(config_file, arguments, make_bridge(dialect))
+        session = Session(recorder, dialect.framework())
+        super().__init__(session)
+        self._cells = Cells(session, self.models, dialect)
+        self._calls = Calls(session, dialect)
+        self._optimizers = OptimizerCalls(session)
+        self._collectives = Collectives(session)
+        self._resume_threads: Callable[[], None] = lambda: None
+
+    def watch_outermost(self, callback: Callable[[object, bool], None] | None) -> None:
+        self._cells.on_outermost = callback
+        self._cells.update()
+
+    def _model_steps(self) -> Stepper:
+        return CellSteps(self, self._dialect)
+
+    def _host(self) -> Host:
+        threads, settings = _host.thread_count(), _host.numerical_settings()
+        return Host(mindspore.__version__, *_host.place_in_job(), threads, settings)
+
+    def _turn_on(self) -> None:
+        recorder = self._recorder
+        if recorder.is_on:
+            return
+        recorder.is_on = True
+        recorder.run_collective = self._collectives.run
+        self._optimizers.turn_on()
+        self._resume_threads = _internals.run_operators_at_once()
+        self._cells.update()
+        self._calls.turn_on()
+
+    def _turn_off(self) -> None:
+        if not self._recorder.is_on:
+            return
+        self._recorder.is_on = False
+        self._calls.turn_off()
+        self._cells.update()
+        self._resume_threads()
+        self._optimizers.turn_off()
+
+    def _flush(self) -> None:
+        self._session.guarded(self._recorder.flush_gradients)
+
+    def _forget_step(self) -> None:
+        self._collectives.forget()
+        super()._forget_step()
