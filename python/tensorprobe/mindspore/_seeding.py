@@ -77,4 +77,5 @@ def _keeping_all(construct: Callable[..., None]) -> Callable[..., None]:
 def _restore_dropout() -> None:
     _patches.restore()
     while _undo:
-        function, function.__code__, function.__defaults__, function.__kwdefaults__ = _undo.pop()
+        function, *parts = _undo.pop()
+        function.__code__, function.__defaults__, function.__kwdefaults__ = parts

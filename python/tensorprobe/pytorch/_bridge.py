@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from types import SimpleNamespace
+from typing import Any
 
 import torch
 from torch.autograd.function import BackwardCFunction
@@ -31,7 +34,7 @@ def make_bridge(device_queue: DeviceBatches) -> SimpleNamespace:
         compiler=torch.compiler,
         dispatch_mode_count=_internals.dispatch_mode_count,
         call_module=_internals.call_module,
-        add_parameter_hook=_internals.add_parameter_hook,
+        add_parameter_hook=_add_parameter_hook,
         is_grad_enabled=torch.is_grad_enabled,
         any_autocast_enabled=_internals.any_autocast_enabled,
         autocast_text=_autocast_text,
@@ -48,6 +51,13 @@ def make_bridge(device_queue: DeviceBatches) -> SimpleNamespace:
         device_queue=device_queue,
         host_is_device=host_is_device(),
     )
+
+
+def _add_parameter_hook(
+    parameter: Any, hook: Callable[[Any], None], is_after_accumulation: bool
+) -> Callable[[], object] | None:
+    place = _internals.add_parameter_hook(parameter, hook, is_after_accumulation)
+    return None if place is None else partial(place[0].pop, place[1], None)
 
 
 def _autocast_text() -> str:

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from tensorprobe._capture.session import Guard
 from tensorprobe._core import Reading
 from tensorprobe.pytorch import _device_summary, _host, _internals
 from tensorprobe.pytorch._device_summary import Shard
-from tensorprobe.pytorch._session import Guard
 
 MOST_BYTES = 2**28
 

@@ -31,7 +31,8 @@ def on_host(tensor: object) -> Tensor:
         if unwrapped.values is None:
             raise ValueError(f"the tensor has no values ({unwrapped.unread})")
         with _internals.own_operations():
-            return unwrapped.values.detach().cpu()
+            values: Tensor = unwrapped.values.detach().cpu()
+    return values
 
 
 def view_of(tensor: Tensor) -> View:

@@ -131,8 +131,8 @@ _HOOK_KEYS = itertools.count(-1, -1)  # PyTorch's own count upwards.
 
 def add_parameter_hook(
     parameter: Any, hook: Callable[[Tensor], None], is_after_accumulation: bool
-) -> Callable[[], object] | None:
-    """Returns what removes it, or None if the parameter takes no hooks."""
+) -> tuple[dict[int, object], int] | None:
+    """Returns the dict that holds it and its key there, or None if the parameter takes no hooks."""
     # Public registration is several times as slow, and a model has thousands of parameters.
     hooks = (
         parameter._post_accumulate_grad_hooks
@@ -141,12 +141,12 @@ def add_parameter_hook(
     )
     if hooks is not None:
         hooks[key := next(_HOOK_KEYS)] = hook
-        return functools.partial(hooks.pop, key, None)
+        return hooks, key
     if torch.nn.parameter.is_lazy(parameter) or (is_after_accumulation and not parameter.is_leaf):
         return None
     kind = "register_post_accumulate_grad_hook" if is_after_accumulation else "register_hook"
     handle = getattr(Tensor, kind)(parameter, hook)
-    return functools.partial(handle.hooks_dict_ref().pop, handle.id, None)
+    return handle.hooks_dict_ref(), handle.id
 
 
 def when_optimizer_raises(patches: Patches, callback: Callable[[FrameType], object]) -> None:

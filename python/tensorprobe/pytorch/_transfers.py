@@ -16,9 +16,9 @@ from typing import Any
 import torch.distributed as dist
 from torch import Tensor
 
+from tensorprobe._capture.session import Guard
 from tensorprobe._patches import Patches
 from tensorprobe.pytorch import _internals
-from tensorprobe.pytorch._session import Guard
 from tensorprobe.pytorch._shared_hooks import OperatorChain
 
 # Each c10d operator's name in records, and whether it only writes its first argument.
