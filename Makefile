@@ -67,7 +67,7 @@ bench: develop .venv-mindspore/mindspore.done .venv-peer/peer.done ## Measure re
 	$(BIN)/python benchmarks/compare_speed.py --peer .venv-peer/bin/python
 	$(BIN)/python benchmarks/report_speed.py
 	$(BIN)/python benchmarks/check_speed.py
-	$(BIN)/python benchmarks/overhead.py --peer .venv-peer/bin/python
+	$(BIN)/python benchmarks/overhead.py --peer .venv-peer/bin/python --mindspore $(MINDSPORE)
 	$(BIN)/python benchmarks/monitor_overhead.py --peer .venv-peer/bin/python
 	$(BIN)/python benchmarks/kernel_speed.py
 	$(BIN)/python benchmarks/sketch_accuracy.py

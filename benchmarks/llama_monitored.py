@@ -10,7 +10,8 @@ import multiprocessing
 import os
 import sys
 
-from llama_steps import WARM_UP, Training
+from llama_pytorch import Training
+from llama_steps import WARM_UP
 
 
 def serve(connection, hidden: int, sequence: int) -> None:

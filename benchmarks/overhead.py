@@ -18,6 +18,7 @@ class Row(NamedTuple):
     config: dict[str, object]
     rounds: int
     target: float
+    framework: str = "pytorch"
 
 
 ROWS = [
@@ -27,6 +28,9 @@ ROWS = [
     Row("md5, mix, compute-bound", COMPUTE_BOUND, {"statistics": {"summary_mode": "md5"}}, 30, 1.5),
     Row("tensor, mix, compute-bound", COMPUTE_BOUND, {"task": "tensor"}, 12, 5),
     Row("a step that is not selected", LAUNCH_BOUND, {"step": [0, 1_000_000]}, 500, 1.01),
+    Row("MindSpore, mix, compute-bound", COMPUTE_BOUND, {}, 30, 1.3, "mindspore"),
+    Row("MindSpore, L0, compute-bound", COMPUTE_BOUND, {"level": "L0"}, 30, 1.3, "mindspore"),
+    Row("MindSpore, mix, launch-bound", LAUNCH_BOUND, {}, 60, 3, "mindspore"),
 ]
 
 
@@ -49,6 +53,7 @@ def paired_ratio(others: list[float], plain: list[float]) -> float:
 def parse_options(description: str | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--peer", metavar="PYTHON", help="the Python that has msprobe")
+    parser.add_argument("--mindspore", metavar="PYTHON", help="the Python that has MindSpore")
     parser.add_argument("--only", metavar="TEXT", default="", help="only the rows that contain it")
     return parser.parse_args()
 
@@ -61,7 +66,7 @@ def measure(python: str, tool: str, row: Row, rounds: int) -> tuple[float, float
         config.write_text(json.dumps(settings | row.config))
         config.chmod(0o640)
         program = Path(__file__).with_name("llama_steps.py")
-        command = [python, program, tool, config, *row.size, rounds]
+        command = [python, program, tool, row.framework, config, *row.size, rounds]
         plain, recorded = step_times(command, f"{tool} on {row.title}")
     if tool == "tensorprobe":
         ratio = paired_ratio(recorded, plain)
@@ -74,7 +79,10 @@ def main() -> None:
     options = parse_options(__doc__)
     print(f"\n{'Recording':<34}{'plain step':>12}{'msprobe':>10}{'ours':>9}{'target':>9}")
     for row in (row for row in ROWS if options.only in row.title):
-        plain, ours = measure(sys.executable, "tensorprobe", row, row.rounds)
+        python = options.mindspore if row.framework == "mindspore" else sys.executable
+        if not python:
+            continue
+        plain, ours = measure(python, "tensorprobe", row, row.rounds)
         peer = ""
         if options.peer:
             peer = f"{measure(options.peer, 'msprobe', row, max(3, row.rounds // 10))[1]:.2f}x"

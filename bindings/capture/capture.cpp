@@ -66,7 +66,8 @@ void bind_types(nb::module_& module) {
           "__init__",
           [](Operator* self, const std::string& subject, const std::string& qualified,
              bool writes_first, bool has_insides, bool is_collective, Hazard hazard,
-             const Operator* as_syntax, const std::optional<nb::dict>& attributes) {
+             const Operator* as_syntax, const std::optional<nb::dict>& attributes,
+             bool returns_scratch) {
             new (self) Operator{subject,
                                 qualified,
                                 writes_first,
@@ -74,11 +75,13 @@ void bind_types(nb::module_& module) {
                                 is_collective,
                                 hazard,
                                 as_syntax ? std::make_shared<Operator>(*as_syntax) : nullptr,
-                                attributes ? nb::object(*attributes) : nb::object()};
+                                attributes ? nb::object(*attributes) : nb::object(),
+                                returns_scratch};
           },
           "subject"_a, "qualified"_a, nb::kw_only(), "writes_first"_a = false,
           "has_insides"_a = false, "is_collective"_a = false, "hazard"_a = Hazard::kNone,
-          "as_syntax"_a.none() = nb::none(), "attributes"_a.none() = nb::none());
+          "as_syntax"_a.none() = nb::none(), "attributes"_a.none() = nb::none(),
+          "returns_scratch"_a = false);
 
   nb::class_<CallHandle>(module, "Call")
       .def_prop_ro("is_selected", [](const CallHandle& self) { return self.call->is_selected; })

@@ -226,6 +226,9 @@ void Observer::leave(Entry& entry, nb::handle result,
 }
 
 void Observer::take_outputs(Entry& entry, nb::handle result, std::span<const nb::object> written) {
+  if (entry.op && entry.op->returns_scratch && PyTuple_Check(result.ptr())) {
+    result = PyTuple_GET_ITEM(result.ptr(), 0);
+  }
   const std::vector<Seen> outputs =
       add_outputs(*this, *entry.call, as_results(result, !written.empty()), written);
   const bool is_leaf_call = entry.op && !entry.op->has_insides;

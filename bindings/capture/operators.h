@@ -23,7 +23,8 @@ struct Operator {
   bool is_collective = false;
   Hazard hazard = Hazard::kNone;
   std::shared_ptr<const Operator> as_syntax;  // What it is called when spelt `a + b`.
-  nanobind::object attributes;  // A dict of what it was constructed with, to follow the keywords.
+  nanobind::object attributes;   // A dict of what it was constructed with, to follow the keywords.
+  bool returns_scratch = false;  // Its results after the first may be memory that it never wrote.
 };
 using OperatorPtr = std::shared_ptr<const Operator>;
 

@@ -74,13 +74,14 @@ class MindSpore final : public Framework {
   std::string autocast() const override { return to_text(call(autocast_text_)); }
 
   GraphNode node(nb::object object) const override {
-    static const Name unique_id("_unique_id");
-    const uintptr_t id = object.is_none() ? 0 : nb::cast<uintptr_t>(unique_id.call(object));
+    if (object.is_none()) return {};
+    const auto id = nb::cast<uintptr_t>(checked(PyObject_CallOneArg(node_id_.ptr(), object.ptr())));
     return {std::move(object), id};
   }
 
   GraphNode node_of(nb::handle tensor) const override {
     static const Name grad_node("_grad_node");
+    if (!shows_graph_) return {};
     GraphNode found = node(grad_node.of(tensor));
     const uint64_t number = found.id == 0 ? UINT64_MAX : number_of(found);
     if (number != UINT64_MAX) next_number_ = std::max(next_number_, number + 1);
@@ -123,6 +124,8 @@ class MindSpore final : public Framework {
   nb::object device_ = bridge.attr("device");
   bool host_is_device_ = bridge.attr("host_is_device").is(Py_True);
   nb::object autocast_text_ = bridge.attr("autocast_text");
+  bool shows_graph_ = bridge.attr("shows_graph").is(Py_True);
+  nb::object node_id_ = bridge.attr("node_id");
   nb::object added_ = bridge.attr("added");
   std::array<nb::object, 3> members_{bridge.attr("parameters_key"), bridge.attr("buffers_key"),
                                      bridge.attr("modules_key")};

@@ -59,6 +59,7 @@ class Operator:
         hazard: Hazard = ...,
         as_syntax: Operator | None = None,
         attributes: dict[str, Any] | None = None,
+        returns_scratch: bool = False,
     ) -> None: ...
 
 class Call:

@@ -55,7 +55,7 @@ def _calling_owner(module: Any, framework: Framework) -> Any:
         code = frame.f_code
         if code.co_argcount and code.co_varnames[0] == "self" and code.co_name != "__init__":
             caller = frame.f_locals.get("self")
-            if isinstance(caller, framework.module_type) and any(
+            if framework.may_be_model(caller) and any(
                 part is owner for part in framework.descendants(caller)
             ):
                 owner = caller

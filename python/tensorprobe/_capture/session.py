@@ -19,6 +19,7 @@ class Framework(NamedTuple):
     module_type: type
     module_name: str  # As users write it.
     descendants: Callable[[Any], Iterable[object]]  # Of a module, with itself.
+    may_be_model: Callable[[object], bool]
     hidden: Hidden  # Calls inside it are not seen.
     is_tracing: Callable[[], bool]  # Whether calls must pass unseen now.
     not_compiled: Callable[[Any], Any]  # Keeps compilers away from a function of ours.

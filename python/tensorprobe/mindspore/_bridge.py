@@ -34,6 +34,8 @@ def make_bridge(dialect: Dialect) -> SimpleNamespace:
         call_module=cell_calls(dialect.module_type).call_module,
         add_parameter_hook=_add_parameter_hook,
         is_grad_enabled=_internals.is_grad_enabled,
+        shows_graph=_internals.SHOWS_GRAPH,
+        node_id=_internals.node_id,
         autocast_text=_autocast_text,
         backward_pass_id=_internals.backward_pass_id,
         after_backward_pass=_internals.after_backward_pass,

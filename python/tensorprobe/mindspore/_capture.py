@@ -48,6 +48,8 @@ class MindSporeCapture(RecordingCapture):
         if recorder.is_on:
             return
         recorder.is_on = True
+        if not _internals.SHOWS_GRAPH:
+            self._warn("the gradients of calls and Cells are recorded only from MindSpore 2.8 on")
         recorder.run_collective = self._collectives.run
         self._optimizers.turn_on()
         self._resume_threads = _internals.run_operators_at_once()

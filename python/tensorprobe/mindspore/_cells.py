@@ -7,21 +7,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from mindspore import nn
-
 from tensorprobe._capture.models import Models
 from tensorprobe._capture.session import Session, qualified_name
 from tensorprobe._core import Entry, Operator
 from tensorprobe.mindspore._compiler import CompiledCall, compiler
-from tensorprobe.mindspore._dialect import Dialect
+from tensorprobe.mindspore._dialect import Dialect, is_scaffold
 from tensorprobe.mindspore._shared_hooks import OPTIMIZER_TYPES, cell_calls
-
-
-def is_scaffold(cell: object) -> bool:
-    """Whether it only ties a model to its loss, its gradients or its optimizer."""
-    return isinstance(cell, (nn.TrainOneStepCell, *OPTIMIZER_TYPES)) or type(
-        cell
-    ).__module__.startswith(("mindspore.nn.wrap.", "mindspore.train.", "mindspore.boost."))
 
 
 class Cells:

@@ -12,6 +12,7 @@ from mindspore import mint, nn, ops
 from tensorprobe._capture.session import Framework
 from tensorprobe._core import Hidden, is_hidden
 from tensorprobe.mindspore import _internals
+from tensorprobe.mindspore._shared_hooks import OPTIMIZER_TYPES
 
 
 class Namespace(NamedTuple):
@@ -47,6 +48,7 @@ class Dialect(NamedTuple):
             module_type=self.module_type,
             module_name=self.module_name,
             descendants=self.descendants,
+            may_be_model=lambda one: isinstance(one, self.module_type) and not is_scaffold(one),
             hidden=Hidden,
             is_tracing=is_hidden,
             not_compiled=lambda function: function,
@@ -55,11 +57,19 @@ class Dialect(NamedTuple):
         )
 
 
+def is_scaffold(cell: object) -> bool:
+    """Whether it only ties a model to its loss, its gradients or its optimizer."""
+    homes = ("mindspore.nn.wrap.", "mindspore.train.", "mindspore.boost.")
+    kinds = (nn.TrainOneStepCell, nn.Identity, *OPTIMIZER_TYPES)
+    return isinstance(cell, kinds) or type(cell).__module__.startswith(homes)
+
+
 def current_dialect() -> Dialect:
     torch: Any = sys.modules.get("torch")
     tensor_class = getattr(torch, "Tensor", None)
     if isinstance(tensor_class, type) and issubclass(tensor_class, _internals.TENSOR_BASE):
-        return _mindtorch(torch)
+        # It may be a proxy, with nothing in it, for a package of another name.
+        return _mindtorch(sys.modules[torch.nn.Module.__module__.partition(".")[0]])
     return _native()
 
 

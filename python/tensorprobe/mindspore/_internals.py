@@ -29,8 +29,6 @@ _engine = _api._pynative_executor._executor
 
 TENSOR_BASE: Any = _c_expression.TensorPy
 DTYPE = _c_expression.typing.Type
-if not hasattr(TENSOR_BASE, "_grad_node") or not hasattr(_engine, "queue_backward_final_callback"):
-    raise ImportError(f"tensorprobe needs MindSpore 2.8 or later, not {mindspore.__version__}")
 
 data_ptr: Callable[[Any], int] = TENSOR_BASE._data_ptr
 stride: Callable[[Any], list[int]] = TENSOR_BASE.stride
@@ -39,8 +37,20 @@ stride: Callable[[Any], list[int]] = TENSOR_BASE.stride
 
 NO_BACKWARD_PASS = -1
 is_grad_enabled: Callable[[], bool] = _engine.requires_grad
-backward_pass_id: Callable[[], int] = _engine.get_current_autodiff_engine_id
-after_backward_pass: Callable[[Callable[[], None]], None] = _engine.queue_backward_final_callback
+# Before 2.8 the graph cannot be read, and so only parameters have their gradients recorded.
+SHOWS_GRAPH = hasattr(TENSOR_BASE, "_grad_node") and hasattr(
+    _engine, "queue_backward_final_callback"
+)
+backward_pass_id: Callable[[], int] = (
+    _engine.get_current_autodiff_engine_id if SHOWS_GRAPH else lambda: NO_BACKWARD_PASS
+)
+after_backward_pass: Callable[[Callable[[], None]], None] = (
+    _engine.queue_backward_final_callback if SHOWS_GRAPH else lambda _: None
+)
+# That of 2.8 has no id, but its text holds its number, or its parameter's name.
+node_id: Callable[[Any], int] = getattr(
+    getattr(_c_expression, "BackwardNodePy", None), "_unique_id", lambda node: abs(hash(repr(node)))
+)
 ENGINE_ENTRY = (type(_api._pynative_executor), "grad")
 CUSTOM_FUNCTION: Any = mindspore.common._grad_function._Function
 
@@ -71,7 +81,7 @@ def run_operators_at_once() -> Callable[[], None]:
 
     We wait for each result, and so would only pay for handing it from thread to thread.
     """
-    was_so = _engine.disable_frontend_and_bprop_pipeline()
+    was_so = getattr(_engine, "disable_frontend_and_bprop_pipeline", lambda: True)()
     return (lambda: None) if was_so else _engine.enable_frontend_and_bprop_pipeline
 
 

@@ -47,7 +47,7 @@ _WRITE_FIRST = frozenset(
 _NO_VALUES = frozenset(
     """
     CellBackwardHook Depend DType DTypeId Generator HookBackward InsertGradientOf IsConstant Load
-    MixedPrecisionCast Partial Print Rank Shape Size TensorDump TensorShape UpdateState
+    MixedPrecisionCast Partial Print ProxyOp Rank Shape Size TensorDump TensorShape UpdateState
     """.split()
 )
 # Primitives that communicate have the names of the functions that do the same.
@@ -117,6 +117,7 @@ def primitive_operator(primitive: Any) -> Operator:
         is_collective=name in _COLLECTIVES,
         hazard=Hazard.WRITES if writes or _internals.has_side_effect(primitive) else Hazard.NONE,
         attributes=_internals.constructor_arguments(primitive),
+        returns_scratch=name.startswith("BatchNorm") and "Grad" not in name,
     )
 
 

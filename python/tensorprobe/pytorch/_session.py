@@ -14,6 +14,7 @@ PYTORCH = session.Framework(
     module_type=nn.Module,
     module_name="torch.nn.Module",
     descendants=lambda module: module.modules(),
+    may_be_model=lambda value: isinstance(value, nn.Module),
     hidden=_internals.torch_function_disabled,
     is_tracing=_internals.is_tracing,
     not_compiled=_internals.not_compiled,
