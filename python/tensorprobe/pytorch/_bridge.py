@@ -1,23 +1,27 @@
-"""All that the C++ side of the capture needs of PyTorch. See bindings/pytorch/torch_api.h."""
+"""All that the C++ side of the capture needs of PyTorch. See bindings/capture/framework.h."""
 
 from __future__ import annotations
 
-import os
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 from types import SimpleNamespace
+from typing import Any
 
 import torch
 from torch.autograd.function import BackwardCFunction
 
-from tensorprobe import _debugger
+from tensorprobe._capture.base import own_paths
+from tensorprobe._capture.values import host_is_device
 from tensorprobe.pytorch import _internals, _naming, _tensors, _values, _windows
 from tensorprobe.pytorch._device_batches import DeviceBatches
 
 
 def make_bridge(device_queue: DeviceBatches) -> SimpleNamespace:
     return SimpleNamespace(
-        # The paths of our own frames, which stacks leave out, start with one of these.
-        own_paths=(str(Path(__file__).parent) + os.sep, _debugger.__file__),
+        name="pytorch",
+        own_paths=own_paths(__file__),
+        tensor_name="torch.Tensor",
+        counts_writes=True,
         tensor_type=torch.Tensor,
         parameter_type=torch.nn.Parameter,
         data_ptr=_internals.data_ptr,
@@ -30,7 +34,7 @@ def make_bridge(device_queue: DeviceBatches) -> SimpleNamespace:
         compiler=torch.compiler,
         dispatch_mode_count=_internals.dispatch_mode_count,
         call_module=_internals.call_module,
-        add_parameter_hook=_internals.add_parameter_hook,
+        add_parameter_hook=_add_parameter_hook,
         is_grad_enabled=torch.is_grad_enabled,
         any_autocast_enabled=_internals.any_autocast_enabled,
         autocast_text=_autocast_text,
@@ -45,8 +49,15 @@ def make_bridge(device_queue: DeviceBatches) -> SimpleNamespace:
         shaped=_windows.shaped,
         added=_windows.added,
         device_queue=device_queue,
-        host_is_device=_tensors.host_is_device(),
+        host_is_device=host_is_device(),
     )
+
+
+def _add_parameter_hook(
+    parameter: Any, hook: Callable[[Any], None], is_after_accumulation: bool
+) -> Callable[[], object] | None:
+    place = _internals.add_parameter_hook(parameter, hook, is_after_accumulation)
+    return None if place is None else partial(place[0].pop, place[1], None)
 
 
 def _autocast_text() -> str:
