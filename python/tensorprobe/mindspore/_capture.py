@@ -31,6 +31,8 @@ class MindSporeCapture(RecordingCapture):
         self._optimizers = OptimizerCalls(session)
         self._collectives = Collectives(session)
         self._resume_threads: Callable[[], None] = lambda: None
+        if recorder.enable_dataloader:
+            self._warn("enable_dataloader has no effect in MindSpore; use MsprobeStep, or step()")
 
     def watch_outermost(self, callback: Callable[[object, bool], None] | None) -> None:
         self._cells.on_outermost = callback
