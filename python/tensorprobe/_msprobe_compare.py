@@ -66,3 +66,8 @@ def _run(
     sys.stdout.flush()
     if run_command(["compare", *flags], as_msprobe=True) != 0:
         raise ValueError(f"could not judge {target} against {golden}; the cause is printed above")
+
+
+# A dump says itself which framework it is of, so msprobe's functions for MindSpore are the same.
+ms_compare = compare
+ms_compare_distributed = compare_distributed

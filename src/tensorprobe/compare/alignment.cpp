@@ -8,6 +8,8 @@
 #include "tensorprobe/base/hash.h"
 #include "tensorprobe/base/parallel.h"
 #include "tensorprobe/compare/mapped_paths.h"
+#include "tensorprobe/compare/port_alignment.h"
+#include "tensorprobe/compare/synonyms.h"
 #include "tensorprobe/compare/sequence_diff.h"
 
 namespace tensorprobe {
@@ -62,6 +64,7 @@ class Aligner {
   Aligner(const Graph& target, const Graph& golden)
       : target_(target),
         golden_(golden),
+        is_port_(target.is_mindspore() || golden.is_mindspore()),
         result_{std::vector(target.size(), kNone), std::vector(golden.size(), kNone),
                 std::vector(target.size(), false)} {
     parallel_for(2, target.size() > kFewRecords ? available_cores() : 1, [&](size_t side) {
@@ -76,12 +79,18 @@ class Aligner {
         targets.size() != goldens.size()) {
       return;
     }
+    if (is_port_ && !targets.empty() && target_[targets[0]].record->is_gradient &&
+        align_by_forward(target_, golden_, targets, goldens, result_)) {
+      return;
+    }
     const auto is_alike = [&](size_t t, size_t g) { return keys_[0][t] == keys_[1][g]; };
     if (std::ranges::equal(targets, goldens, is_alike)) {
       for (size_t at = 0; at < targets.size(); ++at) force(targets[at], goldens[at]);
       return;
     }
-    match(targets, goldens, 0);
+    if (is_port_ && !targets.empty() && !target_[targets[0]].record->is_gradient)
+      return align_port(target_, golden_, targets, goldens, result_);
+    match(targets, goldens);
     const auto is_matched = [&](size_t index) {
       const size_t other = result_.golden_of[index];
       return other != kNone && (target_[index].record->kind != RecordKind::kCall ||
@@ -122,34 +131,23 @@ class Aligner {
     result_.target_of[golden] = target;
   }
 
-  void match(Indices targets, Indices goldens, size_t round) {
-    if (targets.empty() || goldens.empty()) return;
-    if (round == kRounds.size()) {
-      const bool is_one_for_one = targets.size() == 1 && goldens.size() == 1;
-      if (is_one_for_one && key_of(target_[targets[0]], kSubstitution) ==
-                                key_of(golden_[goldens[0]], kSubstitution)) {
-        pair_up(targets[0], goldens[0]);
-      }
-      return;
-    }
-    const auto keys = [&](const Graph& graph, Indices indices) {
-      std::vector<uint64_t> list;
-      for (const size_t index : indices) list.push_back(key_of(graph[index], kRounds[round]));
-      return list;
+  void match(Indices targets, Indices goldens) {
+    const auto key = [&](size_t side, size_t index, size_t round) {
+      return key_of((side == 0 ? target_ : golden_)[index], kRounds[round]);
     };
-    size_t t_next = 0;
-    size_t g_next = 0;
-    for (const auto& [t, g] : common_subsequence(keys(target_, targets), keys(golden_, goldens))) {
-      match(targets.subspan(t_next, t - t_next), goldens.subspan(g_next, g - g_next), round + 1);
-      pair_up(targets[t], goldens[g]);
-      t_next = t + 1;
-      g_next = g + 1;
-    }
-    match(targets.subspan(t_next), goldens.subspan(g_next), round + 1);
+    const auto substitute = [&](Indices ts, Indices gs) {
+      if (ts.size() == 1 && gs.size() == 1 &&
+          key_of(target_[ts[0]], kSubstitution) == key_of(golden_[gs[0]], kSubstitution)) {
+        pair_up(ts[0], gs[0]);
+      }
+    };
+    match_in_rounds(targets, goldens,
+                    {kRounds.size(), key, [&](size_t t, size_t g) { pair_up(t, g); }, substitute});
   }
 
   const Graph& target_;
   const Graph& golden_;
+  bool is_port_;  // MindSpore has several ways to write each thing, and PyTorch yet another.
   Alignment result_;
   std::array<std::vector<uint64_t>, 2> keys_;  // Of the first round, for each run.
 };
@@ -203,8 +201,13 @@ class Groups {
 
   template <typename Visit>
   void for_each(Visit visit) const {
-    for (const auto& [path, place] : places_) {
-      for (const auto& [sort, members] : place) visit(members[0], members[1]);
+    // Gradients may pair as their forward records have.
+    for (const bool are_gradients : {false, true}) {
+      for (const auto& [path, place] : places_) {
+        for (const auto& [sort, members] : place) {
+          if (std::get<1>(sort) == are_gradients) visit(members[0], members[1]);
+        }
+      }
     }
   }
 
@@ -222,9 +225,21 @@ class Groups {
 
 }  // namespace
 
+size_t Alignment::first_part(size_t side, size_t node) const {
+  const auto found = product_of[side].find(node);
+  return found == product_of[side].end() ? node : found->second;
+}
+
+size_t Alignment::last_part(size_t side, size_t node) const {
+  const auto found = bias_of[side].find(node);
+  return found == bias_of[side].end() ? node : found->second;
+}
+
 Alignment align(const Graph& target, const Graph& golden, const Mappings& mappings) {
   auto [target_paths, golden_paths] =
       find_renamings(target, golden, mapped_paths(target, mappings));
+  if (target.is_mindspore() || golden.is_mindspore())
+    target_paths.synonyms = find_synonyms(target, golden, {target_paths, golden_paths});
   MappedRows mapped = mapped_rows(target, golden, mappings.rows);
   Aligner aligner(target, golden);
   for (const auto& [from, to] : mapped.nodes) aligner.force(from, to);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <map>
 #include <vector>
 
 #include "tensorprobe/compare/mapped_leaves.h"
@@ -18,6 +20,15 @@ struct Alignment {
   Renaming target_paths;
   Renaming golden_paths;
   MappedRows mapped;
+
+  // For the target, and for the golden run: where it has a product and the addition of a bias for
+  // one call of the other's. Both have that call as their counterpart, and it has the product.
+  std::array<std::map<size_t, size_t>, 2> bias_of;
+  std::array<std::map<size_t, size_t>, 2> product_of;
+
+  // Of such two nodes, or else the node itself.
+  size_t first_part(size_t side, size_t node) const;
+  size_t last_part(size_t side, size_t node) const;
 };
 
 // Aligns each module's own records like a text diff. Call counters play no part.

@@ -64,6 +64,7 @@ class Comparer {
       compare_all(pairing);
     }
     result_.verdict = verdict();
+    result_.runs = {target, golden};
     return std::move(result_);
   }
 

@@ -35,6 +35,8 @@ struct Comparison {
   std::vector<Finding> findings;      // The likeliest cause first.
   std::vector<std::string> problems;  // Why there can be no pass.
   std::vector<std::string> notes;
+  std::array<Path, 2> runs;  // The target and the golden run, as they were given.
+  Path draft_mapping;  // Where one was written, since many modules stayed unmatched.
 };
 
 struct CompareHooks {

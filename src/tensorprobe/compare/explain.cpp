@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 
+#include "tensorprobe/compare/settings.h"
 #include "tensorprobe/recording/names.h"
 
 namespace tensorprobe {
@@ -17,6 +18,16 @@ using enum FindingKind;
 // For each slot, what the target and the golden run are given there. Devices are meant to differ.
 auto argument_texts(const StepPair& pair, const Node& target, const Node& golden) {
   std::map<std::string, std::array<std::string, 2>> texts;
+  if (pair.is_port(target, golden)) {
+    const auto text = [](const Json& value) {
+      return argument_text(Json::Object{{"type", "str"}, {"value", value}});
+    };
+    for (const SettingPair& setting : shared_settings(target, golden)) {
+      if (setting.differs())
+        texts[setting.target.name] = {text(setting.target.value), text(setting.golden.value)};
+    }
+    return texts;
+  }
   const Record& ours = *(pair.target.trace().is_ours ? target : golden).record;
   for (size_t side = 0; side < 2; ++side) {
     for (const Leaf& leaf : (side == 0 ? target : golden).leaves) {
@@ -138,7 +149,8 @@ std::vector<size_t> own_calls(const Graph& graph, const std::vector<size_t>& cou
 }
 
 std::string_view short_name(const Node& node) {
-  return node.subject.substr(node.subject.rfind('.') + 1);
+  const std::string_view subject = node.recorded_subject();
+  return subject.substr(subject.rfind('.') + 1);
 }
 
 std::string call_list(const Graph& graph, const std::vector<size_t>& calls) {
@@ -317,15 +329,16 @@ std::string error_text(double error) {
 }
 
 Finding explain_result(const StepPair& pair, const Precision& precision, Port result) {
-  const Node& node = pair.target[result.node];
-  const Node& other = *pair.golden_node(result.node);
+  const size_t index = pair.alignment.first_part(0, result.node);
+  const Node& node = pair.target[index];
+  const Node& other = *pair.golden_node(index);
   const bool is_gradient = node.record->is_gradient;
   const bool has_forwards = node.forward != kNone && other.forward != kNone;
   std::string arguments =
       is_gradient && has_forwards
           ? differing_arguments(pair, pair.target[node.forward], pair.golden[other.forward])
           : differing_arguments(pair, node, other);
-  const double error_in = pair.largest_input_error(result.node);
+  const double error_in = std::max(pair.largest_input_error(index), pair.largest_input_error(result.node));
   const std::string how = how_it_differs(pair, result);
   if (auto stray = explain_stray_result(pair, precision, result)) {
     return with_errors(std::move(*stray), pair, result, error_in);
@@ -334,7 +347,7 @@ Finding explain_result(const StepPair& pair, const Precision& precision, Port re
       fmt::format("Its inputs agree, but {} {}",
                   is_gradient ? "the gradient that it passes on" : "its result", how);
   const bool is_substitute =
-      node.record->kind == RecordKind::kCall && node.subject != other.subject;
+      node.record->kind == RecordKind::kCall && !pair.is_same_operator(node, other);
   FindingKind kind = kOperator;
   if (is_nan_or_inf(pair, result)) {
     kind = kNanOrInf;
@@ -364,8 +377,8 @@ Finding explain_result(const StepPair& pair, const Precision& precision, Port re
     message += reason;
   }
   if (node.subject != other.subject && node.record->kind == RecordKind::kModule) {
-    message += fmt::format(". It is a {} in the target and a {} in the golden run", node.subject,
-                           other.subject);
+    message += fmt::format(". It is a {} in the target and a {} in the golden run", node.recorded_subject(),
+                           other.recorded_subject());
   }
   if (node.record->kind == RecordKind::kSaved) {
     kind = kind == kOperator ? kUnrecorded : kind;
@@ -381,7 +394,7 @@ Finding explain_result(const StepPair& pair, const Precision& precision, Port re
   if (is_gradient && !has_forwards) {
     message += " Its forward call was not recorded, so the cause may lie in the forward pass.";
   }
-  return with_errors(finding_at(pair, pair.target, result.node, kind, message), pair, result,
+  return with_errors(finding_at(pair, pair.target, index, kind, message), pair, result,
                      error_in);
 }
 
@@ -452,7 +465,7 @@ Finding explain_update(const StepPair& pair, size_t node, const UpdateCheck& che
                          check.departure > 0 ? "target" : "golden run",
                          error_text(std::abs(check.departure)));
   }
-  if (target.record->op != golden.record->op) reason = "the golden run uses " + golden.record->op;
+  if (!is_same_optimizer(target, golden)) reason = "the golden run uses " + golden.record->op;
   Finding finding = finding_at(
       pair, pair.target, node, kOptimizer,
       fmt::format("The gradient of {} agrees, but its update differs by {} (length {:.3g} in the "

@@ -60,7 +60,8 @@ bool is_overwritten(const Node& node, const Leaf& input) {
 bool reads_values(const Node& node, const Leaf& input) {
   // A custom kernel is often handed an empty tensor to fill.
   const std::string& op = node.record->op;
-  if (!op.starts_with("torch.") || op.starts_with("torch.ops.")) return false;
+  const bool is_builtin = op.starts_with("torch.") || op.starts_with("mindspore.");
+  if (!is_builtin || op.starts_with("torch.ops.")) return false;
   return node.record->kind == RecordKind::kCall && node.record->written == 0 &&
          node.family != Family::kMove && node.family != Family::kUninitialized &&
          node.family != Family::kCollective && !node.subject.ends_with("_like") &&

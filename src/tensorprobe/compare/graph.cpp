@@ -5,6 +5,7 @@
 
 #include "tensorprobe/base/allocator.h"
 #include "tensorprobe/noise/measurement.h"
+#include "tensorprobe/noise/vocabulary.h"
 #include "tensorprobe/recording/names.h"
 
 namespace tensorprobe {
@@ -28,6 +29,19 @@ void link_tensors(Node& node, size_t index, std::unordered_map<std::string, Port
 
 }  // namespace
 
+std::string_view Node::recorded_subject() const { return parse_name(record->name).subject; }
+
+const Graph::Subject& Graph::subject_of(const Record& record, const Mappings* mappings) {
+  const auto [entry, is_new] = subjects_.try_emplace(parse_name(record.name).subject);
+  if (is_new) {
+    const bool is_of_user = record.kind == RecordKind::kUpdate || record.kind == RecordKind::kSaved;
+    std::string name(mappings != nullptr ? mappings->golden_subject(entry->first) : entry->first);
+    if (!is_of_user) name = common_subject(name, is_mindspore() || name != entry->first);
+    entry->second = {name, operation_name(name), family_of(name)};
+  }
+  return entry->second;
+}
+
 Graph::Graph(Trace trace, const Mappings* mappings) : trace_(std::move(trace)), sources_(1) {
   for (const Frames& frames : trace_.stacks) sources_.push_back(source_line(frames));
 
@@ -36,14 +50,10 @@ Graph::Graph(Trace trace, const Mappings* mappings) : trace_(std::move(trace)), 
   nodes_.reserve(trace_.records.size());
   for (const Record& record : trace_.records) {
     expect_heap_growth(nodes_.size());
-    const auto [entry, is_new] = subjects_.try_emplace(parse_name(record.name).subject);
-    auto& [subject, family] = entry->second;
-    if (is_new) {
-      subject = mappings != nullptr ? mappings->golden_subject(entry->first) : entry->first;
-      family = family_of(subject);
-    }
+    const Subject& subject = subject_of(record, mappings);
     Node node{&record, &sources_[record.stack < 0 ? 0 : static_cast<size_t>(record.stack) + 1],
-              subject, family, leaves(record)};
+              subject.name, subject.operation, subject.family, leaves(record)};
+    node.is_mindspore = is_mindspore();
     node.producers.resize(node.leaves.size());
     if (trace_.is_ours) link_tensors(node, nodes_.size(), outputs);
     node.module = module_numbers.try_emplace(record.module, modules_.size()).first->second;

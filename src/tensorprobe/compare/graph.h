@@ -24,13 +24,18 @@ struct Port {
 struct Node {
   const Record* record;
   const SourceLine* source;  // Never null.
-  std::string_view subject;  // The operator, class or parameter in the record's name.
+  // The operator, class or parameter in the record's name, in the common vocabulary.
+  std::string_view subject;
+  std::string_view operation;  // The same for all spellings of an operator.
   Family family;
   std::vector<Leaf> leaves;
   std::vector<Port> producers;  // For each leaf. A producer is always an earlier node.
   size_t module;                // Its number among the graph's modules.
   size_t forward = kNone;       // For a gradient record.
   bool has_children = false;
+  bool is_mindspore = false;
+
+  std::string_view recorded_subject() const;  // As the user knows it.
 
   bool is_outside_modules() const {
     return record->kind == RecordKind::kCall && record->parent.empty() && record->module.empty();
@@ -50,11 +55,20 @@ class Graph {
   const Leaf& operator[](Port port) const { return nodes_[port.node].leaves[port.leaf]; }
   const std::vector<std::string_view>& modules() const { return modules_; }  // Each path once.
   size_t size() const { return nodes_.size(); }
+  bool is_mindspore() const { return trace_.framework == "mindspore"; }
 
  private:
+  struct Subject {
+    std::string name;
+    std::string operation;
+    Family family;
+  };
+
+  const Subject& subject_of(const Record& record, const Mappings* mappings);
+
   Trace trace_;
   std::vector<SourceLine> sources_;
-  std::map<std::string_view, std::pair<std::string, Family>> subjects_;
+  std::map<std::string_view, Subject> subjects_;
   std::vector<std::string_view> modules_;
   std::vector<Node> nodes_;
 };

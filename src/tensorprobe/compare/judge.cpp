@@ -223,7 +223,8 @@ void Judge::note_passage(size_t index) {
   };
   if (result.leaf != kNone && pair_.alignment.is_certain[index] &&
       pair_.cell(result).outcome != Outcome::kCause &&
-      (may_hide_an_effect(pair_.cell(result)) || std::ranges::any_of(node.leaves, is_buffer)) &&
+      (may_hide_an_effect(pair_.cell(result)) || std::ranges::any_of(node.leaves, is_buffer) ||
+       pair_.is_port(node, *pair_.golden_node(index))) &&
       has_other_setting(pair_, index) && !court_.criteria.ignores(Names::of(node)) &&
       !court_.criteria.tolerance(node)) {
     const size_t setting = court_.causes.add(explain_setting(pair_, result), Standing::kPresumed);

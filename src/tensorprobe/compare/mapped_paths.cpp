@@ -7,6 +7,9 @@
 namespace tensorprobe {
 namespace {
 
+// Level L1 has the paths of modules, but not their classes.
+constexpr std::string_view kUnknownClass = "?";
+
 // The class at each path. A parameter has none.
 using Classes = std::map<std::string, std::string, std::less<>>;
 
@@ -22,6 +25,9 @@ Classes classes_of(const Graph& graph) {
       classes.try_emplace(record.module.empty() ? name : record.module + "." + name);
     }
   }
+  for (const Node& node : graph.nodes()) {
+    if (node.record->kind == RecordKind::kCall) classes.try_emplace(node.record->module, kUnknownClass);
+  }
   return classes;
 }
 
@@ -35,7 +41,10 @@ std::string_view without_kind(std::string_view name) {
 std::string by_cells(const std::string& path, const std::string& type, const NamePairs& cells) {
   std::string name = path + "." + type;
   const auto exact = std::ranges::find_if(
-      cells, [&](const auto& pair) { return without_kind(pair.first) == name; });
+      cells, [&](const auto& pair) {
+        const std::string_view key = without_kind(pair.first);
+        return key == name || (type == kUnknownClass && !key.ends_with('.') && key.substr(0, key.rfind('.')) == path);
+      });
   if (exact != cells.end()) {
     name = without_kind(exact->second);
   } else {

@@ -1,7 +1,6 @@
 #include "tensorprobe/compare/mappings.h"
 
 #include <algorithm>
-#include <array>
 
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/spelling.h"
@@ -78,16 +77,9 @@ void check_keys(const Json& entry, const Path& path) {
 
 }  // namespace
 
-std::string Mappings::golden_subject(std::string_view subject) const {
-  if (const auto found = apis.find(subject); found != apis.end()) return found->second.golden;
-  constexpr std::array<std::array<std::string_view, 2>, 3> kPrefixes{
-      {{"Mint.", "Torch."},
-       {"MintFunctional.", "Functional."},
-       {"MintDistributed.", "Distributed."}}};
-  for (const auto& [from, to] : kPrefixes) {
-    if (subject.starts_with(from)) return std::string(to).append(subject.substr(from.size()));
-  }
-  return std::string(subject);
+std::string_view Mappings::golden_subject(std::string_view subject) const {
+  const auto found = apis.find(subject);
+  return found == apis.end() ? subject : found->second.golden;
 }
 
 void read_data_mapping(const Path& path, Mappings& mappings) {

@@ -28,8 +28,8 @@ struct Mappings {
   std::map<std::string, ApiMapping, std::less<>> apis;
   std::map<std::string, NamePairs, std::less<>> layers;  // By the parent's class.
 
-  // The golden run's name for an operator or class. MindSpore's prefixes need no file.
-  std::string golden_subject(std::string_view subject) const;
+  // The golden run's name for an operator or class.
+  std::string_view golden_subject(std::string_view subject) const;
 };
 
 // Each throws, naming the file and the entry, on what it cannot use.

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tensorprobe/compare/settings.h"
+
 namespace tensorprobe {
 namespace {
 
@@ -30,9 +32,15 @@ bool has_other_setting(const StepPair& pair, size_t node) {
   const Node& target = pair.target[node];
   const Node* golden = pair.golden_node(node);
   if (golden == nullptr || target.record->kind != RecordKind::kCall || target.record->is_gradient ||
-      target.subject != golden->subject || target.is_outside_modules() ||
+      !pair.is_same_operator(target, *golden) || target.is_outside_modules() ||
       target.family == Family::kRandom || target.family == Family::kMove) {
     return false;
+  }
+  if (pair.is_port(target, *golden)) {
+    return std::ranges::any_of(shared_settings(target, *golden), [](const SettingPair& setting) {
+      const bool are_typed = is_typed(setting.target.value) && is_typed(setting.golden.value);
+      return setting.differs() && (are_typed || setting.target.name == "approximate");
+    });
   }
   if (approximation(target) != approximation(*golden)) return true;
   for (Port port{node, 0}; port.leaf < target.leaves.size(); ++port.leaf) {

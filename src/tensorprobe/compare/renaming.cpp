@@ -58,7 +58,9 @@ std::string Renaming::operator()(std::string_view path) const {
   if (plain == prefix) return {};
   const bool is_inside =
       !prefix.empty() && plain.starts_with(prefix) && plain[prefix.size()] == '.';
-  return is_inside ? plain.substr(prefix.size() + 1) : plain;
+  if (is_inside) plain.erase(0, prefix.size() + 1);
+  const auto synonym = synonyms.find(plain);
+  return synonym == synonyms.end() ? plain : synonym->second;
 }
 
 std::pair<Renaming, Renaming> find_renamings(const Graph& target, const Graph& golden,

@@ -14,6 +14,7 @@ struct Renaming {
 
   std::string prefix;  // The path of the model within a wrapper of the user's own.
   Moves moves;         // What the user's mappings say. A module takes all that is in it along.
+  Moves synonyms;      // For whole paths, once all that is done.
 
   std::string operator()(std::string_view path) const;
 };

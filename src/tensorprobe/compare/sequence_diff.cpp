@@ -97,4 +97,24 @@ Matches common_subsequence(Keys a, Keys b) {
   return matches;
 }
 
+void match_in_rounds(Rounds::Items a, Rounds::Items b, const Rounds& rounds, size_t round) {
+  if (a.empty() || b.empty()) return;
+  if (round == rounds.count) return rounds.on_gap(a, b);
+  const auto keys = [&](size_t side, Rounds::Items items) {
+    std::vector<uint64_t> list;
+    for (const size_t item : items) list.push_back(rounds.key(side, item, round));
+    return list;
+  };
+  size_t a_next = 0;
+  size_t b_next = 0;
+  for (const auto& [at_a, at_b] : common_subsequence(keys(0, a), keys(1, b))) {
+    match_in_rounds(a.subspan(a_next, at_a - a_next), b.subspan(b_next, at_b - b_next), rounds,
+                    round + 1);
+    rounds.on_match(a[at_a], b[at_b]);
+    a_next = at_a + 1;
+    b_next = at_b + 1;
+  }
+  match_in_rounds(a.subspan(a_next), b.subspan(b_next), rounds, round + 1);
+}
+
 }  // namespace tensorprobe

@@ -6,6 +6,8 @@
 #include "tensorprobe/base/allocator.h"
 #include "tensorprobe/base/parallel.h"
 #include "tensorprobe/compare/checksums.h"
+#include "tensorprobe/compare/port_leaves.h"
+#include "tensorprobe/compare/settings.h"
 #include "tensorprobe/compare/file_comparisons.h"
 
 namespace tensorprobe {
@@ -76,7 +78,8 @@ Port counterpart(const StepPair& pair, Port port) {
   if (pair.is_between_tools() && node.record->kind == RecordKind::kCall)
     return counterpart_between_tools(pair, port, likeliest);
   const Alignment& alignment = pair.alignment;
-  if (node.record->kind == RecordKind::kBuffers || !alignment.target_paths.moves.empty()) {
+  if (node.record->kind == RecordKind::kBuffers || !alignment.target_paths.moves.empty() ||
+      !alignment.target_paths.synonyms.empty()) {
     const std::string path = path_of(pair.target, port, alignment.target_paths);
     const auto has_path = [&](Port other) {
       return path_of(pair.golden, other, alignment.golden_paths) == path;
@@ -105,6 +108,17 @@ void compare_arguments(const Leaf& target, const Leaf& golden, Cell& cell) {
   cell.outcome = Outcome::kPass;
 }
 
+// In a port, two arguments may mean the same and look different.
+void compare_settings(StepPair& pair, size_t node) {
+  const Node* golden = pair.golden_node(node);
+  if (golden == nullptr || !pair.is_port(pair.target[node], *golden)) return;
+  for (const SettingPair& setting : shared_settings(pair.target[node], *golden)) {
+    const Port port{node, setting.target.leaf};
+    if (port.leaf != kNone && pair.golden_port(port).leaf == setting.golden.leaf && !setting.differs())
+      pair.cell(port).measurement = {.is_identical = true};
+  }
+}
+
 // msprobe lists the gradients of a call's last autograd node, and of a module's positional inputs.
 bool is_listed_differently(const StepPair& pair, const Node& node, const Leaf& leaf) {
   return pair.is_between_tools() && node.record->is_gradient &&
@@ -116,6 +130,10 @@ void pair_leaves(StepPair& pair, size_t index, const Mappings& mappings) {
   const size_t other = pair.alignment.golden_of[index];
   const std::map<Port, Port>& rows = pair.alignment.mapped.leaves;
   const bool is_swapped = has_swapped_operands(node, pair.golden[other]);
+  const bool is_port = pair.is_port(node, pair.golden[other]) ||
+                       pair.alignment.last_part(0, index) != index ||
+                       pair.alignment.last_part(1, other) != other;
+  const std::vector<Port> by_meaning = is_port ? port_counterparts(pair, index) : std::vector<Port>();
   for (Port port{index, 0}; port.leaf < node.leaves.size(); ++port.leaf) {
     Port& golden = pair.cell(port).golden;
     if (const auto row = rows.find(port); row != rows.end()) {
@@ -125,6 +143,8 @@ void pair_leaves(StepPair& pair, size_t index, const Mappings& mappings) {
     } else if (const auto leaf =
                    mapped_argument(node, pair.leaf(port), pair.golden[other], mappings)) {
       if (*leaf != kNone) golden = {other, *leaf};
+    } else if (is_port) {
+      golden = by_meaning[port.leaf];
     } else {
       golden = is_swapped && port.leaf < 2 ? Port{other, 1 - port.leaf} : counterpart(pair, port);
     }
@@ -176,6 +196,7 @@ class Measurer {
         measure_tensors(port, *t.tensor, *g.tensor,
                         job == job_of_.end() ? nullptr : jobs[job->second].difference);
       });
+      compare_settings(pair_, node);
     });
     pair_.hashes_differently = hashes_differently_;
   }
@@ -229,8 +250,26 @@ StepPair::StepPair(Graph target_graph, Graph golden_graph, const Location& place
       cells[index].resize(target[index].leaves.size());
       if (golden_node(index) != nullptr) pair_leaves(*this, index, mappings);
     });
+    if (!is_gradient && has_mindspore()) unpair_other_forms(*this);
   }
   Measurer(*this).run(progress);
+}
+
+bool StepPair::is_port(const Node& of_target, const Node& of_golden) const {
+  if (!has_mindspore() || of_target.record->kind == RecordKind::kSaved) return false;
+  if (of_target.is_mindspore != of_golden.is_mindspore) return true;
+  if (of_target.record->kind == RecordKind::kUpdate) return of_target.record->op != of_golden.record->op;
+  // The attribute that holds a Primitive does not matter.
+  const auto spelling = [](const Node& node) {
+    const std::string_view subject = node.recorded_subject();
+    return std::pair(subject.substr(0, subject.find('.')), subject.substr(subject.rfind('.') + 1));
+  };
+  return spelling(of_target) != spelling(of_golden);
+}
+
+bool StepPair::is_same_operator(const Node& of_target, const Node& of_golden) const {
+  return has_mindspore() ? of_target.operation == of_golden.operation
+                         : of_target.subject == of_golden.subject;
 }
 
 const Node* StepPair::golden_node(size_t node) const {
@@ -265,9 +304,11 @@ double StepPair::largest_input_error(size_t node) const {
 Port StepPair::target_port(Port golden_port) const {
   const size_t node = alignment.target_of[golden_port.node];
   if (node == kNone) return {};
-  const auto found = std::ranges::find(cells[node], golden_port, &Cell::golden);
-  return found == cells[node].end() ? Port{}
-                                    : Port{node, static_cast<size_t>(found - cells[node].begin())};
+  for (const size_t part : {node, alignment.last_part(0, node)}) {
+    const auto found = std::ranges::find(cells[part], golden_port, &Cell::golden);
+    if (found != cells[part].end()) return {part, static_cast<size_t>(found - cells[part].begin())};
+  }
+  return {};
 }
 
 bool StepPair::is_target_only(Port target_tensor) const {

@@ -35,6 +35,11 @@ struct StepPair {
 
   bool are_both_ours() const { return target.trace().is_ours && golden.trace().is_ours; }
   bool is_between_tools() const { return target.trace().is_ours != golden.trace().is_ours; }
+  bool has_mindspore() const { return target.is_mindspore() || golden.is_mindspore(); }
+
+  // Whether two records are in different words, so that their leaves do not pair by slot.
+  bool is_port(const Node& of_target, const Node& of_golden) const;
+  bool is_same_operator(const Node& of_target, const Node& of_golden) const;
 
   // Null if the node has no counterpart.
   const Node* golden_node(size_t node) const;

@@ -84,7 +84,7 @@ void Tally::add(const StepPair& pair) {
   Coverage& coverage = result_.coverage;
   coverage.compared += compared;
   coverage.target_only += targets - compared;
-  coverage.golden_only += goldens - compared;
+  coverage.golden_only += std::ranges::count(pair.alignment.target_of, kNone);
   is_all_identical_ = is_all_identical_ && compared == targets && compared == goldens;
 
   std::erase_if(idle_patterns_, [&](const std::string& pattern) {

@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "tensorprobe/kernels/sketch.h"
+#include "tensorprobe/noise/vocabulary.h"
 #include "tensorprobe/noise/conditioning.h"
 
 namespace tensorprobe {
@@ -32,7 +33,7 @@ enum class Optimizer : uint8_t { kLinear, kElementwise, kOpaque };
 
 Optimizer sort_of(const Record& update) {
   const auto is_named = [&](std::string_view part) {
-    return update.op.find(part) != std::string::npos;
+    return update.op.find(part) != std::string::npos || optimizer_name(update.op) == part;
   };
   if (is_named("SGD") && !is_named("Sign")) return Optimizer::kLinear;
   const std::array<std::string_view, 5> elementwise{"Adam", "Adagrad", "Adadelta", "RMSprop",
@@ -41,7 +42,7 @@ Optimizer sort_of(const Record& update) {
 }
 
 const TensorInfo* tensor_at(const Node& node, std::string_view slot) {
-  const auto found = std::ranges::find(node.leaves, slot, &Leaf::slot);
+  const auto found = std::ranges::find_if(node.leaves, [&](const Leaf& leaf) { return common_slot(leaf.slot) == slot; });
   return found == node.leaves.end() ? nullptr : found->tensor;
 }
 
@@ -244,6 +245,12 @@ std::set<std::string> find_patchy_parameters(const Graph& graph) {
   return patchy;
 }
 
+bool is_same_optimizer(const Node& target, const Node& golden) {
+  return target.is_mindspore || golden.is_mindspore
+             ? optimizer_name(target.record->op) == optimizer_name(golden.record->op)
+             : target.record->op == golden.record->op;
+}
+
 std::optional<UpdateCheck> check_update(const StepPair& pair, size_t node, const History& history,
                                         double gradient_noise, bool is_patchy) {
   const Record& target = *pair.target[node].record;
@@ -281,7 +288,7 @@ std::optional<UpdateCheck> check_update(const StepPair& pair, size_t node, const
   set_limit(pair, node, {noise, rounding, inputs_differ, is_patchy}, check);
   check_departure(pair, node, rounding, check);
   check.has_other_options =
-      target.op == golden.op && has_other_options(pair, node, history.ambient(Phase::kOptimizer));
+      is_same_optimizer(pair.target[node], *pair.golden_node(node)) && has_other_options(pair, node, history.ambient(Phase::kOptimizer));
   if (check.has_other_options) check.allowed = 0;
   return check;
 }

@@ -31,6 +31,9 @@ struct UpdateCheck {
 // normalises channel by channel, which undoes a shift of any channel that no kink bends.
 std::set<std::string> find_patchy_parameters(const Graph& graph);
 
+// Whether two updates follow one method.
+bool is_same_optimizer(const Node& target, const Node& golden);
+
 // For an update record that has a counterpart. Nothing if either lacks the change's sketch.
 // `gradient_noise` is the relative noise of the gradient's ordinary elements.
 std::optional<UpdateCheck> check_update(const StepPair& pair, size_t node, const History& history,

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tensorprobe/noise/vocabulary.h"
 #include "tensorprobe/nan/non_finite.h"
 
 namespace tensorprobe {
@@ -42,7 +43,7 @@ std::optional<Range> range_of(const Leaf& leaf) {
 
 // A range that fails every comparison stands for one that is unknown.
 Range range_at(const Node& node, std::string_view slot) {
-  const auto leaf = std::ranges::find(node.leaves, slot, &Leaf::slot);
+  const auto leaf = std::ranges::find_if(node.leaves, [&](const Leaf& any) { return common_slot(any.slot) == slot; });
   const Range unknown{std::nan(""), std::nan("")};
   return leaf == node.leaves.end() ? unknown : range_of(*leaf).value_or(unknown);
 }
@@ -139,7 +140,7 @@ std::string explain_birth(const Graph& graph, Port result) {
   const Node& node = graph[result.node];
   const Record& record = *node.record;
   const NonFinite made = non_finite_of(*graph[result].tensor);
-  std::string doer(node.subject);
+  std::string doer(node.recorded_subject());
   if (record.is_gradient) doer = "The backward of " + doer;
   if (record.kind == RecordKind::kUpdate) doer = "The update of " + doer;
   const std::string why = reason(graph, result, made);

@@ -74,14 +74,14 @@ std::string story_of(const Graph& graph, Port port, Taint& taint) {
   const std::string amount = taint.values.text();
   switch (taint.maker) {
     case Maker::kAllocation:
-      return fmt::format("Memory from {} is used before it is written. It held {}.", node.subject,
+      return fmt::format("Memory from {} is used before it is written. It held {}.", node.recorded_subject(),
                          amount);
     case Maker::kUnseen:
       return unseen_story(node, leaf, taint);
     case Maker::kInput:
       taint.site.phase = Phase::kInput;
       return fmt::format("The data already has {} when it is given to {} as {}.", amount,
-                         node.subject, leaf.slot);
+                         node.recorded_subject(), leaf.slot);
     case Maker::kWeights: {
       const std::string name = weight_name(node, leaf);
       const size_t dot = name.rfind('.');
@@ -91,10 +91,10 @@ std::string story_of(const Graph& graph, Port port, Taint& taint) {
     }
     case Maker::kOptimizerState:
       return fmt::format("The optimizer's {} for {} already has {} before this update.",
-                         leaf.slot.substr(leaf.slot.rfind('.') + 1), node.subject, amount);
+                         leaf.slot.substr(leaf.slot.rfind('.') + 1), node.recorded_subject(), amount);
     case Maker::kExchange:
     case Maker::kAbsentRank:
-      return fmt::format("{} delivered {}.", node.subject, amount);
+      return fmt::format("{} delivered {}.", node.recorded_subject(), amount);
     default:
       return explain_birth(graph, port);
   }

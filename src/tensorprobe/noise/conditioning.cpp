@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tensorprobe/noise/vocabulary.h"
 #include "tensorprobe/noise/measurement.h"
 
 namespace tensorprobe {
@@ -304,7 +305,7 @@ void carry_worst(const Invocation& call, const Operand& result, Expectation& exp
 
 std::optional<double> Invocation::number(std::initializer_list<std::string_view> slots) const {
   for (const Leaf& leaf : leaves) {
-    if (leaf.argument == nullptr || std::ranges::count(slots, leaf.slot) == 0) continue;
+    if (leaf.argument == nullptr || std::ranges::count(slots, common_slot(leaf.slot)) == 0) continue;
     if (const Number* value = (*leaf.argument)["value"].number()) return to_double(*value);
   }
   return std::nullopt;

@@ -20,7 +20,7 @@ std::unordered_map<std::string, Family> make_table() {
        "repeat repeatinterleave reshape reshapeas roll scatter select setitem split splitwithsizes "
        "squeeze stack swapaxes t take takealongdim tensor tile to transpose tril triu type typeas "
        "unbind unflatten unfold unsqueeze view viewas viewascomplex viewasreal vstack where zero"},
-      {kSum, "add diff iadd indexadd isub lerp radd rsub scatteradd sub subtract"},
+      {kSum, "add biasadd diff iadd indexadd isub lerp radd rsub scatteradd sub subtract"},
       {kReduction, "cumsum embeddingbag nansum sum trace"},
       {kMean, "adaptiveavgpool avgpool mean nanmean"},
       {kProduct, "imul mul multiply outer rmul"},

@@ -16,7 +16,10 @@ namespace {
 bool is_in_optimizer(const Frames& frames) {
   for (const std::string& frame : frames) {
     const std::string_view place = std::string_view(frame).substr(0, frame.find('\n'));
-    if (place.find("/torch/optim/") != std::string::npos) return true;
+    for (const char* folder : {"/torch/optim/", "/mindspore/nn/optim/", "/mindspore/mint/optim/",
+                               "/mindspore/experimental/optim/"}) {
+      if (place.find(folder) != std::string::npos) return true;
+    }
     if (place.find("/torch/nn/") != std::string::npos || place.ends_with("closure, ")) break;
   }
   return false;

@@ -12,6 +12,16 @@ NextStep record_again(const std::string& purpose, const std::string& options, Js
   return {purpose, fmt::format("tensorprobe run -o DIR {} -- COMMAND", options), std::move(config)};
 }
 
+// MindSpore's tensors are NumPy's files.
+std::string look_at_pair(const Path& target, const Path& golden) {
+  if (target.extension() != ".pt" || golden.extension() != ".pt")
+    return fmt::format("tensorprobe show {} {}", shell_word(target), shell_word(golden));
+  return fmt::format(
+      "python -ic 'import sys, torch; target, golden = map(torch.load, sys.argv[1:]); "
+      "print(target - golden if target.is_floating_point() else target != golden)' {} {}",
+      shell_word(target), shell_word(golden));
+}
+
 NextStep save_tensors(const Finding& finding, const std::string& level) {
   std::vector<std::string> names{finding.name};
   if (!finding.golden_name.empty() && finding.golden_name != finding.name) {
@@ -34,6 +44,12 @@ NextStep save_tensors(const Finding& finding, const std::string& level) {
 }  // namespace
 
 std::optional<NextStep> next_step(const Comparison& comparison) {
+  if (!comparison.draft_mapping.empty()) {
+    return NextStep{
+        "many modules have no counterpart, so check this draft of a mapping, and compare again",
+        fmt::format("tensorprobe compare {} {} --cell_mapping {}", shell_word(comparison.runs[0]),
+                    shell_word(comparison.runs[1]), shell_word(comparison.draft_mapping))};
+  }
   if (comparison.findings.empty()) return std::nullopt;
   const Finding& finding = comparison.findings.front();
   if (finding.kind == FindingKind::kRandom) {
@@ -44,10 +60,7 @@ std::optional<NextStep> next_step(const Comparison& comparison) {
     const Exhibit& exhibit = finding.exhibits[0];
     return NextStep{
         "look at the two tensors",
-        fmt::format(
-            "python -ic 'import sys, torch; target, golden = map(torch.load, sys.argv[1:]); "
-            "print(target - golden if target.is_floating_point() else target != golden)' {} {}",
-            shell_word(exhibit.target.file), shell_word(exhibit.golden->file))};
+        look_at_pair(exhibit.target.file, exhibit.golden->file)};
   }
   if (comparison.level == "L0" && finding.kind != FindingKind::kWeights &&
       finding.kind != FindingKind::kInput) {

@@ -38,7 +38,8 @@ NextStep after_birth(const NanSearch& search, const Path& output) {
   }
   if (taint.saved.empty()) return save_tensors(finding, taint.forward, output);
   std::string command =
-      "python -c 'import sys, torch; [print(torch.load(f)) for f in sys.argv[1:]]'";
+      fmt::format("python -c 'import sys, {0}; [print({0}.load(f)) for f in sys.argv[1:]]'",
+                  Path(taint.saved[0].target.file).extension() == ".npy" ? "numpy" : "torch");
   for (const Exhibit& saved : taint.saved) command += " " + shell_word(saved.target.file);
   return {"look at the tensors that went in", std::move(command)};
 }

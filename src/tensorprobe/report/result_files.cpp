@@ -9,6 +9,7 @@
 #include "tensorprobe/report/analysis_files.h"
 #include "tensorprobe/report/summary_json.h"
 #include "tensorprobe/table/csv.h"
+#include "tensorprobe/compare/draft_mapping.h"
 #include "tensorprobe/table/workbook.h"
 
 namespace tensorprobe {
@@ -16,6 +17,9 @@ namespace {
 
 constexpr std::string_view kSummaryFile = "summary.json";
 constexpr std::string_view kTableFile = "compare_result.csv";
+constexpr std::string_view kDraftHeader =
+    "# A guess at which modules are the same: <in the target>: <in the golden run>.\n"
+    "# Correct it, and give it to compare with --cell_mapping.\n";
 
 void write_header(OutputFile& file, TableForm form) {
   CsvRows header;
@@ -103,13 +107,19 @@ void ResultFiles::add(const StepPair& pair) {
   }
   if (outputs_.xlsx) write_xlsx(path_for(kind, place, ".xlsx"), pair, form);
   if (outputs_.first_difference) write_records_json(path_for(kind, place, ".json"), pair, form);
+  if (!draft_) draft_ = draft_cell_mapping(pair);
   if (outputs_.advisor) advisors_.emplace_back(place, Advisor(pair));
   if (std::exchange(outputs_.data_mapping, false)) {
     write_file(path_for("data_mapping", "", ".yaml"), yaml_text(paired_rows(pair)));
   }
 }
 
-std::vector<Path> ResultFiles::finish(const Comparison& comparison) {
+std::vector<Path> ResultFiles::finish(Comparison& comparison) {
+  if (draft_ && !draft_->empty()) {
+    comparison.draft_mapping = path_for("draft_mapping", "", ".yaml");
+    write_file(comparison.draft_mapping,
+               std::string(kDraftHeader) + yaml_text(Json::Object(draft_->begin(), draft_->end())));
+  }
   if (table_) {
     if (!form_) write_header(*table_, {});
     table_->commit();

@@ -28,8 +28,8 @@ class ResultFiles {
   void start(const Pairing& pairing);
   void add(const StepPair& pair);
 
-  // Returns the files that were written, summary.json first.
-  std::vector<Path> finish(const Comparison& comparison);
+  // Returns the files that were written, summary.json first. It names a draft in `comparison`.
+  std::vector<Path> finish(Comparison& comparison);
 
  private:
   std::string place_of(const StepPair& pair) const;
@@ -39,6 +39,7 @@ class ResultFiles {
   std::string time_;
   Pairing pairing_;
   std::vector<Path> written_;
+  std::optional<NamePairs> draft_;  // The first pair decides it.
 
   // The one CSV of all steps and ranks. The first pair decides its form.
   std::optional<AtomicFile> table_;
