@@ -9,8 +9,8 @@
 #include "tensorprobe/base/parallel.h"
 #include "tensorprobe/compare/mapped_paths.h"
 #include "tensorprobe/compare/port_alignment.h"
-#include "tensorprobe/compare/synonyms.h"
 #include "tensorprobe/compare/sequence_diff.h"
+#include "tensorprobe/compare/synonyms.h"
 
 namespace tensorprobe {
 namespace {

@@ -36,7 +36,7 @@ struct Comparison {
   std::vector<std::string> problems;  // Why there can be no pass.
   std::vector<std::string> notes;
   std::array<Path, 2> runs;  // The target and the golden run, as they were given.
-  Path draft_mapping;  // Where one was written, since many modules stayed unmatched.
+  Path draft_mapping;        // Where one was written, since many modules stayed unmatched.
 };
 
 struct CompareHooks {

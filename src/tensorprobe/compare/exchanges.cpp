@@ -113,7 +113,8 @@ void find_operands(const Node& node, const Operation& operation, int64_t rank, E
 
 // The number in "<subject>.<n>.forward". It was given when the call was launched.
 int64_t counter_of(const Node& node) {
-  const std::string_view rest = std::string_view(node.record->name).substr(node.recorded_subject().size());
+  const std::string_view rest =
+      std::string_view(node.record->name).substr(node.recorded_subject().size());
   if (rest.empty()) return 0;
   return parse_index(rest.substr(1, rest.rfind('.') - 1)).value_or(0);
 }

@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 
+#include "tensorprobe/compare/port_traps.h"
 #include "tensorprobe/compare/settings.h"
 #include "tensorprobe/recording/names.h"
 
@@ -338,7 +339,8 @@ Finding explain_result(const StepPair& pair, const Precision& precision, Port re
       is_gradient && has_forwards
           ? differing_arguments(pair, pair.target[node.forward], pair.golden[other.forward])
           : differing_arguments(pair, node, other);
-  const double error_in = std::max(pair.largest_input_error(index), pair.largest_input_error(result.node));
+  const double error_in =
+      std::max(pair.largest_input_error(index), pair.largest_input_error(result.node));
   const std::string how = how_it_differs(pair, result);
   if (auto stray = explain_stray_result(pair, precision, result)) {
     return with_errors(std::move(*stray), pair, result, error_in);
@@ -377,8 +379,8 @@ Finding explain_result(const StepPair& pair, const Precision& precision, Port re
     message += reason;
   }
   if (node.subject != other.subject && node.record->kind == RecordKind::kModule) {
-    message += fmt::format(". It is a {} in the target and a {} in the golden run", node.recorded_subject(),
-                           other.recorded_subject());
+    message += fmt::format(". It is a {} in the target and a {} in the golden run",
+                           node.recorded_subject(), other.recorded_subject());
   }
   if (node.record->kind == RecordKind::kSaved) {
     kind = kind == kOperator ? kUnrecorded : kind;
@@ -389,13 +391,13 @@ Finding explain_result(const StepPair& pair, const Precision& precision, Port re
     message = fmt::format("The target calls {} where the golden run calls {}, and the result {}.",
                           short_name(node), short_name(other), how);
   } else {
-    message += arguments.empty() ? "." : ": " + arguments + ".";
+    message +=
+        arguments.empty() ? fmt::format(".{}", other_default(node, other)) : ": " + arguments + ".";
   }
   if (is_gradient && !has_forwards) {
     message += " Its forward call was not recorded, so the cause may lie in the forward pass.";
   }
-  return with_errors(finding_at(pair, pair.target, index, kind, message), pair, result,
-                     error_in);
+  return with_errors(finding_at(pair, pair.target, index, kind, message), pair, result, error_in);
 }
 
 Finding explain_setting(const StepPair& pair, Port result) {
@@ -435,6 +437,8 @@ Finding explain_arrival(const StepPair& pair, const Precision& precision, Port t
     finding.module = parameter.substr(0, std::min(parameter.rfind('.'), parameter.size()));
     if (finding.module == parameter) finding.module.clear();
     finding.message = fmt::format("{} {} before it is used.", parameter, how);
+    if (seems_transposed(*leaf.tensor, *pair.golden_leaf(tensor)->tensor))
+      finding.message += " It has the same values in another order, as if it were transposed.";
   } else if (is_given_data(pair, tensor)) {
     finding.kind = kInput;
     finding.phase = Phase::kInput;
@@ -469,9 +473,9 @@ Finding explain_update(const StepPair& pair, size_t node, const UpdateCheck& che
   Finding finding = finding_at(
       pair, pair.target, node, kOptimizer,
       fmt::format("The gradient of {} agrees, but its update differs by {} (length {:.3g} in the "
-                  "target, {:.3g} in the golden run){}{}.",
+                  "target, {:.3g} in the golden run){}{}.{}",
                   target.subject, error_text(check.error), check.target_size, check.golden_size,
-                  reason.empty() ? "" : ": ", reason));
+                  reason.empty() ? "" : ": ", reason, other_default(target, golden)));
   if (first_result(target) != kNone) exhibit(pair, {node, first_result(target)}, finding);
   finding.error_in = check.gradient_error;
   finding.error_out = check.error;

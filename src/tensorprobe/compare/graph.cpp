@@ -51,8 +51,10 @@ Graph::Graph(Trace trace, const Mappings* mappings) : trace_(std::move(trace)), 
   for (const Record& record : trace_.records) {
     expect_heap_growth(nodes_.size());
     const Subject& subject = subject_of(record, mappings);
-    Node node{&record, &sources_[record.stack < 0 ? 0 : static_cast<size_t>(record.stack) + 1],
-              subject.name, subject.operation, subject.family, leaves(record)};
+    Node node{
+        &record,        &sources_[record.stack < 0 ? 0 : static_cast<size_t>(record.stack) + 1],
+        subject.name,   subject.operation,
+        subject.family, leaves(record)};
     node.is_mindspore = is_mindspore();
     node.producers.resize(node.leaves.size());
     if (trace_.is_ours) link_tensors(node, nodes_.size(), outputs);

@@ -135,7 +135,9 @@ void Judge::visit_inputs(size_t index) {
       // state is made of earlier gradients, which have been judged.
       const bool is_state = kind == RecordKind::kUpdate ? leaf.slot.starts_with("kwargs.")
                                                         : node.record->phase == Phase::kOptimizer;
-      const bool is_used = !(kind == RecordKind::kModule && node.has_children) &&
+      // In a port, the call that uses a module's weight may have no counterpart.
+      const bool is_own_weight = pair_.has_mindspore() && leaf.slot.starts_with("parameters.");
+      const bool is_used = !(kind == RecordKind::kModule && node.has_children && !is_own_weight) &&
                            kind != RecordKind::kBuffers && !(is_state && history_.has_past());
       inputs_.merge(lineage(port) = arrive(port, is_used));
       inputs_.noise.level = std::max(inputs_.noise.level, lineage(port).noise.level);

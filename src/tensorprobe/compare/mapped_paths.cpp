@@ -26,7 +26,8 @@ Classes classes_of(const Graph& graph) {
     }
   }
   for (const Node& node : graph.nodes()) {
-    if (node.record->kind == RecordKind::kCall) classes.try_emplace(node.record->module, kUnknownClass);
+    if (node.record->kind == RecordKind::kCall)
+      classes.try_emplace(node.record->module, kUnknownClass);
   }
   return classes;
 }
@@ -40,11 +41,11 @@ std::string_view without_kind(std::string_view name) {
 
 std::string by_cells(const std::string& path, const std::string& type, const NamePairs& cells) {
   std::string name = path + "." + type;
-  const auto exact = std::ranges::find_if(
-      cells, [&](const auto& pair) {
-        const std::string_view key = without_kind(pair.first);
-        return key == name || (type == kUnknownClass && !key.ends_with('.') && key.substr(0, key.rfind('.')) == path);
-      });
+  const auto exact = std::ranges::find_if(cells, [&](const auto& pair) {
+    const std::string_view key = without_kind(pair.first);
+    return key == name ||
+           (type == kUnknownClass && !key.ends_with('.') && key.substr(0, key.rfind('.')) == path);
+  });
   if (exact != cells.end()) {
     name = without_kind(exact->second);
   } else {

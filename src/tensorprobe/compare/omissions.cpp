@@ -18,6 +18,10 @@ bool is_updated(const Node& node, const Leaf& leaf) {
   return node.record->kind == RecordKind::kUpdate && is_parameter_gradient(node, leaf);
 }
 
+bool is_zero(const TensorInfo& tensor) {
+  return tensor.max && tensor.min && to_double(*tensor.max) == 0 && to_double(*tensor.min) == 0;
+}
+
 std::set<std::string> parameters_where(const Graph& graph, const Renaming& paths, Filter filter) {
   std::set<std::string> names;
   for (const Node& node : graph.nodes()) {
@@ -53,6 +57,8 @@ std::optional<Omission> first_omission(const StepPair& pair, bool target_lacks, 
     for (const Leaf& leaf : has[index].leaves) {
       std::string name = filter(has[index], leaf) ? parameter_name(has[index], leaf) : "";
       if (name.empty() || present.contains(has_paths(name))) continue;
+      // MindSpore gives zeros to a parameter that PyTorch gives no gradient.
+      if (has.is_mindspore() && !lacks.is_mindspore() && is_zero(*leaf.tensor)) continue;
       if (!known) known = parameters_where(lacks, paths, is_anything);
       if (known->contains(has_paths(name))) return Omission{index, std::move(name)};
     }

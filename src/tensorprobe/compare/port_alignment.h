@@ -1,7 +1,8 @@
 #pragma once
 
 // Aligns the records of code that was written twice, as in a port. Neither the source text nor the
-// operators' names agree, so it goes by what each call computes, and by the values that it is given.
+// operators' names agree, so it goes by what each call computes, and by the values that it is
+// given.
 
 #include <span>
 

@@ -51,8 +51,8 @@ class TensorMatcher {
     targets_ = tensors_of(pair.target, first, alignment.last_part(0, first), are_outputs);
     goldens_ = tensors_of(pair.golden, other, alignment.last_part(1, other), are_outputs);
     const Node& own = pair.target[first];
-    const bool is_given = own.record->kind == RecordKind::kInputs ||
-                          own.record->kind == RecordKind::kOutputs;
+    const bool is_given =
+        own.record->kind == RecordKind::kInputs || own.record->kind == RecordKind::kOutputs;
     // Beside its result, a normalisation returns whichever statistics its gradient needs.
     if (are_outputs && own.family == Family::kNormalization) drop_statistics();
     pair_by_name();
@@ -119,7 +119,8 @@ class TensorMatcher {
       for (const Port other : goldens_) {
         if (!may_pair(port, other)) continue;
         const double error = error_between(*pair_.target[port].tensor, *pair_.golden[other].tensor);
-        if (!best || kClearlyCloser * error < least) std::tie(best, least) = std::pair(other, error);
+        if (!best || kClearlyCloser * error < least)
+          std::tie(best, least) = std::pair(other, error);
         if (least == 0) break;
       }
       if (best) take(port, best);
@@ -208,7 +209,8 @@ bool is_other_form(const StepPair& pair, Port input) {
   }
   const Measurement measured = measure(target, golden, nullptr);
   const bool is_rearranged =
-      target.shape.size() > 1 && std::abs(norm_of(target) - norm_of(golden)) < kMostNormGap * measured.size;
+      target.shape.size() > 1 &&
+      std::abs(norm_of(target) - norm_of(golden)) < kMostNormGap * measured.size;
   const bool is_mask = !is_float(target) || measured.mismatch != Mismatch::kNo;
   return (is_rearranged || is_mask) && measured.error() > kUnrelated &&
          result_error(pair, input.node) < kUnrelated / 4;

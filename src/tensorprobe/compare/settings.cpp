@@ -73,7 +73,8 @@ const Signature& signature_of(const Node& node) {
     return found->second;
   }
   const auto found = signatures().find(node.operation);
-  const bool has_tensors_only = is_primitive && !is_version && node.family == Family::kNormalization;
+  const bool has_tensors_only =
+      is_primitive && !is_version && node.family == Family::kNormalization;
   return found == signatures().end() || has_tensors_only ? unknown : found->second;
 }
 

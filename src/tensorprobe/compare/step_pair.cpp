@@ -6,9 +6,9 @@
 #include "tensorprobe/base/allocator.h"
 #include "tensorprobe/base/parallel.h"
 #include "tensorprobe/compare/checksums.h"
+#include "tensorprobe/compare/file_comparisons.h"
 #include "tensorprobe/compare/port_leaves.h"
 #include "tensorprobe/compare/settings.h"
-#include "tensorprobe/compare/file_comparisons.h"
 
 namespace tensorprobe {
 namespace {
@@ -114,7 +114,8 @@ void compare_settings(StepPair& pair, size_t node) {
   if (golden == nullptr || !pair.is_port(pair.target[node], *golden)) return;
   for (const SettingPair& setting : shared_settings(pair.target[node], *golden)) {
     const Port port{node, setting.target.leaf};
-    if (port.leaf != kNone && pair.golden_port(port).leaf == setting.golden.leaf && !setting.differs())
+    if (port.leaf != kNone && pair.golden_port(port).leaf == setting.golden.leaf &&
+        !setting.differs())
       pair.cell(port).measurement = {.is_identical = true};
   }
 }
@@ -133,7 +134,8 @@ void pair_leaves(StepPair& pair, size_t index, const Mappings& mappings) {
   const bool is_port = pair.is_port(node, pair.golden[other]) ||
                        pair.alignment.last_part(0, index) != index ||
                        pair.alignment.last_part(1, other) != other;
-  const std::vector<Port> by_meaning = is_port ? port_counterparts(pair, index) : std::vector<Port>();
+  const std::vector<Port> by_meaning =
+      is_port ? port_counterparts(pair, index) : std::vector<Port>();
   for (Port port{index, 0}; port.leaf < node.leaves.size(); ++port.leaf) {
     Port& golden = pair.cell(port).golden;
     if (const auto row = rows.find(port); row != rows.end()) {
@@ -258,7 +260,8 @@ StepPair::StepPair(Graph target_graph, Graph golden_graph, const Location& place
 bool StepPair::is_port(const Node& of_target, const Node& of_golden) const {
   if (!has_mindspore() || of_target.record->kind == RecordKind::kSaved) return false;
   if (of_target.is_mindspore != of_golden.is_mindspore) return true;
-  if (of_target.record->kind == RecordKind::kUpdate) return of_target.record->op != of_golden.record->op;
+  if (of_target.record->kind == RecordKind::kUpdate)
+    return of_target.record->op != of_golden.record->op;
   // The attribute that holds a Primitive does not matter.
   const auto spelling = [](const Node& node) {
     const std::string_view subject = node.recorded_subject();

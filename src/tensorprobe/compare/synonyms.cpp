@@ -54,9 +54,11 @@ Renaming::Moves find_synonyms(const Graph& target, const Graph& golden,
                               const std::pair<Renaming, Renaming>& paths) {
   std::array names{names_in(target, paths.first), names_in(golden, paths.second)};
   Renaming::Moves synonyms;
-  pair_unique(names, [](const std::string& name, const TensorInfo*) { return name; }, synonyms);
   pair_unique(
-      names, [](const std::string& name, const TensorInfo*) { return common_path(name); }, synonyms);
+      names, [](const std::string& name, const TensorInfo*) { return name; }, synonyms);
+  pair_unique(
+      names, [](const std::string& name, const TensorInfo*) { return common_path(name); },
+      synonyms);
   pair_unique(names, place_and_shape, synonyms);
   return synonyms;
 }

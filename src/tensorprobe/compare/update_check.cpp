@@ -6,8 +6,8 @@
 #include <numbers>
 
 #include "tensorprobe/kernels/sketch.h"
-#include "tensorprobe/noise/vocabulary.h"
 #include "tensorprobe/noise/conditioning.h"
+#include "tensorprobe/noise/vocabulary.h"
 
 namespace tensorprobe {
 namespace {
@@ -42,7 +42,8 @@ Optimizer sort_of(const Record& update) {
 }
 
 const TensorInfo* tensor_at(const Node& node, std::string_view slot) {
-  const auto found = std::ranges::find_if(node.leaves, [&](const Leaf& leaf) { return common_slot(leaf.slot) == slot; });
+  const auto found = std::ranges::find_if(
+      node.leaves, [&](const Leaf& leaf) { return common_slot(leaf.slot) == slot; });
   return found == node.leaves.end() ? nullptr : found->tensor;
 }
 
@@ -287,8 +288,8 @@ std::optional<UpdateCheck> check_update(const StepPair& pair, size_t node, const
   }
   set_limit(pair, node, {noise, rounding, inputs_differ, is_patchy}, check);
   check_departure(pair, node, rounding, check);
-  check.has_other_options =
-      is_same_optimizer(pair.target[node], *pair.golden_node(node)) && has_other_options(pair, node, history.ambient(Phase::kOptimizer));
+  check.has_other_options = is_same_optimizer(pair.target[node], *pair.golden_node(node)) &&
+                            has_other_options(pair, node, history.ambient(Phase::kOptimizer));
   if (check.has_other_options) check.allowed = 0;
   return check;
 }

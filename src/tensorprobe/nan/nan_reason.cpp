@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tensorprobe/noise/vocabulary.h"
 #include "tensorprobe/nan/non_finite.h"
+#include "tensorprobe/noise/vocabulary.h"
 
 namespace tensorprobe {
 namespace {
@@ -43,7 +43,8 @@ std::optional<Range> range_of(const Leaf& leaf) {
 
 // A range that fails every comparison stands for one that is unknown.
 Range range_at(const Node& node, std::string_view slot) {
-  const auto leaf = std::ranges::find_if(node.leaves, [&](const Leaf& any) { return common_slot(any.slot) == slot; });
+  const auto leaf = std::ranges::find_if(
+      node.leaves, [&](const Leaf& any) { return common_slot(any.slot) == slot; });
   const Range unknown{std::nan(""), std::nan("")};
   return leaf == node.leaves.end() ? unknown : range_of(*leaf).value_or(unknown);
 }

@@ -74,8 +74,8 @@ std::string story_of(const Graph& graph, Port port, Taint& taint) {
   const std::string amount = taint.values.text();
   switch (taint.maker) {
     case Maker::kAllocation:
-      return fmt::format("Memory from {} is used before it is written. It held {}.", node.recorded_subject(),
-                         amount);
+      return fmt::format("Memory from {} is used before it is written. It held {}.",
+                         node.recorded_subject(), amount);
     case Maker::kUnseen:
       return unseen_story(node, leaf, taint);
     case Maker::kInput:
@@ -91,7 +91,8 @@ std::string story_of(const Graph& graph, Port port, Taint& taint) {
     }
     case Maker::kOptimizerState:
       return fmt::format("The optimizer's {} for {} already has {} before this update.",
-                         leaf.slot.substr(leaf.slot.rfind('.') + 1), node.recorded_subject(), amount);
+                         leaf.slot.substr(leaf.slot.rfind('.') + 1), node.recorded_subject(),
+                         amount);
     case Maker::kExchange:
     case Maker::kAbsentRank:
       return fmt::format("{} delivered {}.", node.recorded_subject(), amount);

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tensorprobe/noise/vocabulary.h"
 #include "tensorprobe/noise/measurement.h"
+#include "tensorprobe/noise/vocabulary.h"
 
 namespace tensorprobe {
 namespace {
@@ -305,7 +305,8 @@ void carry_worst(const Invocation& call, const Operand& result, Expectation& exp
 
 std::optional<double> Invocation::number(std::initializer_list<std::string_view> slots) const {
   for (const Leaf& leaf : leaves) {
-    if (leaf.argument == nullptr || std::ranges::count(slots, common_slot(leaf.slot)) == 0) continue;
+    if (leaf.argument == nullptr || std::ranges::count(slots, common_slot(leaf.slot)) == 0)
+      continue;
     if (const Number* value = (*leaf.argument)["value"].number()) return to_double(*value);
   }
   return std::nullopt;

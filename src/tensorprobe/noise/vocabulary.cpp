@@ -170,9 +170,9 @@ bool is_layout(std::string_view operation) {
 }
 
 std::string common_path(std::string_view path) {
-  static const Synonyms parts{"weight gamma embedding_table", "bias beta",
-                              "running_mean moving_mean",     "running_var moving_variance",
-                              "linear1 dense1",               "linear2 dense2"};
+  static const Synonyms parts{
+      "weight gamma embedding_table", "bias beta",      "running_mean moving_mean",
+      "running_var moving_variance",  "linear1 dense1", "linear2 dense2"};
   std::string common;
   while (!path.empty()) {
     const std::string_view part = path.substr(0, path.find('.'));

@@ -58,9 +58,8 @@ std::optional<NextStep> next_step(const Comparison& comparison) {
   }
   if (!finding.exhibits.empty() && finding.exhibits[0].golden) {
     const Exhibit& exhibit = finding.exhibits[0];
-    return NextStep{
-        "look at the two tensors",
-        look_at_pair(exhibit.target.file, exhibit.golden->file)};
+    return NextStep{"look at the two tensors",
+                    look_at_pair(exhibit.target.file, exhibit.golden->file)};
   }
   if (comparison.level == "L0" && finding.kind != FindingKind::kWeights &&
       finding.kind != FindingKind::kInput) {

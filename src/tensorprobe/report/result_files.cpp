@@ -5,11 +5,11 @@
 #include "tensorprobe/base/clock.h"
 #include "tensorprobe/base/parallel.h"
 #include "tensorprobe/base/yaml.h"
+#include "tensorprobe/compare/draft_mapping.h"
 #include "tensorprobe/recording/names.h"
 #include "tensorprobe/report/analysis_files.h"
 #include "tensorprobe/report/summary_json.h"
 #include "tensorprobe/table/csv.h"
-#include "tensorprobe/compare/draft_mapping.h"
 #include "tensorprobe/table/workbook.h"
 
 namespace tensorprobe {
