@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "tensorprobe/compare/settings.h"
-#include "tensorprobe/noise/vocabulary.h"
 
 namespace tensorprobe {
 namespace {
@@ -144,11 +143,9 @@ void pair_update(const StepPair& pair, size_t node, std::vector<Port>& ports) {
   const std::vector<Leaf>& leaves = pair.golden[other].leaves;
   for (size_t leaf = 0; leaf < ports.size(); ++leaf) {
     const Leaf& own = pair.leaf({node, leaf});
-    const auto found = std::ranges::find_if(leaves, [&](const Leaf& candidate) {
-      return common_slot(candidate.slot) == common_slot(own.slot);
-    });
-    // Each optimizer keeps its state in a form of its own.
-    if (found != leaves.end() && !own.slot.starts_with("kwargs."))
+    const auto found = std::ranges::find(leaves, own.slot, &Leaf::slot);
+    const bool is_option = own.tensor == nullptr && own.slot.starts_with("kwargs.");
+    if (found != leaves.end() && !is_option)
       ports[leaf] = {other, static_cast<size_t>(found - leaves.begin())};
   }
 }

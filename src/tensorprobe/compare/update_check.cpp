@@ -42,8 +42,7 @@ Optimizer sort_of(const Record& update) {
 }
 
 const TensorInfo* tensor_at(const Node& node, std::string_view slot) {
-  const auto found = std::ranges::find_if(
-      node.leaves, [&](const Leaf& leaf) { return common_slot(leaf.slot) == slot; });
+  const auto found = std::ranges::find(node.leaves, slot, &Leaf::slot);
   return found == node.leaves.end() ? nullptr : found->tensor;
 }
 

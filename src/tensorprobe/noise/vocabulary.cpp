@@ -188,14 +188,7 @@ std::string_view common_slot(std::string_view slot) {
                               "kwargs.keepdim kwargs.keepdims kwargs.keep_dims",
                               "kwargs.training kwargs.is_training",
                               "kwargs.scale kwargs.scalar_value kwargs.scale_value",
-                              "kwargs.groups kwargs.group",
-                              "kwargs.lr kwargs.learning_rate",
-                              "kwargs.betas.0 kwargs.beta1",
-                              "kwargs.betas.1 kwargs.beta2",
-                              "kwargs.nesterov kwargs.use_nesterov",
-                              "kwargs.amsgrad kwargs.use_amsgrad",
-                              "kwargs.state.exp_avg kwargs.state.moment1 kwargs.state.moments1",
-                              "kwargs.state.exp_avg_sq kwargs.state.moment2 kwargs.state.moments2"};
+                              "kwargs.groups kwargs.group"};
   return slots(slot);
 }
 
