@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from tensorprobe._debugger import Capture, Debugger
+from tensorprobe._msprobe_compare import ms_compare, ms_compare_distributed
 from tensorprobe.mindspore._callbacks import MsprobeInitStep, MsprobeStep
 from tensorprobe.mindspore._capture import MindSporeCapture
 from tensorprobe.mindspore._seeding import seed_all
@@ -11,6 +12,8 @@ __all__ = [
     "MsprobeInitStep",
     "MsprobeStep",
     "PrecisionDebugger",
+    "ms_compare",
+    "ms_compare_distributed",
     "seed_all",
 ]
 
