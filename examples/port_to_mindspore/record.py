@@ -26,7 +26,6 @@ def main() -> None:
 
     if options.run == "original":
         import original
-
         from tensorprobe.pytorch import PrecisionDebugger
 
         options.folder.mkdir(parents=True, exist_ok=True)
@@ -35,7 +34,6 @@ def main() -> None:
         if not start.exists():
             parser.error(f"{start} is missing: record the original first")
         import port
-
         from tensorprobe.mindspore import PrecisionDebugger
 
         model, train = port.prepare(start, mistake=None if options.run == "port" else options.run)

@@ -15,14 +15,16 @@ folder.mkdir(parents=True, exist_ok=True)
 start = folder.parent / "start.npz"
 
 if runs == ["original"]:
-    import original
     from msprobe.pytorch import PrecisionDebugger
+
+    import original
 
     def prepare(_):
         return original.prepare(start)
 else:
     import mindspore
     import numpy as np
+
     import port
 
     mindspore._c_expression.disable_multi_thread()

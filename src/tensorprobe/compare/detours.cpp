@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tensorprobe/compare/finite_masks.h"
 #include "tensorprobe/noise/measurement.h"
 
 namespace tensorprobe {
@@ -35,7 +36,12 @@ std::optional<Operand> GoldenDetours::measured(Port tensor) const {
 }
 
 OperandSource GoldenDetours::estimates() const {
-  return [this](Port port) { return std::optional(estimates_.at(port)); };
+  return [this](Port port) {
+    const Operand& operand = estimates_.at(port);
+    return std::optional(pair_.has_mindspore() && !pair_.golden[port].is_output
+                             ? past_mask(pair_.golden[port.node], operand, precision_.coarsest())
+                             : operand);
+  };
 }
 
 Operand GoldenDetours::predict(Port tensor) const {

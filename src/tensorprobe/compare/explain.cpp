@@ -149,6 +149,19 @@ std::vector<size_t> own_calls(const Graph& graph, const std::vector<size_t>& cou
   return {found.rbegin(), found.rend()};
 }
 
+// A reshape, or a dropout that is off, is not to blame for what a call of the same run hands it.
+Port before_copies(const Graph& graph, const std::vector<size_t>& counterparts, Port from) {
+  while (from && counterparts[from.node] == kNone) {
+    const TensorInfo* input = graph[from.node].leaves[0].tensor;
+    const Port before = graph[from.node].producers[0];
+    if (!before || counterparts[before.node] != kNone ||
+        input->sketch != graph[from].tensor->sketch)
+      break;
+    from = before;
+  }
+  return from;
+}
+
 std::string_view short_name(const Node& node) {
   const std::string_view subject = node.recorded_subject();
   return subject.substr(subject.rfind('.') + 1);
@@ -239,6 +252,10 @@ std::string lack_in(const StepPair& pair, const Graph& run) {
 
 std::optional<Finding> explain_different_calls(const StepPair& pair, const Precision& precision,
                                                Port port, Origins origins) {
+  if (pair.has_mindspore()) {
+    origins = {before_copies(pair.target, pair.alignment.golden_of, origins.target),
+               before_copies(pair.golden, pair.alignment.target_of, origins.golden)};
+  }
   const auto [target_from, golden_from] = origins;
   const auto targets = own_calls(pair.target, pair.alignment.golden_of, target_from);
   const auto goldens = own_calls(pair.golden, pair.alignment.target_of, golden_from);

@@ -57,6 +57,15 @@ bool is_overwritten(const Node& node, const Leaf& input) {
   return receives || std::ranges::count(kFills, node.subject) > 0;
 }
 
+bool is_scratch(const Node& node, const Leaf& leaf) {
+  if (!node.is_mindspore || !leaf.is_output || node.record->kind != RecordKind::kCall ||
+      node.record->is_gradient) {
+    return false;
+  }
+  if (node.operation == "batchnorm") return leaf.slot != "output.0";
+  return node.operation == "attention" && leaf.slot == "output.2";
+}
+
 bool reads_values(const Node& node, const Leaf& input) {
   // A custom kernel is often handed an empty tensor to fill.
   const std::string& op = node.record->op;

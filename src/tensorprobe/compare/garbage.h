@@ -12,6 +12,9 @@ namespace tensorprobe {
 // handles the bytes of a pickled object, which may hold a path or a time.
 std::vector<bool> find_meaningless(const Graph& graph);
 
+// Whether an output is a kernel's workspace, which it may leave unwritten.
+bool is_scratch(const Node& node, const Leaf& leaf);
+
 // Whether the call computes with this input, and does not just overwrite it or pass it on.
 bool reads_values(const Node& node, const Leaf& input);
 

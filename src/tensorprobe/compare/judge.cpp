@@ -5,6 +5,7 @@
 
 #include "tensorprobe/compare/circumstances.h"
 #include "tensorprobe/compare/explain.h"
+#include "tensorprobe/compare/finite_masks.h"
 #include "tensorprobe/compare/garbage.h"
 #include "tensorprobe/compare/omissions.h"
 #include "tensorprobe/compare/quiet_arguments.h"
@@ -32,6 +33,11 @@ Noise weight_noise(const Measurement& measured, const TensorInfo& weight, double
   if (distance <= 2 * typical_rounding(weight) * measured.size) return {distance};
   // Drift is not independent of the activations, least of all where whole gradients have differed.
   return {distance, 0, measured.error() > 0.015 ? 3 : 1.5};
+}
+
+// A large mask hides whatever else differs, so it clears no suspect.
+bool is_drowned(const StepPair& pair, Port port) {
+  return pair.has_mindspore() && has_finite_mask(*pair.leaf(port).tensor);
 }
 
 bool may_hide_an_effect(const Cell& cell) {
@@ -153,7 +159,7 @@ void Judge::judge_output(Port port) {
   const bool was_made_inside = node.producers[port.leaf] ||
                                (kind == RecordKind::kModule && node.has_children) ||
                                kind == RecordKind::kParameterGradients;
-  if (meaningless_[index]) {
+  if (meaningless_[index] || is_scratch(node, pair_.leaf(port))) {
     lineage(port).is_garbage = true;
   } else if (kind == RecordKind::kUpdate && port.leaf != first_result(node)) {
     // The update that the state implies has been judged with the true one.
@@ -590,7 +596,7 @@ bool Judge::passes(Port port, const Expectation& expected, Lineage& lineage) {
   cell.outcome = is_unchecked ? Outcome::kUnchecked : Outcome::kPass;
   if (lineage.is_tainted() && measured.differs) cell.outcome = Outcome::kConsequence;
   lineage.is_garbage = lineage.is_garbage && measured.differs && agrees_by_chance(port);
-  if (is_unchecked) return true;
+  if (is_unchecked || is_drowned(pair_, port)) return true;
   if (lineage.suspect != kNone) {
     const Suspect& suspect = suspects_[lineage.suspect];
     const bool is_computed = pair_.leaf(port).is_output && tolerance_.origins(port).empty() &&

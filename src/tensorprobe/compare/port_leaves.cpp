@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "tensorprobe/compare/settings.h"
 
@@ -61,6 +62,7 @@ class TensorMatcher {
     }
     const bool is_untouched = pairs_.empty();
     pair_in_order();
+    uncross();
     if ((are_outputs || is_given) && is_untouched && pairs_.empty() && !targets_.empty() &&
         !goldens_.empty()) {
       pairs_.emplace(targets_[0], goldens_[0]);  // Their shapes differ, and that is a finding.
@@ -123,6 +125,22 @@ class TensorMatcher {
         if (least == 0) break;
       }
       if (best) take(port, best);
+    }
+  }
+
+  // In a + b for b + a, one term may be far off, but the other is not.
+  void uncross() {
+    if (pairs_.size() != 2) return;
+    auto& [a, of_a] = *pairs_.begin();
+    auto& [b, of_b] = *pairs_.rbegin();
+    const auto error = [&](Port target, Port golden) {
+      return error_between(*pair_.target[target].tensor, *pair_.golden[golden].tensor);
+    };
+    const double straight = std::min(error(a, of_a), error(b, of_b));
+    if (name_of(0, a).empty() && name_of(0, b).empty() &&
+        pair_.target[a].tensor->shape == pair_.target[b].tensor->shape &&
+        2 * std::min(error(a, of_b), error(b, of_a)) < straight) {
+      std::swap(of_a, of_b);
     }
   }
 
@@ -253,12 +271,14 @@ void unpair_other_forms(StepPair& pair) {
       const bool is_used = (kind == RecordKind::kCall || kind == RecordKind::kModule) &&
                            !leaf.is_output && !pair.alignment.mapped.leaves.contains(port);
       if (!parameters.contains(name) && !(is_used && is_other_form(pair, port))) continue;
-      pair.cell(port).golden = {};
-      if (!name.empty()) parameters.insert(std::move(name));
+      const Port other = std::exchange(pair.cell(port).golden, {});
+      if (!name.empty() && !parameter_name(pair.golden[other.node], pair.golden[other]).empty())
+        parameters.insert(std::move(name));
     }
     if (kind == RecordKind::kUpdate && parameters.contains(std::string(node.subject))) {
       pair.alignment.target_of[pair.alignment.golden_of[index]] = kNone;
       pair.alignment.golden_of[index] = kNone;
+      pair.alignment.is_certain[index] = false;
       std::ranges::fill(pair.cells[index], Cell{});
     }
   }

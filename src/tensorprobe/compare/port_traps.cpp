@@ -20,8 +20,7 @@ std::string_view other_default(const Node& target, const Node& golden) {
       {"maxpool", kPool},
       {"avgpool", kPool},
       {"AdamWeightDecay",
-       " MindSpore's nn.AdamWeightDecay does not correct the bias of its moments."},
-      {"Adam", " MindSpore's nn.Adam adds eps before it corrects the bias, and PyTorch's after."}};
+       " MindSpore's nn.AdamWeightDecay does not correct the bias of its moments."}};
   const Node& ported = target.is_mindspore ? target : golden;
   const std::string& op = ported.record->op;
   const bool is_update = ported.record->kind == RecordKind::kUpdate;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tensorprobe/compare/finite_masks.h"
 #include "tensorprobe/noise/conditioning.h"
 
 namespace tensorprobe {
@@ -129,7 +130,10 @@ std::optional<Operand> Tolerance::operand(Port port) const {
   Operand result = bare(port);
   result.noise = lineage.noise;
   result.noise.slack = std::max(result.noise.slack, lineage.roughness);
-  return result;
+  // Of a fault that is known, the mask may hide any amount.
+  if (!pair_.has_mindspore() || pair_.leaf(port).is_output || lineage.is_tainted()) return result;
+  return past_mask(pair_.target[port.node], result,
+                   std::max(precision_.coarsest(), ambient(port.node)));
 }
 
 std::optional<Operand> Tolerance::judged(Port port) const {

@@ -170,6 +170,21 @@ bool has_other_options(const StepPair& pair, size_t node, double noise) {
   return false;
 }
 
+// MindSpore's nn.Adam adds eps before it corrects the bias, so at first eps counts up to 30 times
+// as much as elsewhere. That acts on the faintest gradients as noise of its size would.
+double noise_of_epsilon(const Node& target, const Node& golden) {
+  const auto is_early = [](const Node& update) {
+    return update.record->op.starts_with("mindspore.nn.") &&
+           optimizer_name(update.record->op) == "Adam";
+  };
+  const TensorInfo* gradient = tensor_at(target, "input.1");
+  if (is_early(target) == is_early(golden) || gradient == nullptr || rms_of(*gradient) == 0)
+    return 0;
+  const double decay = number_at(target, "kwargs.betas.1").value_or(0.999);
+  const double eps = number_at(target, "kwargs.eps").value_or(0) / std::sqrt(1 - decay);
+  return std::min(1.0, eps / rms_of(*gradient));
+}
+
 struct Conditions {
   double noise;
   double rounding;
@@ -285,6 +300,7 @@ std::optional<UpdateCheck> check_update(const StepPair& pair, size_t node, const
     const bool is_explained = is_gradient || (is_state && history.has_unseen_past());
     noise = std::max({noise, unit, is_explained ? measured.error() : 0});
   }
+  noise = std::max(noise, noise_of_epsilon(pair.target[node], *pair.golden_node(node)));
   set_limit(pair, node, {noise, rounding, inputs_differ, is_patchy}, check);
   check_departure(pair, node, rounding, check);
   check.has_other_options = is_same_optimizer(pair.target[node], *pair.golden_node(node)) &&

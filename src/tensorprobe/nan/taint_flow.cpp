@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tensorprobe/compare/garbage.h"
 #include "tensorprobe/noise/measurement.h"
 
 namespace tensorprobe {
@@ -188,7 +189,9 @@ size_t TaintFlow::find_base(Port port) const {
 size_t TaintFlow::add_result(Port port) {
   const Node& node = graph_[port.node];
   const Record& record = *node.record;
-  const Maker maker = maker_of(node, non_finite_of(*graph_[port].tensor));
+  const Maker maker = is_scratch(node, graph_[port])
+                          ? Maker::kAllocation
+                          : maker_of(node, non_finite_of(*graph_[port].tensor));
   std::vector<size_t> sources;
   if (maker == Maker::kAllocation || exchanges_.contains(port.node)) {
     return add(port, maker == Maker::kAllocation ? maker : Maker::kExchange, {});

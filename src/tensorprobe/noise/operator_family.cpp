@@ -5,6 +5,8 @@
 #include <string>
 #include <unordered_map>
 
+#include "tensorprobe/noise/vocabulary.h"
+
 namespace tensorprobe {
 namespace {
 
@@ -76,12 +78,13 @@ std::string plain_name(std::string_view subject) {
 }
 
 Family family_of(std::string_view subject) {
+  const std::string common = common_subject(subject, false);
   static const auto table = make_table();
-  if (subject.starts_with("Distributed.") || subject.find("c10d") != std::string::npos) {
+  if (common.starts_with("Distributed.") || subject.find("c10d") != std::string::npos) {
     return kCollective;
   }
   if (subject.starts_with("fsdp.")) return kMove;  // They copy shards into and out of buffers.
-  const auto found = table.find(plain_name(subject));
+  const auto found = table.find(plain_name(common));
   return found == table.end() ? kUnknown : found->second;
 }
 
