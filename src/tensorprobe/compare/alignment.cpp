@@ -4,6 +4,7 @@
 #include <array>
 #include <tuple>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "tensorprobe/base/hash.h"
 #include "tensorprobe/base/parallel.h"
@@ -167,6 +168,11 @@ bool marks_optimizer(const Graph& graph) {
          });
 }
 
+std::string parent_of(const std::string& path) {
+  const size_t dot = path.rfind('.');
+  return path.substr(0, dot == std::string::npos ? 0 : dot);
+}
+
 // Records that can be each other's counterparts.
 class Groups {
  public:
@@ -174,7 +180,9 @@ class Groups {
   Groups(const Graph& target, const Graph& golden, std::array<Renaming, 2> paths)
       : places_calls_(places_calls(target) && places_calls(golden)),
         marks_optimizer_(marks_optimizer(target) && marks_optimizer(golden)),
-        paths_(std::move(paths)) {}
+        paths_(std::move(paths)) {
+    if (target.is_mindspore() || golden.is_mindspore()) find_shared_modules(target, golden);
+  }
 
   void add(size_t side, const Node& node, size_t index) {
     const Record& record = *node.record;
@@ -190,6 +198,7 @@ class Groups {
     Place* place = is_placed && !is_by_subject ? of_modules_[side][node.module] : nullptr;
     if (place == nullptr) place = &places_[paths_[side](path)];
     if (is_placed && !is_by_subject) of_modules_[side][node.module] = place;
+    if (is_call && is_placed && !hosts_[side].empty()) place = &places_[hosts_[side][node.module]];
     // Without its side files, msprobe's dump does not tell an optimizer's calls from others.
     const bool is_unmarked = is_call && !marks_optimizer_ && record.phase == Phase::kOptimizer;
     const Sort sort{is_unmarked ? Phase::kForward : record.phase, record.is_gradient,
@@ -216,9 +225,29 @@ class Groups {
   using Sort = std::tuple<Phase, bool, bool, RecordKind>;
   using Place = std::vector<std::pair<Sort, Members>>;
 
+  // A port may have a Cell where its original has a function, as with nn.GELU and F.gelu. So the
+  // calls of a module that one run lacks count as those of the nearest one around it in both.
+  void find_shared_modules(const Graph& target, const Graph& golden) {
+    std::array<std::unordered_set<std::string>, 2> known;
+    for (size_t side = 0; side < 2; ++side) {
+      for (const std::string_view module : (side == 0 ? target : golden).modules()) {
+        for (std::string path = hosts_[side].emplace_back(paths_[side](module));
+             !path.empty() && known[side].insert(path).second;) {
+          path = parent_of(path);
+        }
+      }
+    }
+    for (size_t side = 0; side < 2; ++side) {
+      for (std::string& host : hosts_[side]) {
+        while (!host.empty() && !known[1 - side].contains(host)) host = parent_of(host);
+      }
+    }
+  }
+
   bool places_calls_;
   bool marks_optimizer_;
   std::array<Renaming, 2> paths_;
+  std::array<std::vector<std::string>, 2> hosts_;  // For each module, in a port.
   std::unordered_map<std::string, Place> places_;
   std::array<std::unordered_map<size_t, Place*>, 2> of_modules_;
 };

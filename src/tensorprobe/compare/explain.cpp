@@ -149,14 +149,11 @@ std::vector<size_t> own_calls(const Graph& graph, const std::vector<size_t>& cou
   return {found.rbegin(), found.rend()};
 }
 
-// A reshape, or a dropout that is off, is not to blame for what a call of the same run hands it.
+// A reshape, or a dropout that is off, is not to blame for what it is handed.
 Port before_copies(const Graph& graph, const std::vector<size_t>& counterparts, Port from) {
-  while (from && counterparts[from.node] == kNone) {
-    const TensorInfo* input = graph[from.node].leaves[0].tensor;
+  while (from && counterparts[from.node] == kNone && !graph[from.node].record->is_gradient) {
     const Port before = graph[from.node].producers[0];
-    if (!before || counterparts[before.node] != kNone ||
-        input->sketch != graph[from].tensor->sketch)
-      break;
+    if (!before || graph[before].tensor->sketch != graph[from].tensor->sketch) break;
     from = before;
   }
   return from;

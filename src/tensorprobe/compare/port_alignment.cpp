@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "tensorprobe/base/hash.h"
+#include "tensorprobe/compare/finite_masks.h"
 #include "tensorprobe/compare/sequence_diff.h"
 #include "tensorprobe/noise/measurement.h"
 #include "tensorprobe/noise/vocabulary.h"
@@ -74,7 +75,8 @@ uint64_t fingerprint(const Node& node) {
 
 uint64_t key_of(const Node& node, Round round) {
   const std::hash<std::string_view> hash;
-  if (!is_call(node)) return static_cast<uint64_t>(node.record->kind);
+  // A wrapper that adds the loss has the path of the model in it.
+  if (!is_call(node)) return round < kOperation ? main_count(node, true) : 0;
   uint64_t key = hash(node.operation);
   if (round != kOperation || is_arithmetic(node)) key = mixed(key, main_count(node, true));
   if (round < kResult) key = mixed(key, main_count(node, false));
@@ -193,6 +195,16 @@ class PortAligner {
     return t == nullptr || g == nullptr ? Measurement{} : measure(*t, *g, nullptr);
   }
 
+  // One run may mask with -1e4, and the other with -1e9.
+  bool are_masked(size_t target, size_t golden) const {
+    const auto is_masked = [](const Node& call) {
+      const TensorInfo* result = main_tensor(call, true);
+      return result != nullptr && (has_finite_mask(*result) || !result->positions.empty()) &&
+             result->nan_count == 0 && is_arithmetic(call);
+    };
+    return is_masked(node(0, target)) && is_masked(node(1, golden));
+  }
+
   void weigh(Indices targets, bool is_whole) {
     for (const size_t index : targets) {
       const size_t other = result_.golden_of[index];
@@ -218,7 +230,7 @@ class PortAligner {
                               !t.source->code.empty() && t.source->code == g.source->code;
     if (is_same_code) {
       result_.is_certain[target] = true;
-    } else if (is_incidental(t) && t.operation != "embedding") {
+    } else if (is_incidental(t) || are_masked(target, golden)) {
       if (!is_close) result_.golden_of[target] = result_.target_of[golden] = kNone;
     } else if (is_close) {
       result_.is_certain[target] = is_whole || measured.method >= Method::kSketch ||

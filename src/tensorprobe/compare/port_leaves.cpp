@@ -2,9 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <set>
 #include <utility>
 
+#include "tensorprobe/compare/finite_masks.h"
 #include "tensorprobe/compare/settings.h"
+#include "tensorprobe/noise/vocabulary.h"
 
 namespace tensorprobe {
 namespace {
@@ -51,11 +55,18 @@ class TensorMatcher {
     targets_ = tensors_of(pair.target, first, alignment.last_part(0, first), are_outputs);
     goldens_ = tensors_of(pair.golden, other, alignment.last_part(1, other), are_outputs);
     const Node& own = pair.target[first];
+    // A wrapper takes the labels too, and returns the loss.
+    const bool is_wrapped = own.record->kind != RecordKind::kCall &&
+                            alignment.target_paths(own.record->module).empty() &&
+                            alignment.target_paths.prefix != alignment.golden_paths.prefix;
     const bool is_given =
         own.record->kind == RecordKind::kInputs || own.record->kind == RecordKind::kOutputs;
     // Beside its result, a normalisation returns whichever statistics its gradient needs.
     if (are_outputs && own.family == Family::kNormalization) drop_statistics();
-    pair_by_name();
+    pair_by_name(false);
+    if (own.record->kind == RecordKind::kModule ||
+        own.record->kind == RecordKind::kParameterGradients)
+      pair_by_name(true);
     if (own.record->kind == RecordKind::kParameterGradients ||
         own.record->kind == RecordKind::kBuffers) {
       return;
@@ -63,8 +74,8 @@ class TensorMatcher {
     const bool is_untouched = pairs_.empty();
     pair_in_order();
     uncross();
-    if ((are_outputs || is_given) && is_untouched && pairs_.empty() && !targets_.empty() &&
-        !goldens_.empty()) {
+    if ((are_outputs || is_given) && !is_wrapped && is_untouched && pairs_.empty() &&
+        !targets_.empty() && !goldens_.empty()) {
       pairs_.emplace(targets_[0], goldens_[0]);  // Their shapes differ, and that is a finding.
     }
   }
@@ -89,14 +100,20 @@ class TensorMatcher {
     }
   }
 
-  void pair_by_name() {
+  // Two modules that a data mapping has paired have paths that differ.
+  void pair_by_name(bool is_by_last_part) {
+    const auto key = [&](size_t side, Port port) {
+      const std::string name = name_of(side, port);
+      return is_by_last_part ? common_path(name.substr(name.rfind('.') + 1)) : name;
+    };
     std::multimap<std::string, Port> named;
     for (const Port port : goldens_) {
-      if (std::string name = name_of(1, port); !name.empty()) named.emplace(std::move(name), port);
+      if (std::string name = key(1, port); !name.empty() && !taken_.contains(port))
+        named.emplace(std::move(name), port);
     }
     for (const Port port : targets_) {
-      const auto found = named.find(name_of(0, port));
-      if (found == named.end()) continue;
+      const auto found = named.find(key(0, port));
+      if (found == named.end() || pairs_.contains(port)) continue;
       take(port, found->second);
       named.erase(found);
     }
@@ -156,6 +173,13 @@ class TensorMatcher {
   std::set<Port> taken_;
 };
 
+// MindSpore's Dense can, where the original does so after its Linear.
+bool applies_activation(const Graph& graph, const Node& node) {
+  return node.record->kind == RecordKind::kModule && node.has_children &&
+         node.subject == "Linear" &&
+         std::ranges::count(graph.modules(), node.record->module + ".activation") > 0;
+}
+
 void pair_update(const StepPair& pair, size_t node, std::vector<Port>& ports) {
   const size_t other = pair.alignment.golden_of[node];
   const std::vector<Leaf>& leaves = pair.golden[other].leaves;
@@ -188,8 +212,13 @@ void pair_gradients(const StepPair& pair, size_t node, std::vector<Port>& ports)
     const auto has_incoming = [](const Node& of) {
       return !of.leaves.empty() && !of.leaves[0].is_output && of.leaves[0].tensor != nullptr;
     };
-    if (pair.alignment.last_part(0, node) == node && has_incoming(pair.target[node]) &&
-        has_incoming(pair.golden[last]) &&
+    const size_t forward = pair.target[node].forward;
+    const bool is_of_other_result =
+        forward != kNone && pair.golden[other].forward != kNone &&
+        applies_activation(pair.target, pair.target[forward]) !=
+            applies_activation(pair.golden, pair.golden[pair.golden[other].forward]);
+    if (pair.alignment.last_part(0, node) == node && !is_of_other_result &&
+        has_incoming(pair.target[node]) && has_incoming(pair.golden[last]) &&
         count_of(*pair.leaf({node, 0}).tensor) == count_of(*pair.golden[last].leaves[0].tensor)) {
       ports[0] = {last, 0};
     }
@@ -226,7 +255,8 @@ bool is_other_form(const StepPair& pair, Port input) {
   const bool is_rearranged =
       target.shape.size() > 1 &&
       std::abs(norm_of(target) - norm_of(golden)) < kMostNormGap * measured.size;
-  const bool is_mask = !is_float(target) || measured.mismatch != Mismatch::kNo;
+  const bool is_mask = !is_float(target) || measured.mismatch != Mismatch::kNo ||
+                       has_finite_mask(target) || has_finite_mask(golden);
   return (is_rearranged || is_mask) && measured.error() > kUnrelated &&
          result_error(pair, input.node) < kUnrelated / 4;
 }
@@ -257,13 +287,17 @@ std::vector<Port> port_counterparts(const StepPair& pair, size_t node) {
   return ports;
 }
 
-void unpair_other_forms(StepPair& pair) {
+void unpair_other_forms(StepPair& pair, const Mappings& mappings) {
   std::set<std::string> parameters;
   for (size_t index = 0; index < pair.target.size(); ++index) {
     const Node& node = pair.target[index];
     const Node* golden = pair.golden_node(index);
     if (golden == nullptr || node.record->is_gradient || !pair.is_port(node, *golden)) continue;
     const RecordKind kind = node.record->kind;
+    if (mappings.apis.contains(node.recorded_subject())) continue;
+    if (first_result(node) != kNone &&
+        applies_activation(pair.target, node) != applies_activation(pair.golden, *golden))
+      pair.cell({index, first_result(node)}).golden = {};
     for (Port port{index, 0}; port.leaf < node.leaves.size(); ++port.leaf) {
       const Leaf& leaf = pair.leaf(port);
       if (leaf.tensor == nullptr || pair.is_target_only(port)) continue;

@@ -3,9 +3,7 @@
 // Pairs the leaves of two records that do the same, but take and return their tensors in another
 // order, or under other names.
 
-#include <map>
-#include <set>
-#include <string>
+#include <vector>
 
 #include "tensorprobe/compare/step_pair.h"
 
@@ -18,6 +16,6 @@ std::vector<Port> port_counterparts(const StepPair& pair, size_t node);
 // A port may keep a tensor in another form: a factor transposed, a mask inverted. Such inputs are
 // far apart though the results agree, and they are unpaired, with their gradients and updates.
 // It is for when all but the gradient records are paired.
-void unpair_other_forms(StepPair& pair);
+void unpair_other_forms(StepPair& pair, const Mappings& mappings);
 
 }  // namespace tensorprobe

@@ -20,6 +20,11 @@ bool is_typed(const Json& value) {
          std::strtod(fmt::format("{:.3g}", *number).c_str(), nullptr) == *number;
 }
 
+bool is_other(const SettingPair& setting) {
+  const bool are_typed = is_typed(setting.target.value) && is_typed(setting.golden.value);
+  return setting.differs() && (are_typed || setting.target.name == "approximate");
+}
+
 std::string_view approximation(const Node& node) {
   const auto found = std::ranges::find(node.leaves, "kwargs.approximate", &Leaf::slot);
   const bool is_given = found != node.leaves.end() && found->argument != nullptr;
@@ -36,12 +41,9 @@ bool has_other_setting(const StepPair& pair, size_t node) {
       target.family == Family::kRandom || target.family == Family::kMove) {
     return false;
   }
-  if (pair.is_port(target, *golden)) {
-    return std::ranges::any_of(shared_settings(target, *golden), [](const SettingPair& setting) {
-      const bool are_typed = is_typed(setting.target.value) && is_typed(setting.golden.value);
-      return setting.differs() && (are_typed || setting.target.name == "approximate");
-    });
-  }
+  if (pair.has_mindspore() && std::ranges::any_of(shared_settings(target, *golden), is_other))
+    return true;
+  if (pair.is_port(target, *golden)) return false;
   if (approximation(target) != approximation(*golden)) return true;
   for (Port port{node, 0}; port.leaf < target.leaves.size(); ++port.leaf) {
     const Leaf& leaf = pair.leaf(port);

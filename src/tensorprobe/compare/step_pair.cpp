@@ -252,7 +252,7 @@ StepPair::StepPair(Graph target_graph, Graph golden_graph, const Location& place
       cells[index].resize(target[index].leaves.size());
       if (golden_node(index) != nullptr) pair_leaves(*this, index, mappings);
     });
-    if (!is_gradient && has_mindspore()) unpair_other_forms(*this);
+    if (!is_gradient && has_mindspore()) unpair_other_forms(*this, mappings);
   }
   Measurer(*this).run(progress);
 }

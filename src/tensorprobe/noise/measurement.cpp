@@ -15,6 +15,7 @@ constexpr double kLeastMask = -9e3;
 
 // Narrow dtypes are computed in float32 and rounded once. Wide ones round at every operation.
 constexpr double kWideRoundings = 16;
+constexpr double kFloat32Statistics = 2e-6;
 
 // Below 6e-5, float16 has fewer digits. Losing most of them is a fault, and no longer noise.
 double float16_underflow(double rms) {
@@ -79,6 +80,12 @@ void measure_sketches(const TensorInfo& target, const TensorInfo& golden, Measur
   }
 }
 
+// In MindSpore, msprobe takes those of integers and of float64 in float32.
+bool has_float32_statistics(const TensorInfo& tensor) {
+  return tensor.sketch.empty() && tensor.type.starts_with("mindspore.") &&
+         rounding_of(tensor) < traits(DType::kFloat32).rounding_unit;
+}
+
 void measure_statistics(const TensorInfo& target, const TensorInfo& golden, Measurement& result) {
   result.method = Method::kStatistics;
   if (has_nan(target) != has_nan(golden) || has_inf(target) != has_inf(golden)) {
@@ -95,6 +102,10 @@ void measure_statistics(const TensorInfo& target, const TensorInfo& golden, Meas
   result.distance =
       std::max({result.distance, gap(target.min, golden.min), gap(target.norm, golden.norm),
                 gap(target.mean, golden.mean) * std::sqrt(count_of(target))});
+  if ((has_float32_statistics(target) || has_float32_statistics(golden)) &&
+      result.distance <= kFloat32Statistics * result.size) {
+    result.distance = 0;
+  }
 }
 
 }  // namespace

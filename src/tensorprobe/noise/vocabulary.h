@@ -23,8 +23,7 @@ bool is_layout(std::string_view operation);
 // layers: "norm.gamma" is "norm.weight".
 std::string common_path(std::string_view path);
 
-// The slot of a keyword argument, or of an optimizer's option or state: "kwargs.epsilon" is
-// "kwargs.eps". Any other is returned as it is.
+// The slot of a keyword argument: "kwargs.epsilon" is "kwargs.eps". Any other stays as it is.
 std::string_view common_slot(std::string_view slot);
 
 // The method of an optimizer, from an update's operator: "SGD" for "torch.optim.sgd.SGD.step" and
