@@ -194,19 +194,43 @@ class Mlp(nn.Cell):
         return self.head(self.act(self.norm(self.up(x))))
 
 
+class Bert(nn.Cell):
+    """Of Primitives, with another mask, and with Cells where the original has functions."""
+
+    def __init__(self, variant):
+        super().__init__()
+        self.words, self.drop = nn.Embedding(WORDS, WIDTH), nn.Dropout(p=0.0)
+        self.q, self.k = (nn.Dense(WIDTH, WIDTH) for _ in range(2))
+        self.pool = nn.Dense(WIDTH, WIDTH, activation="tanh")
+        self.head = nn.Dense(WIDTH, CLASSES)
+        self.scores, self.mix = ops.BatchMatMul(transpose_b=True), ops.BatchMatMul()
+        self.add, self.mul = ops.Add(), ops.Mul()
+        self.softmax = nn.Softmax(1 if variant == "axis" else 2)
+        self.act = nn.GELU(approximate=variant == "gelu")
+
+    def construct(self, tokens):
+        x = self.drop(self.words(tokens))
+        mask = self.mul(ops.le(tokens, 5).astype(ms.float32).expand_dims(1), -1e9)
+        scores = self.add(mask, self.mul(self.scores(self.q(x), self.k(x)), 0.25))
+        x = self.add(self.act(self.mix(self.softmax(scores), x)), x)
+        return self.head(self.pool(x[:, 0]))
+
+
 def optimizer_for(name, variant, parameters):
     if name == "llama" and variant == "uncorrected":  # It has no correction of the moments' bias.
         return nn.AdamWeightDecay(parameters, 1e-3, eps=1e-8, weight_decay=0.01)
     if name == "llama":
         return optim.AdamW(parameters, lr=1e-3, weight_decay=0.1 if variant == "decay" else 0.01)
-    if name == "encoder":
+    if name in ("encoder", "bert"):
         return nn.Adam(parameters, 1e-3)
     return nn.Momentum(parameters, 0.06 if variant == "rate" else 0.05, 0.9)
 
 
 def prepare(name, variant, start):
     """The model and its training step."""
-    model = {"cnn": Cnn, "llama": Llama, "encoder": Encoder, "mlp": Mlp}[name](variant)
+    model = {"cnn": Cnn, "llama": Llama, "encoder": Encoder, "mlp": Mlp, "bert": Bert}[name](
+        variant
+    )
     model.set_train(variant != "inference")
     for path, weight in model.parameters_and_names():
         weight.name = path
@@ -214,13 +238,20 @@ def prepare(name, variant, start):
         weight.set_data(Tensor(value * (variant != "bias" or path != "up.bias")))
     optimizer = optimizer_for(name, variant, model.trainable_params())
     criterion = nn.CrossEntropyLoss(reduction="sum" if variant == "reduction" else "mean")
-    loss_and_gradients = ms.value_and_grad(
-        lambda data, labels: criterion(model(data), labels), None, optimizer.parameters
-    )
+    if name == "bert":
+        model = run_step = nn.TrainOneStepCell(nn.WithLossCell(model, criterion), optimizer)
+    else:
+        gradients = ms.grad(
+            lambda x, labels: criterion(model(x), labels), None, optimizer.parameters
+        )
+
+        def run_step(x, labels):
+            optimizer(gradients(x, labels))
+
     data = start["data"] if start["data"].dtype == np.float32 else start["data"].astype(np.int32)
 
     def train(step):
         labels = Tensor(start["labels"][step].astype(np.int32))
-        optimizer(loss_and_gradients(Tensor(data[step].copy()), labels)[1])
+        run_step(Tensor(data[step].copy()), labels)
 
     return model, train

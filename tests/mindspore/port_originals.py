@@ -104,16 +104,31 @@ class Mlp(nn.Module):
         return self.head(self.act(self.norm(self.up(x))))
 
 
+class Bert(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.drop = nn.Embedding(WORDS, WIDTH), nn.Dropout(0.0)
+        self.q, self.k, self.pool = (nn.Linear(WIDTH, WIDTH) for _ in range(3))
+        self.head = nn.Linear(WIDTH, CLASSES)
+
+    def forward(self, tokens):
+        x = self.drop(self.words(tokens))
+        mask = (1 - (tokens > 5).float()[:, None]) * -1e4
+        scores = self.q(x) @ self.k(x).transpose(1, 2) / 4 + mask
+        x = x + F.gelu(scores.softmax(-1) @ x)
+        return self.head(torch.tanh(self.pool(x[:, 0])))
+
+
 def prepare(name, steps):
     """The model, its training step, and its weights and data as arrays."""
     torch.manual_seed(0)
-    model = {"cnn": Cnn, "llama": Llama, "encoder": Encoder, "mlp": Mlp}[name]()
+    model = {"cnn": Cnn, "llama": Llama, "encoder": Encoder, "mlp": Mlp, "bert": Bert}[name]()
     shapes = {"cnn": (steps, 6, 3, 16, 16), "mlp": (steps, 6, WIDTH)}
     data = torch.randn(shapes[name]) if name in shapes else torch.randint(WORDS, (steps, 6, LENGTH))
     labels = torch.randint(CLASSES, (steps, 6))
     if name == "llama":
         optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
-    elif name == "encoder":
+    elif name in ("encoder", "bert"):
         optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
     else:
         optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)

@@ -103,7 +103,8 @@ def test_the_draft_is_usable_as_it_is(level, order, tmp_path):
     done = run(*shlex.split(answer.summary["next"])[1:], cwd=tmp_path)
     summary = json.loads((tmp_path / "output" / "summary.json").read_text())
     assert (done.returncode, summary["verdict"], summary["next"]) == (0, "within_noise", None)
-    assert summary["coverage"]["compared"] > answer.summary["coverage"]["compared"]
+    if level != "L1":  # There the calls pair without their modules.
+        assert summary["coverage"]["compared"] > answer.summary["coverage"]["compared"]
 
 
 @pytest.mark.parametrize(

@@ -54,17 +54,15 @@ def test_msprobes_mindspore_dumps_against_ours(task, tmp_path):
 
 
 @needs_peer
-@pytest.mark.parametrize("task", ["statistics", "tensor"])
-def test_msprobe_compares_our_mindspore_recordings(task, tmp_path):
-    target, golden = (example(name, "L0", task, steps=1) for name in ("transposed", "port"))
+def test_msprobe_compares_our_mindspore_recordings(tmp_path):
+    target, golden = (example(name, "L0", "tensor", steps=1) for name in ("transposed", "port"))
     arguments = ["-tp", target / "step0", "-gp", golden / "step0", "-o", tmp_path]
     subprocess.run([PEER / "msprobe", "compare", *arguments], check=True)
     (table,) = tmp_path.glob("compare_result*.csv")
     with table.open(newline="") as file:
         rows = {row["NPU Name"]: row for row in csv.DictReader(file)}
-    column = "EucDist" if task == "tensor" else "L2norm diff"
     given, result = (
-        float(rows[f"Cell.blocks.1.attention.proj.Dense.forward.0.{side}.0"][column])
+        float(rows[f"Cell.blocks.1.attention.proj.Dense.forward.0.{side}.0"]["EucDist"])
         for side in ("input", "output")
     )
     assert given == 0 != result

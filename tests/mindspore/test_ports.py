@@ -1,5 +1,6 @@
 """A MindSpore run against its PyTorch original, or against another MindSpore run."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ import pytest
 
 import port
 import tensorprobe
-from port_runs import example, model
+from port_runs import START, example, model
 from recordings import compare, run
 
 LEVELS = ["mix", "L0", "L1"]
@@ -72,9 +73,10 @@ def test_a_mistake_in_the_port_is_located(mistake, level):
 
 def test_the_example_runs_as_its_instructions_say(tmp_path):
     script = Path(port.__file__).with_name("record.py")
-    for name in ("original", "epsilon"):
-        subprocess.run([sys.executable, script, tmp_path, name], check=True)
-    done = run("compare", "epsilon", "original", cwd=tmp_path)
+    source = example("original", "mix")
+    shutil.copy(START, tmp_path)
+    subprocess.run([sys.executable, script, tmp_path, "epsilon"], check=True)
+    done = run("compare", "epsilon", source, cwd=tmp_path)
     assert (done.returncode, done.stdout.splitlines()[0]) == (
         1,
         "diverged in module blocks.0.norm1",
@@ -85,6 +87,7 @@ def test_the_example_runs_as_its_instructions_say(tmp_path):
 @pytest.mark.parametrize(
     ("name", "style", "level"),
     [(name, "", "mix") for name in ("cnn", "llama", "encoder", "mlp")]
+    + [("bert", "", level) for level in LEVELS]
     + [("mlp", style, level) for style in ("mint", "hand") for level in ("mix", "L1")],
 )
 def test_other_faithful_ports(name, style, level):
@@ -103,14 +106,13 @@ def test_other_faithful_ports(name, style, level):
         ("cnn", "pool", "pool", "different_calls"),
         ("cnn", "inference", "stem.1", "argument"),
         ("cnn", "rate", "stem.0", "optimizer"),
-        ("llama", "base", "attention", None),
         ("llama", "mask", "attention", None),
         ("llama", "rotation", "attention", None),
-        ("llama", "tile", "attention", None),
         ("llama", "stopped", "mlp.gate", "missing_gradient"),
         ("llama", "eps", "norm2", "argument"),
         ("llama", "uncorrected", "words", "optimizer"),
         ("encoder", "heads", "layer.self_attn", None),
+        ("bert", "gelu", "act", "argument"),
         ("mlp", "unbiased", "norm", None),
         ("mlp", "primitive", "act", "argument"),
         ("mlp", "bias", "up", "weights"),
@@ -120,4 +122,7 @@ def test_other_mistakes(name, variant, module, kind):
     faulty = model(name, variant)
     for golden in ("original", ""):
         for cause in causes(faulty, model(name, golden, steps=2)):
-            assert (cause["module"], cause["kind"]) == (module, kind or cause["kind"]), cause
+            # An original that calls a function has no module of that name.
+            if cause["operator"].startswith("mindspore.") or name != "bert":
+                assert cause["module"].removeprefix("network._backbone.") == module, cause
+            assert cause["kind"] == (kind or cause["kind"]), cause

@@ -26,8 +26,16 @@ struct Layer {
   bool is_shared = false;
 };
 
+using Paths = std::set<std::string>;
+
+Paths paths_of(const Graph& graph, const Renaming& renaming) {
+  Paths paths;
+  for (const std::string_view module : graph.modules()) paths.insert(renaming(module));
+  return paths;
+}
+
 // In the order in which they end, without the root.
-std::vector<Layer> layers_of(const Graph& graph, const Renaming& renaming) {
+std::vector<Layer> layers_of(const Graph& graph, const Renaming& renaming, const Paths& others) {
   std::vector<Layer> layers(graph.modules().size());
   for (size_t index = 0; index < graph.size(); ++index) {
     const Node& node = graph[index];
@@ -48,7 +56,10 @@ std::vector<Layer> layers_of(const Graph& graph, const Renaming& renaming) {
         layer.weights.emplace(std::move(name), leaf.tensor);
     }
   }
-  for (Layer& layer : layers) layer.renamed = renaming(layer.path);
+  for (Layer& layer : layers) {
+    layer.renamed = renaming(layer.path);
+    layer.is_shared = others.contains(layer.renamed);
+  }
   std::erase_if(layers, [](const Layer& layer) { return layer.renamed.empty(); });
   std::ranges::sort(layers, {}, &Layer::end);
   return layers;
@@ -66,12 +77,6 @@ uint64_t key_of(const Layer& layer, Round round) {
   }
   key = mixed(key, weights);
   return round == kSizes ? key : mixed(key, hash(layer.common_class));
-}
-
-void mark_shared(std::vector<Layer>& layers, const Graph& other, const Renaming& renaming) {
-  std::set<std::string> others;
-  for (const std::string_view module : other.modules()) others.insert(renaming(module));
-  for (Layer& layer : layers) layer.is_shared = others.contains(layer.renamed);
 }
 
 // Layers that have the same weights are the same, in whichever order they run.
@@ -113,10 +118,12 @@ std::map<size_t, size_t> pair_layers(const std::array<std::vector<Layer>, 2>& la
 }  // namespace
 
 NamePairs draft_cell_mapping(const StepPair& pair) {
-  std::array layers{layers_of(pair.target, pair.alignment.target_paths),
-                    layers_of(pair.golden, pair.alignment.golden_paths)};
-  mark_shared(layers[0], pair.golden, pair.alignment.golden_paths);
-  mark_shared(layers[1], pair.target, pair.alignment.target_paths);
+  const Alignment& alignment = pair.alignment;
+  const Paths targets = paths_of(pair.target, alignment.target_paths);
+  const Paths goldens = paths_of(pair.golden, alignment.golden_paths);
+  if (std::ranges::includes(targets, goldens) || std::ranges::includes(goldens, targets)) return {};
+  const std::array layers{layers_of(pair.target, alignment.target_paths, goldens),
+                          layers_of(pair.golden, alignment.golden_paths, targets)};
   const auto name = [](std::string_view path, const Layer& layer) {
     return std::string(path) + "." + std::string(layer.recorded_class);
   };
@@ -125,11 +132,16 @@ NamePairs draft_cell_mapping(const StepPair& pair) {
   for (const auto& [t, g] : pair_layers(layers)) {
     const Layer& target = layers[0][t];
     const Layer& golden = layers[1][g];
-    guesses += target.is_shared ? 0 : 1;
+    guesses += target.is_shared || target.weights.empty() ? 0 : 1;
     // A module goes along with a renamed one around it, unless it has an entry too.
     draft.emplace_back(name(target.path, target), name(golden.path, golden));
   }
-  const auto fewest = static_cast<double>(std::min(layers[0].size(), layers[1].size()));
+  // A port has its own Cells for activations and the like, and those need no mapping.
+  const auto with_weights = [](const std::vector<Layer>& list) {
+    return std::ranges::count_if(list, [](const Layer& layer) { return !layer.weights.empty(); });
+  };
+  const auto fewest =
+      static_cast<double>(std::min(with_weights(layers[0]), with_weights(layers[1])));
   return guesses > 0 && guesses >= kLeastShareOfModules * fewest ? draft : NamePairs{};
 }
 

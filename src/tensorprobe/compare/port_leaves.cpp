@@ -130,6 +130,7 @@ class TensorMatcher {
   // The first that fits, unless the values show that it is another.
   void pair_in_order() {
     constexpr double kClearlyCloser = 10;
+    constexpr double kSurelySame = 1e-6;
     for (const Port port : targets_) {
       if (pairs_.contains(port)) continue;
       Port best;
@@ -139,7 +140,7 @@ class TensorMatcher {
         const double error = error_between(*pair_.target[port].tensor, *pair_.golden[other].tensor);
         if (!best || kClearlyCloser * error < least)
           std::tie(best, least) = std::pair(other, error);
-        if (least == 0) break;
+        if (least < kSurelySame) break;
       }
       if (best) take(port, best);
     }
