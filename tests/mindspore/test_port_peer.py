@@ -75,7 +75,7 @@ def test_the_shortened_dumps_of_msprobes_own_tests(tmp_path):
         FIXTURES / "upstream-mindspore" / name / "dump.json" for name in ("mindspore", "pytorch")
     )
     answer = compare(*sides, tmp_path)
-    assert answer.summary["findings"] == []
+    assert answer.verdict == "within_noise"
     pairs = {row["NPU Name"]: row["Bench Name"] for row in answer.rows}
     assert pairs["Mint.logical_or.0.forward.output.0"] == "Tensor.__or__.0.forward.output.0"
     assert (
@@ -83,6 +83,6 @@ def test_the_shortened_dumps_of_msprobes_own_tests(tmp_path):
     )
     draft = (tmp_path / "draft_mapping.yaml").read_text()
     assert (
-        "attention.ParallelAttention: module.module.language_model.encoder.layers.0.self_att"
+        "attention.ParallelAttention: module.module.language_model.encoder.layers.0.self_attention.Par"
         in draft
     )

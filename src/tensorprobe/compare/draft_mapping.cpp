@@ -48,8 +48,11 @@ std::vector<Layer> layers_of(const Graph& graph, const Renaming& renaming, const
     }
     if (record.phase != Phase::kForward || result == kNone) continue;
     layer.path = record.module;
-    layer.end = index;
-    layer.result_count = element_count(node.leaves[result].tensor->shape);
+    // Without a record of the module itself, its last call stands for it.
+    if (record.kind == RecordKind::kModule || layer.common_class.empty()) {
+      layer.end = index;
+      layer.result_count = element_count(node.leaves[result].tensor->shape);
+    }
     for (const Leaf& leaf : node.leaves) {
       std::string name = parameter_name(node, leaf);
       if (!name.empty() && leaf.tensor->requires_grad != false)
@@ -132,7 +135,10 @@ NamePairs draft_cell_mapping(const StepPair& pair) {
   for (const auto& [t, g] : pair_layers(layers)) {
     const Layer& target = layers[0][t];
     const Layer& golden = layers[1][g];
-    guesses += target.is_shared || target.weights.empty() ? 0 : 1;
+    const bool is_own_class = !target.common_class.empty() &&
+                              target.common_class == golden.common_class &&
+                              family_of(target.common_class) == Family::kUnknown;
+    guesses += !target.is_shared && (is_own_class || !target.weights.empty()) ? 1 : 0;
     // A module goes along with a renamed one around it, unless it has an entry too.
     draft.emplace_back(name(target.path, target), name(golden.path, golden));
   }
