@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
 import tensorprobe
 from port_runs import START, example
@@ -81,8 +82,6 @@ def test_the_shortened_dumps_of_msprobes_own_tests(tmp_path):
     assert (
         pairs["Primitive.norm.RmsNorm.0.forward.output.0"] == "NPU.npu_rms_norm.0.forward.output.0"
     )
-    draft = (tmp_path / "draft_mapping.yaml").read_text()
-    assert (
-        "attention.ParallelAttention: module.module.language_model.encoder.layers.0.self_attention.Par"
-        in draft
-    )
+    draft = yaml.safe_load((tmp_path / "draft_mapping.yaml").read_text())
+    (guess,) = (golden for target, golden in draft.items() if "ParallelAttention" in target)
+    assert guess.endswith("layers.0.self_attention.ParallelAttention")

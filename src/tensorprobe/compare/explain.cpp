@@ -16,19 +16,24 @@ namespace {
 
 using enum FindingKind;
 
-// For each slot, what the target and the golden run are given there. Devices are meant to differ.
-auto argument_texts(const StepPair& pair, const Node& target, const Node& golden) {
-  std::map<std::string, std::array<std::string, 2>> texts;
-  if (pair.is_port(target, golden)) {
-    const auto text = [](const Json& value) {
-      return argument_text(Json::Object{{"type", "str"}, {"value", value}});
-    };
-    for (const SettingPair& setting : shared_settings(target, golden)) {
-      if (setting.differs())
-        texts[setting.target.name] = {text(setting.target.value), text(setting.golden.value)};
-    }
-    return texts;
+using Texts = std::map<std::string, std::array<std::string, 2>>;
+
+Texts setting_texts(const Node& target, const Node& golden) {
+  const auto text = [](const Json& value) {
+    return argument_text(Json::Object{{"type", "str"}, {"value", value}});
+  };
+  Texts texts;
+  for (const SettingPair& setting : shared_settings(target, golden)) {
+    if (setting.differs())
+      texts[setting.target.name] = {text(setting.target.value), text(setting.golden.value)};
   }
+  return texts;
+}
+
+// For each slot, what the target and the golden run are given there. Devices are meant to differ.
+Texts argument_texts(const StepPair& pair, const Node& target, const Node& golden) {
+  if (pair.is_port(target, golden)) return setting_texts(target, golden);
+  Texts texts;
   const Record& ours = *(pair.target.trace().is_ours ? target : golden).record;
   for (size_t side = 0; side < 2; ++side) {
     for (const Leaf& leaf : (side == 0 ? target : golden).leaves) {

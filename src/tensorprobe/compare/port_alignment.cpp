@@ -256,6 +256,18 @@ size_t take(Gradients& gradients, size_t forward) {
   return first;
 }
 
+// To the gradient record of a product, that of its bias, which is returned. kNone if there is none.
+size_t attach_bias(Alignment& alignment, size_t side, size_t product, size_t forward,
+                   Gradients& gradients) {
+  const size_t addition = alignment.last_part(side, forward);
+  const size_t bias = addition == forward ? kNone : take(gradients, addition);
+  if (bias != kNone) {
+    alignment.bias_of[side][product] = bias;
+    alignment.product_of[side][bias] = product;
+  }
+  return bias;
+}
+
 }  // namespace
 
 void align_port(const Graph& target, const Graph& golden, Indices targets, Indices goldens,
@@ -284,16 +296,14 @@ bool align_by_forward(const Graph& target, const Graph& golden, Indices targets,
     alignment.golden_of[index] = other;
     alignment.target_of[other] = index;
     alignment.is_certain[index] = alignment.is_certain[forward];
-    for (size_t side = 0; side < 2; ++side) {
-      const auto bias = alignment.bias_of[side].find(side == 0 ? forward : golden_forward);
-      const size_t part =
-          bias == alignment.bias_of[side].end() ? kNone : take(gradients[side], bias->second);
-      if (part == kNone) continue;
-      (side == 0 ? alignment.golden_of : alignment.target_of)[part] = side == 0 ? other : index;
-      alignment.bias_of[side][side == 0 ? index : other] = part;
-      alignment.product_of[side][part] = side == 0 ? index : other;
-      if (side == 0) alignment.is_certain[part] = alignment.is_certain[forward];
+    if (const size_t bias = attach_bias(alignment, 0, index, forward, gradients[0]);
+        bias != kNone) {
+      alignment.golden_of[bias] = other;
+      alignment.is_certain[bias] = alignment.is_certain[forward];
     }
+    if (const size_t bias = attach_bias(alignment, 1, other, golden_forward, gradients[1]);
+        bias != kNone)
+      alignment.target_of[bias] = index;
   }
   return true;
 }

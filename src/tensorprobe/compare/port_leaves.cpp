@@ -1,30 +1,19 @@
 #include "tensorprobe/compare/port_leaves.h"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 #include <set>
 #include <utility>
 
-#include "tensorprobe/compare/finite_masks.h"
+#include "tensorprobe/compare/other_forms.h"
 #include "tensorprobe/compare/settings.h"
 #include "tensorprobe/noise/vocabulary.h"
 
 namespace tensorprobe {
 namespace {
 
-// Beyond this, two tensors have nothing to do with each other.
-constexpr double kUnrelated = 0.5;
-
 double error_between(const TensorInfo& target, const TensorInfo& golden) {
   return std::min(2.0, measure(target, golden, nullptr).error());
-}
-
-// As [2, 3] and [3, 2], and unlike [6].
-bool is_permuted(Shape a, Shape b) {
-  std::erase(a, 1);
-  std::erase(b, 1);
-  return a != b && std::ranges::is_permutation(a, b);
 }
 
 bool is_float(const TensorInfo& tensor) { return rounding_of(tensor) > 0; }
@@ -174,13 +163,6 @@ class TensorMatcher {
   std::set<Port> taken_;
 };
 
-// MindSpore's Dense can, where the original does so after its Linear.
-bool applies_activation(const Graph& graph, const Node& node) {
-  return node.record->kind == RecordKind::kModule && node.has_children &&
-         node.subject == "Linear" &&
-         std::ranges::count(graph.modules(), node.record->module + ".activation") > 0;
-}
-
 void pair_update(const StepPair& pair, size_t node, std::vector<Port>& ports) {
   const size_t other = pair.alignment.golden_of[node];
   const std::vector<Leaf>& leaves = pair.golden[other].leaves;
@@ -213,11 +195,7 @@ void pair_gradients(const StepPair& pair, size_t node, std::vector<Port>& ports)
     const auto has_incoming = [](const Node& of) {
       return !of.leaves.empty() && !of.leaves[0].is_output && of.leaves[0].tensor != nullptr;
     };
-    const size_t forward = pair.target[node].forward;
-    const bool is_of_other_result =
-        forward != kNone && pair.golden[other].forward != kNone &&
-        applies_activation(pair.target, pair.target[forward]) !=
-            applies_activation(pair.golden, pair.golden[pair.golden[other].forward]);
+    const bool is_of_other_result = is_activated_in_one(pair, pair.target[node].forward);
     if (pair.alignment.last_part(0, node) == node && !is_of_other_result &&
         has_incoming(pair.target[node]) && has_incoming(pair.golden[last]) &&
         count_of(*pair.leaf({node, 0}).tensor) == count_of(*pair.golden[last].leaves[0].tensor)) {
@@ -230,36 +208,6 @@ void pair_gradients(const StepPair& pair, size_t node, std::vector<Port>& ports)
     if (const Port tensor = forward ? pair.golden_port(forward) : Port{})
       ports[port.leaf] = gradient_of(pair, other, tensor, pair.leaf(port).is_output);
   }
-}
-
-double result_error(const StepPair& pair, size_t node) {
-  const size_t last = pair.alignment.last_part(0, pair.alignment.first_part(0, node));
-  for (Port port{last, 0}; port.leaf < pair.cells[last].size(); ++port.leaf) {
-    const Leaf& own = pair.leaf(port);
-    const Leaf* other = pair.golden_leaf(port);
-    if (own.is_output && own.tensor != nullptr && other != nullptr && other->tensor != nullptr)
-      return error_between(*own.tensor, *other->tensor);
-  }
-  return 2;
-}
-
-bool is_other_form(const StepPair& pair, Port input) {
-  constexpr double kMostNormGap = 0.05;
-  const TensorInfo& target = *pair.leaf(input).tensor;
-  const TensorInfo& golden = *pair.golden_leaf(input)->tensor;
-  if (is_permuted(target.shape, golden.shape) &&
-      (pair.target[input.node].family == Family::kContraction ||
-       !parameter_name(pair.target[input.node], pair.leaf(input)).empty())) {
-    return true;
-  }
-  const Measurement measured = measure(target, golden, nullptr);
-  const bool is_rearranged =
-      target.shape.size() > 1 &&
-      std::abs(norm_of(target) - norm_of(golden)) < kMostNormGap * measured.size;
-  const bool is_mask = !is_float(target) || measured.mismatch != Mismatch::kNo ||
-                       has_finite_mask(target) || has_finite_mask(golden);
-  return (is_rearranged || is_mask) && measured.error() > kUnrelated &&
-         result_error(pair, input.node) < kUnrelated / 4;
 }
 
 }  // namespace
@@ -286,37 +234,6 @@ std::vector<Port> port_counterparts(const StepPair& pair, size_t node) {
     if (own.leaf != kNone && golden.leaf != kNone) ports[own.leaf] = {other, golden.leaf};
   }
   return ports;
-}
-
-void unpair_other_forms(StepPair& pair, const Mappings& mappings) {
-  std::set<std::string> parameters;
-  for (size_t index = 0; index < pair.target.size(); ++index) {
-    const Node& node = pair.target[index];
-    const Node* golden = pair.golden_node(index);
-    if (golden == nullptr || node.record->is_gradient || !pair.is_port(node, *golden)) continue;
-    const RecordKind kind = node.record->kind;
-    if (mappings.apis.contains(node.recorded_subject())) continue;
-    if (first_result(node) != kNone &&
-        applies_activation(pair.target, node) != applies_activation(pair.golden, *golden))
-      pair.cell({index, first_result(node)}).golden = {};
-    for (Port port{index, 0}; port.leaf < node.leaves.size(); ++port.leaf) {
-      const Leaf& leaf = pair.leaf(port);
-      if (leaf.tensor == nullptr || pair.is_target_only(port)) continue;
-      std::string name = parameter_name(node, leaf);
-      const bool is_used = (kind == RecordKind::kCall || kind == RecordKind::kModule) &&
-                           !leaf.is_output && !pair.alignment.mapped.leaves.contains(port);
-      if (!parameters.contains(name) && !(is_used && is_other_form(pair, port))) continue;
-      const Port other = std::exchange(pair.cell(port).golden, {});
-      if (!name.empty() && !parameter_name(pair.golden[other.node], pair.golden[other]).empty())
-        parameters.insert(std::move(name));
-    }
-    if (kind == RecordKind::kUpdate && parameters.contains(std::string(node.subject))) {
-      pair.alignment.target_of[pair.alignment.golden_of[index]] = kNone;
-      pair.alignment.golden_of[index] = kNone;
-      pair.alignment.is_certain[index] = false;
-      std::ranges::fill(pair.cells[index], Cell{});
-    }
-  }
 }
 
 }  // namespace tensorprobe

@@ -13,9 +13,4 @@ namespace tensorprobe {
 // follow those of its forward record, which must have been paired.
 std::vector<Port> port_counterparts(const StepPair& pair, size_t node);
 
-// A port may keep a tensor in another form: a factor transposed, a mask inverted. Such inputs are
-// far apart though the results agree, and they are unpaired, with their gradients and updates.
-// It is for when all but the gradient records are paired.
-void unpair_other_forms(StepPair& pair, const Mappings& mappings);
-
 }  // namespace tensorprobe

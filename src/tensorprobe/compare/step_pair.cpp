@@ -7,6 +7,7 @@
 #include "tensorprobe/base/parallel.h"
 #include "tensorprobe/compare/checksums.h"
 #include "tensorprobe/compare/file_comparisons.h"
+#include "tensorprobe/compare/other_forms.h"
 #include "tensorprobe/compare/port_leaves.h"
 #include "tensorprobe/compare/settings.h"
 
