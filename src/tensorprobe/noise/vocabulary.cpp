@@ -119,7 +119,8 @@ std::string common_subject(std::string_view subject, bool is_mindspore) {
   const std::string prefix(prefixes(subject.substr(0, first)));
   const std::string_view last = subject.substr(subject.rfind('.') + 1);
   const bool is_class = !last.empty() && std::isupper(static_cast<unsigned char>(last[0])) != 0;
-  if (prefix == "Primitive" || (is_mindspore && is_class && prefix != "Compiled")) {
+  const bool is_operator = is_class && !is_one_of(prefix, "Compiled Function Custom Aten");
+  if (prefix == "Primitive" || (is_mindspore && is_operator)) {
     const std::string name = snake_case(common_operator(without_version(last)));
     const bool communicates =
         is_one_of(name, "all_reduce all_gather reduce_scatter broadcast all_to_all send receive");
