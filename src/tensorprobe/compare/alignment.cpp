@@ -4,11 +4,14 @@
 #include <array>
 #include <tuple>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "tensorprobe/base/hash.h"
 #include "tensorprobe/base/parallel.h"
 #include "tensorprobe/compare/mapped_paths.h"
+#include "tensorprobe/compare/port_alignment.h"
 #include "tensorprobe/compare/sequence_diff.h"
+#include "tensorprobe/compare/synonyms.h"
 
 namespace tensorprobe {
 namespace {
@@ -62,6 +65,7 @@ class Aligner {
   Aligner(const Graph& target, const Graph& golden)
       : target_(target),
         golden_(golden),
+        is_port_(target.is_mindspore() || golden.is_mindspore()),
         result_{std::vector(target.size(), kNone), std::vector(golden.size(), kNone),
                 std::vector(target.size(), false)} {
     parallel_for(2, target.size() > kFewRecords ? available_cores() : 1, [&](size_t side) {
@@ -76,12 +80,18 @@ class Aligner {
         targets.size() != goldens.size()) {
       return;
     }
+    if (is_port_ && !targets.empty() && target_[targets[0]].record->is_gradient &&
+        align_by_forward(target_, golden_, targets, goldens, result_)) {
+      return;
+    }
     const auto is_alike = [&](size_t t, size_t g) { return keys_[0][t] == keys_[1][g]; };
     if (std::ranges::equal(targets, goldens, is_alike)) {
       for (size_t at = 0; at < targets.size(); ++at) force(targets[at], goldens[at]);
       return;
     }
-    match(targets, goldens, 0);
+    if (is_port_ && !targets.empty() && !target_[targets[0]].record->is_gradient)
+      return align_port(target_, golden_, targets, goldens, result_);
+    match(targets, goldens);
     const auto is_matched = [&](size_t index) {
       const size_t other = result_.golden_of[index];
       return other != kNone && (target_[index].record->kind != RecordKind::kCall ||
@@ -122,34 +132,23 @@ class Aligner {
     result_.target_of[golden] = target;
   }
 
-  void match(Indices targets, Indices goldens, size_t round) {
-    if (targets.empty() || goldens.empty()) return;
-    if (round == kRounds.size()) {
-      const bool is_one_for_one = targets.size() == 1 && goldens.size() == 1;
-      if (is_one_for_one && key_of(target_[targets[0]], kSubstitution) ==
-                                key_of(golden_[goldens[0]], kSubstitution)) {
-        pair_up(targets[0], goldens[0]);
-      }
-      return;
-    }
-    const auto keys = [&](const Graph& graph, Indices indices) {
-      std::vector<uint64_t> list;
-      for (const size_t index : indices) list.push_back(key_of(graph[index], kRounds[round]));
-      return list;
+  void match(Indices targets, Indices goldens) {
+    const auto key = [&](size_t side, size_t index, size_t round) {
+      return key_of((side == 0 ? target_ : golden_)[index], kRounds[round]);
     };
-    size_t t_next = 0;
-    size_t g_next = 0;
-    for (const auto& [t, g] : common_subsequence(keys(target_, targets), keys(golden_, goldens))) {
-      match(targets.subspan(t_next, t - t_next), goldens.subspan(g_next, g - g_next), round + 1);
-      pair_up(targets[t], goldens[g]);
-      t_next = t + 1;
-      g_next = g + 1;
-    }
-    match(targets.subspan(t_next), goldens.subspan(g_next), round + 1);
+    const auto substitute = [&](Indices ts, Indices gs) {
+      if (ts.size() == 1 && gs.size() == 1 &&
+          key_of(target_[ts[0]], kSubstitution) == key_of(golden_[gs[0]], kSubstitution)) {
+        pair_up(ts[0], gs[0]);
+      }
+    };
+    match_in_rounds(targets, goldens,
+                    {kRounds.size(), key, [&](size_t t, size_t g) { pair_up(t, g); }, substitute});
   }
 
   const Graph& target_;
   const Graph& golden_;
+  bool is_port_;  // MindSpore has several ways to write each thing, and PyTorch yet another.
   Alignment result_;
   std::array<std::vector<uint64_t>, 2> keys_;  // Of the first round, for each run.
 };
@@ -169,6 +168,11 @@ bool marks_optimizer(const Graph& graph) {
          });
 }
 
+std::string parent_of(const std::string& path) {
+  const size_t dot = path.rfind('.');
+  return path.substr(0, dot == std::string::npos ? 0 : dot);
+}
+
 // Records that can be each other's counterparts.
 class Groups {
  public:
@@ -176,7 +180,9 @@ class Groups {
   Groups(const Graph& target, const Graph& golden, std::array<Renaming, 2> paths)
       : places_calls_(places_calls(target) && places_calls(golden)),
         marks_optimizer_(marks_optimizer(target) && marks_optimizer(golden)),
-        paths_(std::move(paths)) {}
+        paths_(std::move(paths)) {
+    if (target.is_mindspore() || golden.is_mindspore()) find_shared_modules(target, golden);
+  }
 
   void add(size_t side, const Node& node, size_t index) {
     const Record& record = *node.record;
@@ -192,6 +198,7 @@ class Groups {
     Place* place = is_placed && !is_by_subject ? of_modules_[side][node.module] : nullptr;
     if (place == nullptr) place = &places_[paths_[side](path)];
     if (is_placed && !is_by_subject) of_modules_[side][node.module] = place;
+    if (is_call && is_placed && !hosts_[side].empty()) place = &places_[hosts_[side][node.module]];
     // Without its side files, msprobe's dump does not tell an optimizer's calls from others.
     const bool is_unmarked = is_call && !marks_optimizer_ && record.phase == Phase::kOptimizer;
     const Sort sort{is_unmarked ? Phase::kForward : record.phase, record.is_gradient,
@@ -203,8 +210,13 @@ class Groups {
 
   template <typename Visit>
   void for_each(Visit visit) const {
-    for (const auto& [path, place] : places_) {
-      for (const auto& [sort, members] : place) visit(members[0], members[1]);
+    // Gradients may pair as their forward records have.
+    for (const bool are_gradients : {false, true}) {
+      for (const auto& [path, place] : places_) {
+        for (const auto& [sort, members] : place) {
+          if (std::get<1>(sort) == are_gradients) visit(members[0], members[1]);
+        }
+      }
     }
   }
 
@@ -213,18 +225,50 @@ class Groups {
   using Sort = std::tuple<Phase, bool, bool, RecordKind>;
   using Place = std::vector<std::pair<Sort, Members>>;
 
+  // A port may have a Cell where its original has a function, as with nn.GELU and F.gelu. So the
+  // calls of a module that one run lacks count as those of the nearest one around it in both.
+  void find_shared_modules(const Graph& target, const Graph& golden) {
+    std::array<std::unordered_set<std::string>, 2> known;
+    for (size_t side = 0; side < 2; ++side) {
+      for (const std::string_view module : (side == 0 ? target : golden).modules()) {
+        for (std::string path = hosts_[side].emplace_back(paths_[side](module));
+             !path.empty() && known[side].insert(path).second;) {
+          path = parent_of(path);
+        }
+      }
+    }
+    for (size_t side = 0; side < 2; ++side) {
+      for (std::string& host : hosts_[side]) {
+        while (!host.empty() && !known[1 - side].contains(host)) host = parent_of(host);
+      }
+    }
+  }
+
   bool places_calls_;
   bool marks_optimizer_;
   std::array<Renaming, 2> paths_;
+  std::array<std::vector<std::string>, 2> hosts_;  // For each module, in a port.
   std::unordered_map<std::string, Place> places_;
   std::array<std::unordered_map<size_t, Place*>, 2> of_modules_;
 };
 
 }  // namespace
 
+size_t Alignment::first_part(size_t side, size_t node) const {
+  const auto found = product_of[side].find(node);
+  return found == product_of[side].end() ? node : found->second;
+}
+
+size_t Alignment::last_part(size_t side, size_t node) const {
+  const auto found = bias_of[side].find(node);
+  return found == bias_of[side].end() ? node : found->second;
+}
+
 Alignment align(const Graph& target, const Graph& golden, const Mappings& mappings) {
   auto [target_paths, golden_paths] =
       find_renamings(target, golden, mapped_paths(target, mappings));
+  if (target.is_mindspore() || golden.is_mindspore())
+    target_paths.synonyms = find_synonyms(target, golden, {target_paths, golden_paths});
   MappedRows mapped = mapped_rows(target, golden, mappings.rows);
   Aligner aligner(target, golden);
   for (const auto& [from, to] : mapped.nodes) aligner.force(from, to);

@@ -7,6 +7,8 @@
 #include <map>
 #include <set>
 
+#include "tensorprobe/compare/port_traps.h"
+#include "tensorprobe/compare/settings.h"
 #include "tensorprobe/recording/names.h"
 
 namespace tensorprobe {
@@ -14,9 +16,24 @@ namespace {
 
 using enum FindingKind;
 
+using Texts = std::map<std::string, std::array<std::string, 2>>;
+
+Texts setting_texts(const Node& target, const Node& golden) {
+  const auto text = [](const Json& value) {
+    return argument_text(Json::Object{{"type", "str"}, {"value", value}});
+  };
+  Texts texts;
+  for (const SettingPair& setting : shared_settings(target, golden)) {
+    if (setting.differs())
+      texts[setting.target.name] = {text(setting.target.value), text(setting.golden.value)};
+  }
+  return texts;
+}
+
 // For each slot, what the target and the golden run are given there. Devices are meant to differ.
-auto argument_texts(const StepPair& pair, const Node& target, const Node& golden) {
-  std::map<std::string, std::array<std::string, 2>> texts;
+Texts argument_texts(const StepPair& pair, const Node& target, const Node& golden) {
+  if (pair.is_port(target, golden)) return setting_texts(target, golden);
+  Texts texts;
   const Record& ours = *(pair.target.trace().is_ours ? target : golden).record;
   for (size_t side = 0; side < 2; ++side) {
     for (const Leaf& leaf : (side == 0 ? target : golden).leaves) {
@@ -137,8 +154,19 @@ std::vector<size_t> own_calls(const Graph& graph, const std::vector<size_t>& cou
   return {found.rbegin(), found.rend()};
 }
 
+// A reshape, or a dropout that is off, is not to blame for what it is handed.
+Port before_copies(const Graph& graph, const std::vector<size_t>& counterparts, Port from) {
+  while (from && counterparts[from.node] == kNone && !graph[from.node].record->is_gradient) {
+    const Port before = graph[from.node].producers[0];
+    if (!before || graph[before].tensor->sketch != graph[from].tensor->sketch) break;
+    from = before;
+  }
+  return from;
+}
+
 std::string_view short_name(const Node& node) {
-  return node.subject.substr(node.subject.rfind('.') + 1);
+  const std::string_view subject = node.recorded_subject();
+  return subject.substr(subject.rfind('.') + 1);
 }
 
 std::string call_list(const Graph& graph, const std::vector<size_t>& calls) {
@@ -226,6 +254,10 @@ std::string lack_in(const StepPair& pair, const Graph& run) {
 
 std::optional<Finding> explain_different_calls(const StepPair& pair, const Precision& precision,
                                                Port port, Origins origins) {
+  if (pair.has_mindspore()) {
+    origins = {before_copies(pair.target, pair.alignment.golden_of, origins.target),
+               before_copies(pair.golden, pair.alignment.target_of, origins.golden)};
+  }
   const auto [target_from, golden_from] = origins;
   const auto targets = own_calls(pair.target, pair.alignment.golden_of, target_from);
   const auto goldens = own_calls(pair.golden, pair.alignment.target_of, golden_from);
@@ -317,15 +349,17 @@ std::string error_text(double error) {
 }
 
 Finding explain_result(const StepPair& pair, const Precision& precision, Port result) {
-  const Node& node = pair.target[result.node];
-  const Node& other = *pair.golden_node(result.node);
+  const size_t index = pair.alignment.first_part(0, result.node);
+  const Node& node = pair.target[index];
+  const Node& other = *pair.golden_node(index);
   const bool is_gradient = node.record->is_gradient;
   const bool has_forwards = node.forward != kNone && other.forward != kNone;
   std::string arguments =
       is_gradient && has_forwards
           ? differing_arguments(pair, pair.target[node.forward], pair.golden[other.forward])
           : differing_arguments(pair, node, other);
-  const double error_in = pair.largest_input_error(result.node);
+  const double error_in =
+      std::max(pair.largest_input_error(index), pair.largest_input_error(result.node));
   const std::string how = how_it_differs(pair, result);
   if (auto stray = explain_stray_result(pair, precision, result)) {
     return with_errors(std::move(*stray), pair, result, error_in);
@@ -334,7 +368,7 @@ Finding explain_result(const StepPair& pair, const Precision& precision, Port re
       fmt::format("Its inputs agree, but {} {}",
                   is_gradient ? "the gradient that it passes on" : "its result", how);
   const bool is_substitute =
-      node.record->kind == RecordKind::kCall && node.subject != other.subject;
+      node.record->kind == RecordKind::kCall && !pair.is_same_operator(node, other);
   FindingKind kind = kOperator;
   if (is_nan_or_inf(pair, result)) {
     kind = kNanOrInf;
@@ -364,8 +398,8 @@ Finding explain_result(const StepPair& pair, const Precision& precision, Port re
     message += reason;
   }
   if (node.subject != other.subject && node.record->kind == RecordKind::kModule) {
-    message += fmt::format(". It is a {} in the target and a {} in the golden run", node.subject,
-                           other.subject);
+    message += fmt::format(". It is a {} in the target and a {} in the golden run",
+                           node.recorded_subject(), other.recorded_subject());
   }
   if (node.record->kind == RecordKind::kSaved) {
     kind = kind == kOperator ? kUnrecorded : kind;
@@ -376,13 +410,13 @@ Finding explain_result(const StepPair& pair, const Precision& precision, Port re
     message = fmt::format("The target calls {} where the golden run calls {}, and the result {}.",
                           short_name(node), short_name(other), how);
   } else {
-    message += arguments.empty() ? "." : ": " + arguments + ".";
+    message +=
+        arguments.empty() ? fmt::format(".{}", other_default(node, other)) : ": " + arguments + ".";
   }
   if (is_gradient && !has_forwards) {
     message += " Its forward call was not recorded, so the cause may lie in the forward pass.";
   }
-  return with_errors(finding_at(pair, pair.target, result.node, kind, message), pair, result,
-                     error_in);
+  return with_errors(finding_at(pair, pair.target, index, kind, message), pair, result, error_in);
 }
 
 Finding explain_setting(const StepPair& pair, Port result) {
@@ -422,6 +456,8 @@ Finding explain_arrival(const StepPair& pair, const Precision& precision, Port t
     finding.module = parameter.substr(0, std::min(parameter.rfind('.'), parameter.size()));
     if (finding.module == parameter) finding.module.clear();
     finding.message = fmt::format("{} {} before it is used.", parameter, how);
+    if (seems_transposed(*leaf.tensor, *pair.golden_leaf(tensor)->tensor))
+      finding.message += " It has the same values in another order, as if it were transposed.";
   } else if (is_given_data(pair, tensor)) {
     finding.kind = kInput;
     finding.phase = Phase::kInput;
@@ -452,13 +488,13 @@ Finding explain_update(const StepPair& pair, size_t node, const UpdateCheck& che
                          check.departure > 0 ? "target" : "golden run",
                          error_text(std::abs(check.departure)));
   }
-  if (target.record->op != golden.record->op) reason = "the golden run uses " + golden.record->op;
+  if (!is_same_optimizer(target, golden)) reason = "the golden run uses " + golden.record->op;
   Finding finding = finding_at(
       pair, pair.target, node, kOptimizer,
       fmt::format("The gradient of {} agrees, but its update differs by {} (length {:.3g} in the "
-                  "target, {:.3g} in the golden run){}{}.",
+                  "target, {:.3g} in the golden run){}{}.{}",
                   target.subject, error_text(check.error), check.target_size, check.golden_size,
-                  reason.empty() ? "" : ": ", reason));
+                  reason.empty() ? "" : ": ", reason, other_default(target, golden)));
   if (first_result(target) != kNone) exhibit(pair, {node, first_result(target)}, finding);
   finding.error_in = check.gradient_error;
   finding.error_out = check.error;

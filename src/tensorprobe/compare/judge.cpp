@@ -5,6 +5,7 @@
 
 #include "tensorprobe/compare/circumstances.h"
 #include "tensorprobe/compare/explain.h"
+#include "tensorprobe/compare/finite_masks.h"
 #include "tensorprobe/compare/garbage.h"
 #include "tensorprobe/compare/omissions.h"
 #include "tensorprobe/compare/quiet_arguments.h"
@@ -32,6 +33,11 @@ Noise weight_noise(const Measurement& measured, const TensorInfo& weight, double
   if (distance <= 2 * typical_rounding(weight) * measured.size) return {distance};
   // Drift is not independent of the activations, least of all where whole gradients have differed.
   return {distance, 0, measured.error() > 0.015 ? 3 : 1.5};
+}
+
+// A large mask hides whatever else differs, so it clears no suspect.
+bool is_drowned(const StepPair& pair, Port port) {
+  return pair.has_mindspore() && has_finite_mask(*pair.leaf(port).tensor);
 }
 
 bool may_hide_an_effect(const Cell& cell) {
@@ -135,7 +141,9 @@ void Judge::visit_inputs(size_t index) {
       // state is made of earlier gradients, which have been judged.
       const bool is_state = kind == RecordKind::kUpdate ? leaf.slot.starts_with("kwargs.")
                                                         : node.record->phase == Phase::kOptimizer;
-      const bool is_used = !(kind == RecordKind::kModule && node.has_children) &&
+      // In a port, the call that uses a module's weight may have no counterpart.
+      const bool is_own_weight = pair_.has_mindspore() && leaf.slot.starts_with("parameters.");
+      const bool is_used = !(kind == RecordKind::kModule && node.has_children && !is_own_weight) &&
                            kind != RecordKind::kBuffers && !(is_state && history_.has_past());
       inputs_.merge(lineage(port) = arrive(port, is_used));
       inputs_.noise.level = std::max(inputs_.noise.level, lineage(port).noise.level);
@@ -151,7 +159,7 @@ void Judge::judge_output(Port port) {
   const bool was_made_inside = node.producers[port.leaf] ||
                                (kind == RecordKind::kModule && node.has_children) ||
                                kind == RecordKind::kParameterGradients;
-  if (meaningless_[index]) {
+  if (meaningless_[index] || is_scratch(node, pair_.leaf(port))) {
     lineage(port).is_garbage = true;
   } else if (kind == RecordKind::kUpdate && port.leaf != first_result(node)) {
     // The update that the state implies has been judged with the true one.
@@ -223,7 +231,8 @@ void Judge::note_passage(size_t index) {
   };
   if (result.leaf != kNone && pair_.alignment.is_certain[index] &&
       pair_.cell(result).outcome != Outcome::kCause &&
-      (may_hide_an_effect(pair_.cell(result)) || std::ranges::any_of(node.leaves, is_buffer)) &&
+      (may_hide_an_effect(pair_.cell(result)) || std::ranges::any_of(node.leaves, is_buffer) ||
+       pair_.is_port(node, *pair_.golden_node(index))) &&
       has_other_setting(pair_, index) && !court_.criteria.ignores(Names::of(node)) &&
       !court_.criteria.tolerance(node)) {
     const size_t setting = court_.causes.add(explain_setting(pair_, result), Standing::kPresumed);
@@ -587,7 +596,7 @@ bool Judge::passes(Port port, const Expectation& expected, Lineage& lineage) {
   cell.outcome = is_unchecked ? Outcome::kUnchecked : Outcome::kPass;
   if (lineage.is_tainted() && measured.differs) cell.outcome = Outcome::kConsequence;
   lineage.is_garbage = lineage.is_garbage && measured.differs && agrees_by_chance(port);
-  if (is_unchecked) return true;
+  if (is_unchecked || is_drowned(pair_, port)) return true;
   if (lineage.suspect != kNone) {
     const Suspect& suspect = suspects_[lineage.suspect];
     const bool is_computed = pair_.leaf(port).is_output && tolerance_.origins(port).empty() &&

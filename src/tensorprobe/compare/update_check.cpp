@@ -7,6 +7,7 @@
 
 #include "tensorprobe/kernels/sketch.h"
 #include "tensorprobe/noise/conditioning.h"
+#include "tensorprobe/noise/vocabulary.h"
 
 namespace tensorprobe {
 namespace {
@@ -32,7 +33,7 @@ enum class Optimizer : uint8_t { kLinear, kElementwise, kOpaque };
 
 Optimizer sort_of(const Record& update) {
   const auto is_named = [&](std::string_view part) {
-    return update.op.find(part) != std::string::npos;
+    return update.op.find(part) != std::string::npos || optimizer_name(update.op) == part;
   };
   if (is_named("SGD") && !is_named("Sign")) return Optimizer::kLinear;
   const std::array<std::string_view, 5> elementwise{"Adam", "Adagrad", "Adadelta", "RMSprop",
@@ -169,6 +170,21 @@ bool has_other_options(const StepPair& pair, size_t node, double noise) {
   return false;
 }
 
+// MindSpore's nn.Adam adds eps before it corrects the bias, so at first eps counts up to 30 times
+// as much as elsewhere. That acts on the faintest gradients as noise of its size would.
+double noise_of_epsilon(const Node& target, const Node& golden) {
+  const auto is_early = [](const Node& update) {
+    return update.record->op.starts_with("mindspore.nn.") &&
+           optimizer_name(update.record->op) == "Adam";
+  };
+  const TensorInfo* gradient = tensor_at(target, "input.1");
+  if (is_early(target) == is_early(golden) || gradient == nullptr || rms_of(*gradient) == 0)
+    return 0;
+  const double decay = number_at(target, "kwargs.betas.1").value_or(0.999);
+  const double eps = number_at(target, "kwargs.eps").value_or(0) / std::sqrt(1 - decay);
+  return std::min(1.0, eps / rms_of(*gradient));
+}
+
 struct Conditions {
   double noise;
   double rounding;
@@ -244,6 +260,12 @@ std::set<std::string> find_patchy_parameters(const Graph& graph) {
   return patchy;
 }
 
+bool is_same_optimizer(const Node& target, const Node& golden) {
+  return target.is_mindspore || golden.is_mindspore
+             ? optimizer_name(target.record->op) == optimizer_name(golden.record->op)
+             : target.record->op == golden.record->op;
+}
+
 std::optional<UpdateCheck> check_update(const StepPair& pair, size_t node, const History& history,
                                         double gradient_noise, bool is_patchy) {
   const Record& target = *pair.target[node].record;
@@ -278,10 +300,11 @@ std::optional<UpdateCheck> check_update(const StepPair& pair, size_t node, const
     const bool is_explained = is_gradient || (is_state && history.has_unseen_past());
     noise = std::max({noise, unit, is_explained ? measured.error() : 0});
   }
+  noise = std::max(noise, noise_of_epsilon(pair.target[node], *pair.golden_node(node)));
   set_limit(pair, node, {noise, rounding, inputs_differ, is_patchy}, check);
   check_departure(pair, node, rounding, check);
-  check.has_other_options =
-      target.op == golden.op && has_other_options(pair, node, history.ambient(Phase::kOptimizer));
+  check.has_other_options = is_same_optimizer(pair.target[node], *pair.golden_node(node)) &&
+                            has_other_options(pair, node, history.ambient(Phase::kOptimizer));
   if (check.has_other_options) check.allowed = 0;
   return check;
 }
