@@ -73,10 +73,10 @@ void bind_noise(nb::module_& module) {
   nb::class_<NoiseModel>(module, "NoiseModel")
       .def("__init__",
            [](NoiseModel* self, const std::vector<std::string>& names, bool matrices,
-              bool convolutions) {
+              bool convolutions, bool has_coarse_exp) {
              std::vector<DType> dtypes(names.size());
              std::ranges::transform(names, dtypes.begin(), dtype_of);
-             new (self) NoiseModel(dtypes, {matrices, convolutions});
+             new (self) NoiseModel(dtypes, {matrices, convolutions}, has_coarse_exp);
            })
       .def("observe", &NoiseModel::observe)
       .def_prop_ro("profile", [](const NoiseModel& self) { return self.profile(); })
@@ -161,7 +161,7 @@ void bind_live_checks(nb::module_& module) {
       .def_ro("fixes", &FreeBenchmarkOptions::fixes)
       .def_ro("checks_backward", &FreeBenchmarkOptions::checks_backward);
   nb::class_<FreeBenchmark>(module, "FreeBenchmark")
-      .def(nb::init<FreeBenchmarkOptions>())
+      .def(nb::init<FreeBenchmarkOptions, std::string>())
       .def("begin_step", &FreeBenchmark::begin_step)
       .def("takes_sample",
            [](FreeBenchmark& self, std::string_view record, std::string_view dtype) {
@@ -176,7 +176,7 @@ void bind_live_checks(nb::module_& module) {
            [](FreeBenchmark& self, const std::string& record, int64_t index, std::string_view dtype,
               const Shape& shape, double change, double input_change, nb::handle source) {
              return self.judge({record, index, record.ends_with(".backward"), dtype_of(dtype),
-                                shape, change, input_change, to_text(source)});
+                                std::string(dtype), shape, change, input_change, to_text(source)});
            })
       .def("miss", &FreeBenchmark::miss)
       .def("sum_up", &FreeBenchmark::sum_up);
@@ -186,7 +186,16 @@ void bind_live_checks(nb::module_& module) {
   module.def("largest_change", [](const RawView& original, const RawView& perturbed) {
     return largest_change(to_view(original), to_view(perturbed));
   });
-  module.def("noise_for", [](std::string_view dtype) { return noise_for(dtype_of(dtype)); });
+  module.def("largest_undue_change",
+             [](const RawView& original, const RawView& perturbed, const RawView& exact_original,
+                const RawView& exact_perturbed) {
+               return largest_undue_change(to_view(original), to_view(perturbed),
+                                           to_view(exact_original), to_view(exact_perturbed));
+             });
+  module.def("perturb", [](const RawView& values, std::string_view mode) {
+    const auto at = std::ranges::find(kPerturbations, mode) - kPerturbations.begin();
+    return perturb(to_view(values), static_cast<Perturbation>(at));
+  });
 }
 
 void bind_module_noise(nb::module_& module) {

@@ -8,9 +8,21 @@ from __future__ import annotations
 import gc
 import importlib.util
 import json
+import os
 import signal
 import socket
 from typing import Any
+
+
+def _worker_for(framework: str) -> Any:
+    if framework == "pytorch":
+        from tensorprobe.pytorch._replay.worker import Worker
+
+        return Worker
+    os.environ.setdefault("GLOG_v", "4")  # It would log the errors that it raises.
+    from tensorprobe.pytorch._replay.mindspore.worker import MindSporeWorker, MindTorchWorker
+
+    return MindSporeWorker if framework == "mindspore" else MindTorchWorker
 
 
 def main() -> None:
@@ -22,15 +34,14 @@ def main() -> None:
 
         greeting = json.loads(next(lines))
         if importlib.util.find_spec("torch") is None:
-            send({"refusal": "replaying calls needs PyTorch: pip install torch"})
+            send({"refusal": "checking calls needs PyTorch: pip install torch"})
             return
         gc.disable()  # Collections would lengthen the import, and find nothing.
-        from tensorprobe.pytorch._replay.worker import Worker
-
+        kind = _worker_for(greeting["framework"])
         gc.freeze()
         gc.enable()
         try:
-            worker = Worker(greeting, lambda stage: send({"stage": stage}))
+            worker = kind(greeting, lambda stage: send({"stage": stage}))
         except ValueError as error:
             send({"refusal": str(error)})
             return

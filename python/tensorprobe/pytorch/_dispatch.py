@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from tensorprobe import _core
+from tensorprobe._refusal import Refusal, Side, Unchecked, first_line
 from tensorprobe.pytorch import _internals, _references
 from tensorprobe.pytorch._host import place_in_job, view_of
 from tensorprobe.pytorch._replay.devices import products_on
@@ -27,7 +28,6 @@ from tensorprobe.pytorch._replay.layout import copy_of, is_plain
 from tensorprobe.pytorch._replay.live import device_of, invocation_of
 from tensorprobe.pytorch._replay.nesting import tensors_in
 from tensorprobe.pytorch._replay.operators import Operator, is_repeatable
-from tensorprobe.pytorch._replay.refusal import Refusal, Side, Unchecked, first_line
 
 _DUMP_MODES = ("OFF", "all", "list", "auto")
 _LIBRARIES = tuple(

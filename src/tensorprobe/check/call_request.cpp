@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 #include "tensorprobe/base/base64.h"
 #include "tensorprobe/base/random.h"
@@ -13,13 +14,21 @@
 namespace tensorprobe {
 namespace {
 
+constexpr std::array<std::string_view, 3> kFrameworks{"pytorch", "mindspore", "mindtorch"};
+
+// The worker knows a dtype by PyTorch's name for it.
+std::string torch_dtype(const std::string& name) {
+  const std::optional<DType> dtype = parse_dtype(name);
+  return dtype ? fmt::format("torch.{}", traits(*dtype).name) : name;
+}
+
 Json array_of(const Shape& shape) { return Json::Array(shape.begin(), shape.end()); }
 
 Demand demand_on(std::string_view name, std::string_view slot, const TensorInfo& tensor) {
   const std::optional<DType> dtype = parse_dtype(tensor.dtype);
   const bool is_integer = dtype && traits(*dtype).is_exact() && *dtype != DType::kBool;
   if (name.ends_with('_') && !name.ends_with("__")) name.remove_suffix(1);
-  if (is_integer && is_one_of(name, "cross_entropy nll_loss")) return Demand::kClasses;
+  if (is_integer && is_one_of(name, "NLLLoss cross_entropy nll_loss")) return Demand::kClasses;
   if (is_integer && is_one_of(name, "__setitem__ index_copy index_put put scatter")) {
     return slot == "input.0" ? Demand::kNone : Demand::kDistinct;
   }
@@ -28,8 +37,10 @@ Demand demand_on(std::string_view name, std::string_view slot, const TensorInfo&
                           (is_one_of(name, "bucketize tensor_split") && slot == "input.1") ||
                           (is_one_of(name, "_grouped_mm embedding_bag") && slot == "input.2");
   if (is_ordered) return Demand::kAscending;
+  const bool is_attention = name.starts_with("npu_fusion_attention") ||
+                            is_one_of(name, "FlashAttentionScore flash_attention_score");
   const bool is_mask =
-      name.starts_with("npu_fusion_attention") && dtype && traits(*dtype).is_exact();
+      is_attention && dtype && traits(*dtype).is_exact() && tensor.shape.size() > 1;
   return is_mask ? Demand::kHidesFuture : Demand::kNone;
 }
 
@@ -107,7 +118,8 @@ class Describer {
   // msprobe does not say. It matters only in an index, where x[0, 1] has fewer axes than x[[0, 1]].
   bool is_tuple(const Value::List& items, const std::string& slot) const {
     if (call_.is_ours) return std::ranges::count(record_.tuples, Json(slot)) > 0;
-    if (slot != "input.1") return false;
+    // MindSpore takes a tuple wherever it takes a list, and often only that.
+    if (slot != "input.1") return call_.framework == CheckedFramework::kMindSpore;
     const auto is_number = [](const Value& item) {
       const Json* plain = std::get_if<Json>(&item.content);
       return plain != nullptr && (*plain)["type"].text() == "int";
@@ -119,7 +131,7 @@ class Describer {
   }
 
   Json tensor(const TensorInfo& info, const std::string& slot) {
-    Json::Object out{{"dtype", info.dtype},
+    Json::Object out{{"dtype", torch_dtype(info.dtype)},
                      {"device", info.device},
                      {"requires_grad", info.requires_grad == true}};
     const Json& whole_shape = info.form["cut_from"];
@@ -168,6 +180,16 @@ Json backward_request(const RecordedCall& call, const RequestOptions& options, b
 }
 
 }  // namespace
+
+CheckedFramework parse_framework(std::string_view name) {
+  const auto* found = std::ranges::find(kFrameworks, name);
+  return static_cast<CheckedFramework>(found == kFrameworks.end() ? 0
+                                                                  : found - kFrameworks.begin());
+}
+
+std::string_view framework_name(CheckedFramework framework) {
+  return kFrameworks[static_cast<size_t>(framework)];
+}
 
 std::string_view bare_name(const Record& record) {
   const std::string_view subject = parse_name(record.name).subject;

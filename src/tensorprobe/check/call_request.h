@@ -9,6 +9,12 @@
 
 namespace tensorprobe {
 
+// MindTorch is PyTorch's interface on MindSpore's tensors.
+enum class CheckedFramework : uint8_t { kPyTorch, kMindSpore, kMindTorch };
+// As a dump spells it. One that does not say is PyTorch's.
+CheckedFramework parse_framework(std::string_view name);
+std::string_view framework_name(CheckedFramework framework);
+
 // A call as it was recorded.
 struct RecordedCall {
   const Record* forward = nullptr;
@@ -17,6 +23,7 @@ struct RecordedCall {
   const Json* settings = nullptr;
   // An object with "file", and for raw bytes "position" and "size". Null if no values were kept.
   std::function<Json(const TensorInfo&)> locate;
+  CheckedFramework framework = CheckedFramework::kPyTorch;
 };
 
 struct RequestOptions {

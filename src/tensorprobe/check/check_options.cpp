@@ -70,6 +70,8 @@ std::vector<Json> greetings_for(const CheckOptions& options) {
         {"threads", std::max<size_t>(static_cast<size_t>(available_cores()) / count, 1)},
         {"imports", Json::Array(options.imports.begin(), options.imports.end())},
         {"compiles", options.compiles},
+        {"framework", framework_name(options.framework)},
+        {"replays", options.request.replays || options.request.rebuilds || !options.has_results},
         {"names", names}});
   }
   return greetings;

@@ -28,6 +28,10 @@ struct CheckOptions {
   Endpoint endpoint;
   IndexSet ranks;
 
+  // Of the recording.
+  CheckedFramework framework = CheckedFramework::kPyTorch;
+  bool has_results = false;  // Whether it is one of whole tensors.
+
   // Starts a worker.
   std::vector<std::string> worker_command;
   // What was not understood.

@@ -27,6 +27,26 @@ enum Column : uint8_t {
   kFingerprint
 };
 
+auto result_columns(const DetailsForm& form) {
+  auto columns = kResultColumns;
+  if (form.is_mindspores) columns[kName] = "API Name";
+  return columns;
+}
+
+DType widest(DType dtype) {
+  if (traits(dtype).is_exact()) return dtype;
+  return traits(dtype).category == DTypeClass::kComplex ? DType::kComplex128 : DType::kFloat64;
+}
+
+std::string dtype_text(DType dtype, const DetailsForm& form) {
+  std::string name(traits(dtype).name);
+  if (!form.is_mindspores) return "torch." + name;
+  const bool has_prefix = name.starts_with("bfloat") || name.starts_with("uint");
+  for (size_t at = 0; at < (has_prefix ? 2U : 1U); ++at)
+    name[at] = static_cast<char>(name[at] - 'a' + 'A');
+  return name;
+}
+
 void write_metric(CsvRows& row, const Json& value) {
   value.number() != nullptr ? row.number(*value.number()) : row.word(" ");
 }
@@ -110,6 +130,18 @@ const DetailsForm& pre_check_form() {
   return form;
 }
 
+const DetailsForm& mindspore_form() {
+  static const DetailsForm form{
+      {"API Name", "Bench Dtype", "Tested Dtype", "Shape", "Cosine", "MaxAbsErr", "MaxRelativeErr",
+       "Status", "Message", "Step", "Rank", "Error", "Allowed"},
+      [](CsvRows& row, const OutputOutcome& output) {
+        for (const char* key : {"cosine", "max_abs", "max_rel"})
+          write_metric(row, output.metrics[key]);
+      },
+      true};
+  return form;
+}
+
 const DetailsForm& dispatch_form() {
   static const DetailsForm form{
       {"Npu Name", "Bench Dtype", "NPU Dtype", "Shape", "error_balance", "max_abs_diff",
@@ -154,7 +186,7 @@ CheckTables::CheckTables(const Path& result_table, const DetailsForm& form)
       details_path_(details_beside(result_table)),
       results_(result_path_),
       details_(details_path_) {
-  results_.write(header_of(kResultColumns));
+  results_.write(header_of(result_columns(form)));
   details_.write(header_of(form.columns));
   if (path_exists(result_path_)) take_over();
   details_.commit();
@@ -163,7 +195,7 @@ CheckTables::CheckTables(const Path& result_table, const DetailsForm& form)
 
 // A call's details are written before its result, so those of a call without one are dropped.
 void CheckTables::take_over() {
-  read_rows(result_path_, kResultColumns, kStep, [&](std::vector<std::string>& cells) {
+  read_rows(result_path_, result_columns(form_), kStep, [&](std::vector<std::string>& cells) {
     copy_row(cells, results_);
     earlier_[{cells[kStep], cells[kRank], cells[kName]}] = cells;
   });
@@ -201,10 +233,8 @@ void CheckTables::add(const CheckedCall& call) {
       const std::optional<DType> dtype = parse_dtype(output.dtype);
       row.text(fmt::format("{}.{}.output.{}", name, side == sides[0] ? "forward" : "backward",
                            output.index));
-      row.text(!dtype || traits(*dtype).is_exact()               ? output.dtype
-               : traits(*dtype).category == DTypeClass::kComplex ? "torch.complex128"
-                                                                 : "torch.float64");
-      row.text(output.dtype);
+      row.text(dtype ? dtype_text(widest(*dtype), form_) : output.dtype);
+      row.text(dtype ? dtype_text(*dtype, form_) : output.dtype);
       row.word(output.shape);
       form_.write(row, output);
       row.word(status_word(output.result));

@@ -23,8 +23,10 @@ Path new_result_table(const Path& folder);
 struct DetailsForm {
   std::vector<std::string_view> columns;
   void (*write)(CsvRows& row, const OutputOutcome& output);  // What lies between Shape and Status.
+  bool is_mindspores = false;  // msprobe spells dtypes and one title differently for it.
 };
 const DetailsForm& pre_check_form();
+const DetailsForm& mindspore_form();
 const DetailsForm& dispatch_form();
 
 class CheckTables {

@@ -78,10 +78,12 @@ void Checker::open_tables() {
   make_folders(options_.output);
   const Path& resumed = options_.resumed_table;
   const Path table = resumed.empty() ? new_result_table(options_.output) : resumed;
-  tables_.emplace(table, pre_check_form());
+  const bool is_pytorch = options_.framework == CheckedFramework::kPyTorch;
+  tables_.emplace(table, is_pytorch ? pre_check_form() : mindspore_form());
   if (!options_.saves_failures) return;
+  const std::string time = table.stem().string().substr(kResultPrefix.size());
   failure_folder_ = (options_.failure_folder.empty() ? options_.output : options_.failure_folder) /
-                    ("ut_error_data" + table.stem().string().substr(kResultPrefix.size()));
+                    (is_pytorch ? "ut_error_data" + time : "error_data");
 }
 
 std::optional<SideOutcome> Checker::reason_to_pass_over(const CheckTask& task) {
@@ -91,7 +93,8 @@ std::optional<SideOutcome> Checker::reason_to_pass_over(const CheckTask& task) {
   if (!options_.only.empty() && !is_listed(options_.only, record)) {
     return SideOutcome{kLeftOut, "It is not on the allow list."};
   }
-  if (record.name.starts_with("Distributed.") || !record.collective.is_null()) {
+  if (record.name.starts_with("Distributed.") || record.name.starts_with("MintDistributed.") ||
+      !record.collective.is_null()) {
     return SideOutcome{kLeftOut, "It is a collective."};
   }
   if (forward == nullptr) return SideOutcome{kUnchecked, "Its forward call was not recorded."};

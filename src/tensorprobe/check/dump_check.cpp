@@ -62,7 +62,8 @@ std::vector<CheckTask> tasks_of(const Trace& trace, const Location& location) {
     const Record& record = trace.records[at];
     if (record.kind != RecordKind::kCall) continue;
     const auto forward = task_of_record.find(trace.links[at].forward);
-    RecordedCall call{&record, nullptr, trace.is_ours, &trace.settings, locate};
+    RecordedCall call{&record,         nullptr, trace.is_ours,
+                      &trace.settings, locate,  parse_framework(trace.framework)};
     if (record.is_gradient) {
       RecordedCall* first =
           forward == task_of_record.end() ? nullptr : &tasks[forward->second].call;
@@ -86,6 +87,21 @@ std::vector<CheckTask> tasks_of(const Trace& trace, const Location& location) {
   return tasks;
 }
 
+void adapt_to(const Trace& trace, CheckOptions& options) {
+  options.framework = parse_framework(trace.framework);
+  options.has_results = trace.task == "tensor";
+}
+
+void adapt_to(const Layout& layout, CheckOptions& options) {
+  for (const Location& location : layout.locations) {
+    try {
+      return adapt_to(read_trace(location), options);
+    } catch (const Error&) {
+      continue;  // check_dump() reports it.
+    }
+  }
+}
+
 void check_dump(const Layout& layout, Checker& checker,
                 const std::function<void(double)>& on_progress) {
   require_known_names(layout, checker.unknown_names());
@@ -99,9 +115,10 @@ void check_dump(const Layout& layout, Checker& checker,
     Trace trace;
     try {
       trace = read_trace(location);
-      if (trace.framework.starts_with("mind")) {
-        fail("{}: only PyTorch's calls can be replayed, not {}'s", trace.folder.string(),
-             trace.framework);
+      const CheckedFramework framework = checker.options().framework;
+      if (parse_framework(trace.framework) != framework) {
+        fail("{}: it is not a recording of {}, as the first is", trace.folder.string(),
+             framework_name(framework));
       }
     } catch (const Error& error) {
       tally.problems.emplace_back(error.what());

@@ -60,8 +60,8 @@ bool FreeBenchmark::judge(const MovedOutput& output) {
   CsvRows rows;
   if (!table_) {
     table_.emplace(folder_ / kTableFile);
-    for (const char* title : {"rank", "pert_mode", "stage", "step", "api_name", "max_rel", "dtype",
-                              "shape", "output_index", "limit", "source"}) {
+    for (const char* title : {"rank", mode_title_.c_str(), "stage", "step", "api_name", "max_rel",
+                              "dtype", "shape", "output_index", "limit", "source"}) {
       rows.word(title);
     }
     rows.end_row();
@@ -72,7 +72,7 @@ bool FreeBenchmark::judge(const MovedOutput& output) {
   rows.number(step_);
   rows.text(output.record);
   rows.number(output.change);
-  rows.word(fmt::format("torch.{}", traits(output.dtype).name));
+  rows.word(output.dtype_name);
   rows.word(shape_text(output.shape));
   rows.number(output.index);
   rows.estimate(limit);

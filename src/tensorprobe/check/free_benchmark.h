@@ -16,6 +16,7 @@ struct MovedOutput {
   int64_t index;
   bool is_backward;
   DType dtype;
+  std::string dtype_name;  // As its framework spells it.
   Shape shape;
   double change;
   double input_change;
@@ -24,7 +25,9 @@ struct MovedOutput {
 
 class FreeBenchmark {
  public:
-  explicit FreeBenchmark(FreeBenchmarkOptions options) : options_(options) {}
+  // msprobe's title for the column of the perturbation depends on the framework.
+  FreeBenchmark(FreeBenchmarkOptions options, std::string mode_title)
+      : options_(options), mode_title_(std::move(mode_title)) {}
 
   // Its table goes into the folder. Calling it again for the same step does nothing.
   void begin_step(const Path& folder, int64_t step, int64_t rank);
@@ -44,6 +47,7 @@ class FreeBenchmark {
   Preheat& preheat_of(std::string_view record, DType dtype);
 
   FreeBenchmarkOptions options_;
+  std::string mode_title_;
   Path folder_;
   int64_t step_ = 0;
   int64_t rank_ = 0;

@@ -40,7 +40,13 @@ constexpr std::string_view kScatters =
 constexpr std::string_view kSumsParameters = "native_layer_norm_backward";
 // These round a quotient to the tensors' dtype on their way.
 constexpr std::string_view kRoundsInside = "floor_divide logit";
+// With or without "_backward".
+constexpr std::string_view kTakeExp =
+    "_log_softmax _log_softmax_backward_data _softmax binary_cross_entropy_with_logits cosh exp "
+    "gelu glu log_sigmoid log_sigmoid_forward logaddexp logsumexp mish sigmoid silu sinh softplus "
+    "tanh";
 
+constexpr double kCoarseExpUlps = 64;
 constexpr double kLibraryUlps = 4;  // Of exp, pow and the like, in the working precision.
 constexpr double kReducedUnit = 0x1p-11;
 
@@ -59,6 +65,12 @@ double term_count(const OperatorUse& use, int64_t output_count) {
   const auto first = static_cast<double>(counts[0]);
   const double of_product = std::sqrt(first * static_cast<double>(counts[1]) / outputs);
   return std::max({first / outputs, of_product, static_cast<double>(use.longest_axis)});
+}
+
+bool takes_exp(std::string_view name) {
+  constexpr std::string_view kBackward = "_backward";
+  if (name.ends_with(kBackward)) name.remove_suffix(kBackward.size());
+  return is_one_of(name, kTakeExp);
 }
 
 bool sums(Behaviour behaviour) { return behaviour >= Behaviour::kProduct; }
@@ -90,7 +102,8 @@ Behaviour behaviour_of(std::string_view name, bool is_pointwise) {
   return is_pointwise ? Behaviour::kElementary : Behaviour::kFused;
 }
 
-NoiseModel::NoiseModel(std::span<const DType> dtypes, ReducedProducts reduced) : reduced_(reduced) {
+NoiseModel::NoiseModel(std::span<const DType> dtypes, ReducedProducts reduced, bool has_coarse_exp)
+    : reduced_(reduced), has_coarse_exp_(has_coarse_exp) {
   bool has_floats = false;
   for (const DType dtype : dtypes) {
     if (traits(dtype).is_exact()) continue;
@@ -121,15 +134,17 @@ OutputNoise NoiseModel::output_noise(const OperatorUse& use, Behaviour behaviour
   const double flushed = is_double ? 0 : format_of(DType::kFloat32).smallest;
   OutputNoise noise{storage_.unit, storage_.spacing(0) / 2};
   if (behaviour == Behaviour::kArithmetic) return noise;
-  noise.relative += kLibraryUlps * working_unit_;
+  const std::string_view name = plain_name(use.name);
+  const bool is_coarse = has_coarse_exp_ && !is_double && takes_exp(name);
+  const double of_coarse_exp = is_coarse ? kCoarseExpUlps * working_unit_ : 0;
+  noise.relative += kLibraryUlps * working_unit_ + of_coarse_exp;
   noise.absolute = std::max(noise.absolute, flushed);
   if (!sums(behaviour)) return noise;
   noise.relative += working_unit_ * std::sqrt(term_count(use, count)) / 2;
   // Partial results in the tensors' dtype may be subnormal.
   if (behaviour != Behaviour::kProduct) noise.absolute *= std::sqrt(term_count(use, count));
-  const std::string_view name = plain_name(use.name);
   // The logarithm of a sum that is nearly 1.
-  if (name == "_log_softmax" || name == "logsumexp") noise.absolute = storage_.unit;
+  if (name == "_log_softmax" || name == "logsumexp") noise.absolute = storage_.unit + of_coarse_exp;
   if (name.starts_with("grid_sampler") || name.find("upsample") != std::string_view::npos) {
     // Its weights are the fractions of rounded coordinates.
     noise.of_typical = kLibraryUlps * working_unit_ * static_cast<double>(use.longest_axis);

@@ -62,7 +62,8 @@ struct ReducedProducts {
 class NoiseModel {
  public:
   // `dtypes` are those of the call's tensors. The coarsest holds its intermediate results.
-  NoiseModel(std::span<const DType> dtypes, ReducedProducts reduced);
+  // MindSpore's CPU kernels have a coarse exp: a short polynomial, which is off by tens of ulps.
+  NoiseModel(std::span<const DType> dtypes, ReducedProducts reduced, bool has_coarse_exp = false);
 
   // Call it for each operator of the plain float64 run, in order.
   void observe(const OperatorUse& use, bool is_forward);
@@ -78,6 +79,7 @@ class NoiseModel {
   FloatFormat storage_ = format_of(DType::kFloat64);
   double working_unit_;  // Of the arithmetic inside a kernel.
   ReducedProducts reduced_;
+  bool has_coarse_exp_;
   NoiseProfile profile_;
   int forward_roundings_ = 0;
 };

@@ -47,6 +47,7 @@ ExitStatus run_check(const Path& dump, CheckOptions options) {
   for (const std::string& warning : options.warnings) warn(harmless(warning));
   const std::optional<Layout> layout =
       dump.empty() ? std::nullopt : std::optional(find_layout(dump));
+  if (layout) adapt_to(*layout, options);
   const Path output = options.output;
   make_folders(output);
   Checker checker(std::move(options));

@@ -31,9 +31,9 @@ CLI::Option* add_words(CLI::App& command, const std::string& names, std::vector<
 
 void add_replay_flags(CLI::App& command, CheckOptions& options) {
   add_output(command, options.output);
-  add_words(
-      command, "-d,--device", options.devices, "DEVICE,...",
-      "Where to replay: cpu, cuda:1, or a number (default: the accelerator, if there is one)");
+  add_words(command, "-d,--device", options.devices, "DEVICE,...",
+            "Where to replay: cpu, cuda:1, Ascend:1, or a number (default: the accelerator, if "
+            "there is one)");
   command.add_flag("--replay", options.request.replays,
                    "Judge that device, even where results were recorded");
   command.add_option("--seed", options.request.seed, "For inputs that are rebuilt from statistics")
@@ -154,7 +154,8 @@ Command add_repro(CLI::App& app, const Framework& framework) {
   request.options.worker_command = framework.worker_command;
   request.options.processes = 1;
   CLI::App* command =
-      app.add_subcommand("repro", "Write a script that shows one call's error with PyTorch alone")
+      app.add_subcommand("repro",
+                         "Write a script that shows one call's error with its framework alone")
           ->alias("op_generate");
   add_path(*command, "DUMP", request.dump, "A dump root, step or rank folder, or JSON file");
   command->add_option("RECORD", request.record, "As in Functional.gelu.2.forward");

@@ -47,8 +47,9 @@ void with_call(const ReproRequest& request,
   fail(R"({}: it has no call "{}"{})", request.dump.string(), request.record, advice);
 }
 
-void write_script(const ReproRequest& request, const CheckTask& task) {
-  const CheckOptions& options = request.options;
+void write_script(const ReproRequest& request, const Trace& trace, const CheckTask& task) {
+  CheckOptions options = request.options;
+  adapt_to(trace, options);
   const auto refuse = [&](const std::string& reason) {
     fail("{}: {} cannot be replayed. {}", request.dump.string(), task.row.name, reason);
   };
@@ -86,13 +87,17 @@ void write_script(const ReproRequest& request, const CheckTask& task) {
   fmt::print("{}", paragraph(fails ? fmt::format("{} fails. {}", checked.record_name(),
                                                  checked.decisive().message)
                                    : fmt::format("{} passes here.", checked.name)));
-  fmt::print("Wrote a script, with its tensors beside it. It needs only PyTorch:\n  python {}\n",
+  fmt::print("Wrote a script, with its tensors beside it. It needs only {}:\n  python {}\n",
+             options.framework == CheckedFramework::kPyTorch     ? "PyTorch"
+             : options.framework == CheckedFramework::kMindSpore ? "MindSpore"
+                                                                 : "NumPy",
              harmless(shell_word(script)));
 }
 
 // A dump of this one call, with its tensors beside it.
 void extract(const Trace& trace, const CheckTask& task, const Path& file, bool keeps_tensors) {
-  Json::Object top{{"task", trace.task}, {"level", "L1"}, {"framework", "pytorch"}};
+  Json::Object top{
+      {"task", trace.task}, {"level", "L1"}, {"framework", framework_name(task.call.framework)}};
   if (trace.is_ours) {
     top.emplace_back(kOwnKey, Json::Object{{"format", kFormatVersion},
                                            {"settings", trace.settings},
@@ -123,7 +128,7 @@ void extract(const Trace& trace, const CheckTask& task, const Path& file, bool k
 
 ExitStatus run_repro(const ReproRequest& request) {
   with_call(request,
-            [&](const Trace& /*trace*/, const CheckTask& task) { write_script(request, task); });
+            [&](const Trace& trace, const CheckTask& task) { write_script(request, trace, task); });
   return kNothingFound;
 }
 

@@ -14,9 +14,9 @@ from typing import Any
 
 from torch import Tensor
 
+from tensorprobe._refusal import Unchecked
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._compile_check.reach import PLAIN, Contents, Holder, Reach, holders_of
-from tensorprobe.pytorch._replay.refusal import Unchecked
 
 _MOST_VALUES = 10_000
 _MOST_ARRAY_BYTES = 1 << 22

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from tensorprobe._refusal import Unchecked
 from tensorprobe.pytorch._compile_check.backend import Backend
 from tensorprobe.pytorch._compile_check.generators import States, are_equal
 from tensorprobe.pytorch._compile_check.judgement import Judgement, Values
@@ -19,7 +20,6 @@ from tensorprobe.pytorch._compile_check.snapshot import Given, Snapshot
 from tensorprobe.pytorch._free_benchmark.rerun import unseen
 from tensorprobe.pytorch._replay.invocation import outputs_in
 from tensorprobe.pytorch._replay.layout import copy_of, is_plain
-from tensorprobe.pytorch._replay.refusal import Unchecked
 
 _SHARDING = ("torch.distributed.fsdp", "torch.nn.parallel")
 _BLIND = 1e-3  # A gradient whose rounding may be a larger share of it shows little.

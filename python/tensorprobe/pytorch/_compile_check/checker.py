@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from tensorprobe import _core
+from tensorprobe._refusal import Unchecked, first_line
 from tensorprobe.pytorch._compile_check.backend import Backend
 from tensorprobe.pytorch._compile_check.calls import Settings
 from tensorprobe.pytorch._compile_check.forwards import Forward, plainly, with_cast
@@ -32,7 +33,6 @@ from tensorprobe.pytorch._compile_check.selection import Chosen, Selection, chil
 from tensorprobe.pytorch._compile_check.whole_runs import LOSS_KEY, Tracer
 from tensorprobe.pytorch._host import on_host, place_in_job
 from tensorprobe.pytorch._replay.live import device_of
-from tensorprobe.pytorch._replay.refusal import Unchecked, first_line
 
 _Module = TypeVar("_Module", bound=nn.Module)
 _Path = str | os.PathLike[str]

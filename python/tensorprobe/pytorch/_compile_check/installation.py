@@ -12,6 +12,7 @@ from typing import Any
 from torch import Tensor
 
 from tensorprobe._patches import Patches
+from tensorprobe._refusal import Unchecked, first_line
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._compile_check.calls import CheckedCall, Settings, Versions
 from tensorprobe.pytorch._compile_check.forwards import Forward, inside, with_cast
@@ -19,7 +20,6 @@ from tensorprobe.pytorch._compile_check.results import SKIP, WARN, CallId, Tenso
 from tensorprobe.pytorch._compile_check.selection import Chosen
 from tensorprobe.pytorch._compile_check.upstream import Upstream
 from tensorprobe.pytorch._compile_check.whole_runs import Tracer
-from tensorprobe.pytorch._replay.refusal import Unchecked, first_line
 
 
 class Installation:

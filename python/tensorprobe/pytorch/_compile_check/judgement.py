@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from tensorprobe import _core
+from tensorprobe._refusal import Unchecked, first_line
 from tensorprobe.pytorch._compile_check.noise import Noisy, Survey
 from tensorprobe.pytorch._compile_check.results import FAIL, Key, TensorDiff, row_on
 from tensorprobe.pytorch._host import view_of
 from tensorprobe.pytorch._replay.judgement import dense
-from tensorprobe.pytorch._replay.refusal import Unchecked, first_line
 
 Values = dict[Key, Tensor]
 

@@ -9,14 +9,15 @@ from torch import Tensor
 
 from tensorprobe import _core
 from tensorprobe._core import Behaviour
+from tensorprobe._nesting import mapped
+from tensorprobe._refusal import Unchecked
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._host import view_of
 from tensorprobe.pytorch._replay.devices import products_on
 from tensorprobe.pytorch._replay.float64 import is_free_float, name_of, outputs_of, use_of, widest
 from tensorprobe.pytorch._replay.judgement import dense
 from tensorprobe.pytorch._replay.layout import is_inexact, is_plain, laid_out
-from tensorprobe.pytorch._replay.nesting import mapped, tensors_in
-from tensorprobe.pytorch._replay.refusal import Unchecked
+from tensorprobe.pytorch._replay.nesting import tensors_in
 
 _COLLECTIVES = ("c10d", "c10d_functional", "_c10d_functional", "_dtensor", "symm_mem")
 

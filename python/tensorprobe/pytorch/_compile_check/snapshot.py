@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from tensorprobe import _core
+from tensorprobe._refusal import Unchecked
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._compile_check.beyond import Beyond
 from tensorprobe.pytorch._compile_check.generators import Generators
@@ -24,7 +25,6 @@ from tensorprobe.pytorch._replay.invocation import HOST
 from tensorprobe.pytorch._replay.judgement import dense
 from tensorprobe.pytorch._replay.layout import copy_of, is_plain, writable
 from tensorprobe.pytorch._replay.live import device_of
-from tensorprobe.pytorch._replay.refusal import Unchecked
 
 # By the id of a parameter: its copy, while a call that waits for its gradient has one.
 _copies: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()

@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from tensorprobe._refusal import Unchecked
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._compile_check.forwards import Run
 from tensorprobe.pytorch._compile_check.judgement import Judgement, Values
@@ -24,7 +25,6 @@ from tensorprobe.pytorch._compile_check.results import (
 )
 from tensorprobe.pytorch._compile_check.upstream import Upstream
 from tensorprobe.pytorch._replay.judgement import dense
-from tensorprobe.pytorch._replay.refusal import Unchecked
 
 LOSS_KEY = Key(CallId("LOSS"), "loss", "loss")
 

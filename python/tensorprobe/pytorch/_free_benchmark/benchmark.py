@@ -1,29 +1,29 @@
-"""Decides which calls are run again, and has their results judged."""
+"""Decides which of PyTorch's calls are run again, and how."""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import re
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from tensorprobe import _core
+from tensorprobe._capture.free_benchmark import FreeBenchmark, OnHost
 from tensorprobe.pytorch import _internals
-from tensorprobe.pytorch._free_benchmark import perturbations
-from tensorprobe.pytorch._free_benchmark.perturbations import PERTURBATIONS
+from tensorprobe.pytorch._free_benchmark.perturbations import PERTURBATIONS, exact
 from tensorprobe.pytorch._free_benchmark.repair import repaired
-from tensorprobe.pytorch._free_benchmark.rerun import change_between, rerun, unseen
+from tensorprobe.pytorch._free_benchmark.rerun import Rerun, Variant, rerun, unseen
+from tensorprobe.pytorch._host import view_of
 from tensorprobe.pytorch._replay.invocation import Gradients, Invocation, Run
-from tensorprobe.pytorch._replay.judgement import depends_on_dtype
+from tensorprobe.pytorch._replay.judgement import dense, depends_on_dtype
 from tensorprobe.pytorch._replay.layout import copy_of, is_inexact
 from tensorprobe.pytorch._replay.live import device_of, invocation_of
 from tensorprobe.pytorch._replay.nesting import tensors_in
 from tensorprobe.pytorch._replay.operators import Operator, is_repeatable, own_function
-from tensorprobe.pytorch._replay.refusal import LeftOut, first_line
 from tensorprobe.pytorch._session import Session
 
 _KNOWN = ("torch.ops.aten.", "torch.ops.npu.")
@@ -41,61 +41,9 @@ def _name_if_repeatable(qualified: str) -> str | None:
     return name if is_operator and is_repeatable(name) else None
 
 
-def _computes(call: Invocation, run: Run) -> bool:
-    """False for views, and for calls that give no tensor or change the form of an input."""
-    written = call.shape.written if call.shape else []
-    for at, (argument, tensor) in enumerate(zip(call.arguments, run.inputs, strict=True)):
-        if at in written:
-            if (tensor.shape, tensor.stride()) != (argument.values.shape, argument.values.stride()):
-                return False
-        elif any(_internals.shares_storage(tensor, output) for output in run.outputs):
-            return False
-    return bool(written or tensors_in(run.result))
-
-
-def _changes(before: Gradients, after: Gradients) -> list[tuple[int, Tensor, float]]:
-    return [
-        (at, old, change_between(old, new))
-        for at, (old, new) in enumerate(zip(before, after, strict=False))
-        if old is not None and new is not None and is_inexact(old) and old.numel()
-    ]
-
-
-class FreeBenchmark:
+class TorchBenchmark(FreeBenchmark):
     def __init__(self, session: Session) -> None:
-        self._session, self._recorder = session, session.recorder
-        self._options = session.recorder.free_benchmark
-        self._judge = _core.FreeBenchmark(self._options)
-
-    def begin_step(self, rank: int) -> None:
-        self._judge.begin_step(self._recorder.folder, self._recorder.step, rank)
-
-    def sum_up(self) -> None:
-        self._judge.sum_up()
-
-    def run(
-        self,
-        entry: _core.Entry,
-        function: Callable[..., Any],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any] | None,
-    ) -> Any:
-        record, guarded = entry.call, self._session.guarded
-        is_backward = self._options.checks_backward
-        is_wanted = record.is_selected
-        if is_backward:
-            is_wanted = record.wants_gradient and torch.is_grad_enabled()
-        call = (
-            guarded(self._invocation, record, function, args, kwargs or {}) if is_wanted else None
-        )
-        if call is not None and not is_backward:
-            source = self._recorder.source_of(record)
-            stand_in = guarded(self._check, call, record.name, source)
-            function = stand_in or function
-        result = self._recorder.run(entry, function, args, kwargs)
-        if call is not None and is_backward:
-            guarded(self._follow, call, record, result)
-        return result
+        super().__init__(session, "pert_mode")
 
     def _invocation(
         self, record: _core.Call, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]
@@ -119,64 +67,39 @@ class FreeBenchmark:
         call.autocast = torch.get_autocast_dtype(kind) if is_cast else None
         return call
 
-    def _follow(self, call: Invocation, record: _core.Call, result: object) -> None:
-        name, source = (
-            record.name.removesuffix("forward") + "backward",
-            self._recorder.source_of(record),
-        )
-        outputs = tensors_in(result)
+    def _variant(self, call: Invocation, mode: str) -> Variant | None:
+        return None if _internals.is_in_transform() else PERTURBATIONS[mode](call)
 
-        def check(slots: list[int | None], gradients: Gradients) -> None:
-            upstream = [None if slot is None else gradients[slot] for slot in slots]
-            if self._recorder.is_on and not _internals.is_in_transform():
-                self._session.guarded(
-                    self._check, dataclasses.replace(call, upstream=upstream), name, source
-                )
+    def _rerun(self, call: Invocation, variant: Variant) -> Rerun:
+        return rerun(call, variant)
 
-        for node in {output.grad_fn for output in outputs}:
-            if node is not None:
-                slots = [one.output_nr if one.grad_fn is node else None for one in outputs]
-                node.register_prehook(functools.partial(check, slots))
+    def _exact(self, call: Invocation, variant: Variant) -> Gradients:
+        return exact(call, variant)
 
-    def _check(self, call: Invocation, name: str, source: str) -> Callable[..., Any] | None:
-        """Returns what the job should call instead, if anything."""
-        mode = self._options.perturbation
-        with unseen():
-            if (variant := PERTURBATIONS[mode](call)) is None:
-                return None
-            try:
-                run, before = rerun(call, perturbations.unchanged(call))
-            except Exception:
-                return None  # It is random, or the job's own call raises too.
-            if not _computes(call, run):
-                return None
-            stand_in = repaired(call, run, mode == "to_cpu") if self._options.fixes else None
-            try:
-                after = rerun(call, variant).results
-                if mode == "change_value":
-                    after = perturbations.where_due_to_stay(call, variant, before, after)
-                changes = _changes(before, after)
-                self._preheat(call, name, before, changes)
-            except LeftOut:
-                return None
-            except Exception as error:
-                self._judge.miss(name, first_line(error))
-                return None
-        for at, result, change in changes:
-            dtype, shape = str(result.dtype), result.shape
-            self._judge.judge(name, at, dtype, shape, change, variant.input_change, source)
-        return stand_in
+    def _computes(self, call: Invocation, run: Run) -> bool:
+        written = call.shape.written if call.shape else []
+        for at, (argument, tensor) in enumerate(zip(call.arguments, run.inputs, strict=True)):
+            given = argument.values
+            if at in written:
+                if (tensor.shape, tensor.stride()) != (given.shape, given.stride()):
+                    return False
+            elif any(_internals.shares_storage(tensor, output) for output in run.outputs):
+                return False
+        return bool(written or tensors_in(run.result))
 
-    def _preheat(
-        self,
-        call: Invocation,
-        name: str,
-        before: Gradients,
-        changes: list[tuple[int, Tensor, float]],
-    ) -> None:
-        if not changes or not self._judge.takes_sample(name, dtype := str(changes[0][1].dtype)):
-            return
-        on_host = PERTURBATIONS["to_cpu"](call)
-        errors = _changes(before, rerun(call, on_host).results) if on_host else []
-        largest, error = (max((one[2] for one in side), default=0) for side in (changes, errors))
-        self._judge.add_sample(name, dtype, largest, error)
+    def _repaired(self, call: Invocation, run: Run, to_host: bool) -> Callable[..., Any]:
+        return repaired(call, run, to_host)
+
+    def _on_host(self, tensor: Tensor) -> OnHost | None:
+        if not is_inexact(tensor) or not tensor.numel():
+            return None
+        return OnHost(values := dense(tensor), view_of(values))
+
+    def _origins(self, result: object) -> list[tuple[Any, int]]:
+        return [(output.grad_fn, output.output_nr) for output in tensors_in(result)]
+
+    def _is_differentiating(self) -> bool:
+        return torch.is_grad_enabled()
+
+    def _unseen(self) -> AbstractContextManager[object]:
+        return unseen()

@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tensorprobe._nesting import leaves, mapped
 from tensorprobe.pytorch._free_benchmark.perturbations import lifted
 from tensorprobe.pytorch._replay.invocation import HOST, Device, Invocation, Run
 from tensorprobe.pytorch._replay.live import device_of
-from tensorprobe.pytorch._replay.nesting import leaves, mapped, tensors_in, with_tensors
+from tensorprobe.pytorch._replay.nesting import tensors_in, with_tensors
 
 
 def repaired(call: Invocation, original: Run, to_host: bool) -> Callable[..., Any]:

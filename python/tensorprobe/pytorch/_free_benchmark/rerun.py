@@ -9,12 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from tensorprobe import _core
+from tensorprobe._refusal import LeftOut
 from tensorprobe.pytorch import _internals
-from tensorprobe.pytorch._host import view_of
 from tensorprobe.pytorch._replay.invocation import Argument, Gradients, Invocation, Run
-from tensorprobe.pytorch._replay.judgement import dense
-from tensorprobe.pytorch._replay.refusal import LeftOut
 
 
 class Variant(NamedTuple):
@@ -63,8 +60,3 @@ def rerun(call: Invocation, variant: Variant) -> Rerun:
         run = Run(call, variant.device, variant.place)
         outputs = run.forward(call.operator.reference, variant.autocast)
         return Rerun(run, list(outputs) if call.upstream is None else run.backward())
-
-
-def change_between(original: Tensor, perturbed: Tensor) -> float:
-    before, after = dense(original), dense(perturbed)
-    return _core.largest_change(view_of(before), view_of(after))

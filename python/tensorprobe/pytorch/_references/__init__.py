@@ -11,7 +11,7 @@ from tensorprobe.pytorch._references import attention, layers, optimizers, produ
 class Reference(NamedTuple):
     function: Callable[..., Any]
     kernel: Callable[..., Any] | None = None
-    outputs: int | None = None  # How many are judged, if not all.
+    outputs: range | None = None  # Those that are judged, if not all.
 
 
 _references = {
@@ -23,7 +23,7 @@ _references = {
     "matmul_backward": Reference(products.matmul_backward),
     "NPU.fast_gelu": Reference(layers.npu_fast_gelu),
     # The layout of the softmax's statistics is the kernel's own affair.
-    "npu_fusion_attention": Reference(attention.npu_fusion_attention, outputs=1),
+    "npu_fusion_attention": Reference(attention.npu_fusion_attention, outputs=range(1)),
     "npu_fusion_attention_grad": Reference(attention.npu_fusion_attention_grad),
 }
 

@@ -15,8 +15,8 @@ def followed(func: Any, args: Any, kwargs: dict[str, Any], result: Any, found: l
     """`result`, with the right ones of the indices in `found`. None if it has none that fit."""
     given = _internals.named_arguments(func, args, kwargs)
     *own_values, own = tensors_in(result)
-    fitting = (one for one in found if (one.dtype, one.shape) == (torch.int64, own.shape))
-    theirs = next(fitting, None)
+    integers = (one for one in found if one.dtype in (torch.int32, torch.int64))
+    theirs = next((one.long() for one in integers if one.shape == own.shape), None)
     is_free = "dim" in given and not given.get("stable") and len(tensors_in((args, kwargs))) == 1
     if (
         theirs is None

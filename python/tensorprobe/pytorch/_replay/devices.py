@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
+from tensorprobe._refusal import first_line
 from tensorprobe.pytorch._host import numerical_settings
 from tensorprobe.pytorch._replay.invocation import HOST
 from tensorprobe.pytorch._replay.judgement import Products
-from tensorprobe.pytorch._replay.refusal import first_line
 
 
 def open_device(name: str | None, compiles: bool) -> tuple[torch.device, str]:

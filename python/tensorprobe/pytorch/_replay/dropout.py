@@ -16,11 +16,11 @@ _DEVIATIONS = 6
 
 def rate_of(call: Invocation) -> float | None:
     """The share that it should drop, if it is a dropout of single elements that drops any."""
-    if call.operator.name not in ("dropout", "dropout_"):
+    if call.operator.name not in ("dropout", "dropout_", "Dropout"):
         return None
     given: dict[str, Any] = dict(zip(("input", "p", "training"), call.args, strict=False))
     given |= call.kwargs
-    rate = given.get("p", 0.5)
+    rate = given.get("p", 1 - given.get("keep_prob", 0.5))
     is_on = given.get("training", given.get("train", True))
     return rate if is_on and isinstance(rate, float) and 0 < rate < 1 else None
 

@@ -10,13 +10,14 @@ from torch import Tensor
 
 from tensorprobe import _core
 from tensorprobe._core import Behaviour
+from tensorprobe._nesting import leaves, mapped
+from tensorprobe._refusal import LeftOut, Unchecked
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._host import view_of
 from tensorprobe.pytorch._references.products import ATEN_PRODUCTS
 from tensorprobe.pytorch._replay.choices import followed, with_signs_of
 from tensorprobe.pytorch._replay.layout import is_inexact
-from tensorprobe.pytorch._replay.nesting import leaves, mapped, tensors_in
-from tensorprobe.pytorch._replay.refusal import LeftOut, Unchecked
+from tensorprobe.pytorch._replay.nesting import tensors_in
 
 _OVERWRITE = ("index_put", "index_put_", "_index_put_impl_", "put", "put_")
 

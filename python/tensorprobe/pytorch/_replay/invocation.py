@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tensorprobe._nesting import leaves, mapped
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._replay.layout import is_inexact, writable
-from tensorprobe.pytorch._replay.nesting import leaves, mapped, tensors_in
+from tensorprobe.pytorch._replay.nesting import tensors_in
 from tensorprobe.pytorch._replay.operators import Operator
 
 HOST = torch.device("cpu")
@@ -78,6 +79,7 @@ class Invocation:
     twins: dict[int, int] = dataclasses.field(default_factory=dict)  # Inputs that are earlier ones.
     output_dtypes: set[torch.dtype] = dataclasses.field(default_factory=set)  # As far as known.
     written_unseen: frozenset[int] = frozenset()  # Inputs that change, but keep their versions.
+    is_mindspores: bool = False  # It has its own choices at kinks, and a coarser exp.
     shape: Shape | None = None
 
     @property

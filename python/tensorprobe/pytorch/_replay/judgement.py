@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,16 +12,18 @@ import torch
 from torch import Tensor
 
 from tensorprobe import _core
+from tensorprobe._nesting import mapped
+from tensorprobe._refusal import Refusal, Side, Unchecked, first_line
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._host import view_of
 from tensorprobe.pytorch._replay.float64 import Float64, NoisyFloat64, widest
 from tensorprobe.pytorch._replay.invocation import HOST, Argument, Gradients, Invocation, Run
 from tensorprobe.pytorch._replay.layout import copy_of, is_inexact
 from tensorprobe.pytorch._replay.nesting import tensors_in
-from tensorprobe.pytorch._replay.refusal import Refusal, Side, Unchecked, first_line
 
 FORWARD, BACKWARD = "forward", "backward"
 Results = dict[str, Gradients]  # By direction.
+_JUMP = 1e-3  # Far more than a nudge moves a smooth gradient.
 
 
 class Products(NamedTuple):
@@ -59,7 +62,10 @@ def depends_on_dtype(call: Invocation) -> bool:
 
 def _reference_of(call: Invocation) -> Callable[..., Any]:
     reference = call.operator.reference
-    if call.operator.name != "rms_norm" or call.arguments[0].values.dtype == torch.float64:
+    is_rms_norm = (
+        call.operator.name == "rms_norm" and call.operator.source != "mindspore.ops.rms_norm"
+    )
+    if not is_rms_norm or call.arguments[0].values.dtype == torch.float64:
         return reference
 
     def rms_norm(
@@ -131,7 +137,7 @@ def _noise_model(
     multiplies = any(use.name in ("mm", "addmm", "bmm", "convolution") for use, _ in plain.uses)
     if call.autocast and multiplies:
         dtypes.add(call.autocast)
-    model = _core.NoiseModel([str(dtype) for dtype in dtypes], *products)
+    model = _core.NoiseModel([str(dtype) for dtype in dtypes], *products, call.is_mindspores)
     profiles = {}
     for direction in (FORWARD, BACKWARD):
         for use, is_forward in plain.uses:
@@ -143,16 +149,47 @@ def _noise_model(
 
 def _pairs(call: Invocation, direction: str, found: Gradients, expected: Gradients) -> list[int]:
     """The places of the results that can be judged."""
-    most = call.operator.judged_outputs if direction == FORWARD else None
-    pairs = list(zip(found, expected, strict=False))[:most]
+    judged = call.operator.judged_outputs if direction == FORWARD else None
+    pairs = zip(found, expected, strict=False)
     return [
         at
         for at, (result, reference) in enumerate(pairs)
-        if result is not None
+        if (judged is None or at in judged)
+        and result is not None
         and reference is not None
         # What a kernel returns for its own backward pass is empty on some devices.
         and (at == 0 or (result.numel() == 0) == (reference.numel() == 0))
     ]
+
+
+def _nearest_subgradients(call: Invocation, found: Gradients, expected: Gradients) -> Gradients:
+    """At a kink or a tie, any gradient between those on its two sides is right."""
+
+    def beside(reverses: bool) -> Gradients:
+        seeds = itertools.count()
+
+        def nudged(leaf: Any) -> Any:
+            if not isinstance(leaf, Argument) or not leaf.values.is_floating_point():
+                return leaf
+            values = leaf.values.to(torch.float64, memory_format=torch.contiguous_format, copy=True)
+            _core.break_ties(view_of(values), next(seeds), reverses)
+            return Argument(values, leaf.requires_grad)
+
+        args, kwargs = mapped((call.args, call.kwargs), nudged)
+        return _in_float64(dataclasses.replace(call, args=args, kwargs=kwargs), Float64())[BACKWARD]
+
+    try:
+        sides = beside(False), beside(True)
+    except (RuntimeError, IndexError):
+        return expected
+    nearest = list(expected)
+    for at, four in enumerate(zip(found, expected, *sides, strict=False)):
+        tensors = [dense(one) for one in four if one is not None and one.is_floating_point()]
+        if len(tensors) == 4 and len({one.shape for one in tensors}) == 1:
+            low, high = torch.stack(tensors[1:]).aminmax(dim=0)
+            jumps = (high - low > _JUMP * (high.abs() + low.abs())) & tensors[0].isfinite()
+            nearest[at] = tensors[0].double().clamp(low, high).where(jumps, tensors[1])
+    return nearest
 
 
 def judge(
@@ -161,13 +198,19 @@ def judge(
     """With `is_thorough`, the limits are fit for other results than these too."""
     expected, plain = expected_of(call, tensors_in(found.get(FORWARD)))
     model, profiles = _noise_model(call, found, plain, products)
-    sides: dict[str, list[Judged]] = {}
-    for direction, results in found.items():
-        sides[direction] = []
-        for at in _pairs(call, direction, results, expected[direction]):
-            result, reference = (dense(side[direction][at]) for side in (found, expected))  # type: ignore[arg-type]
+
+    def judges_of(direction: str) -> list[Judged]:
+        side = []
+        for at in _pairs(call, direction, found[direction], expected[direction]):
+            result, reference = (dense(one[direction][at]) for one in (found, expected))  # type: ignore[arg-type]
             own = _core.ResultJudge(at, view_of(result), view_of(reference), profiles[direction])
-            sides[direction].append(Judged(at, result, reference, own))
+            side.append(Judged(at, result, reference, own))
+        return side
+
+    sides = {direction: judges_of(direction) for direction in found}
+    if call.is_mindspores and any(one.judge.wants_samples for one in sides.get(BACKWARD, [])):
+        expected[BACKWARD] = _nearest_subgradients(call, found[BACKWARD], expected[BACKWARD])
+        sides[BACKWARD] = judges_of(BACKWARD)
     judged = [(direction, one) for direction, side in sides.items() for one in side]
     is_narrowed = call.autocast in {one.result.dtype for _, one in judged} | call.output_dtypes
     for sample in range(_core.ResultJudge.MOST_SAMPLES):

@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tensorprobe._nesting import leaves, mapped
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._replay.invocation import Argument, Device, Invocation
 from tensorprobe.pytorch._replay.layout import is_plain
-from tensorprobe.pytorch._replay.nesting import leaves, mapped, tensors_in
+from tensorprobe.pytorch._replay.nesting import tensors_in
 from tensorprobe.pytorch._replay.operators import Operator
 from tensorprobe.pytorch._values import with_dtype_spelled_out
 

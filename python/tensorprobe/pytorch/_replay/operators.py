@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from tensorprobe._refusal import LeftOut, Unchecked, Unreadable
 from tensorprobe.pytorch import _internals, _naming, _references
-from tensorprobe.pytorch._replay.refusal import LeftOut, Unchecked, Unreadable
 
 _MODULES = (
     "torch",
@@ -62,7 +62,8 @@ class Operator(NamedTuple):
     kernel: Callable[..., Any] | None  # None if it exists only on another machine.
     reference: Callable[..., Any]
     source: str | None  # The kernel, in Python.
-    judged_outputs: int | None = None
+    judged_outputs: range | None = None
+    differentiated: int | None = None  # How many of the first tensors have a gradient, if not all.
 
 
 @functools.cache

@@ -13,14 +13,14 @@ import torch
 from torch import Tensor
 
 from tensorprobe import _core
+from tensorprobe._refusal import LeftOut, Unchecked, Unreadable, first_line
 from tensorprobe.pytorch._host import view_of
 from tensorprobe.pytorch._replay.invocation import HOST, Argument, Device
 from tensorprobe.pytorch._replay.layout import laid_out
-from tensorprobe.pytorch._replay.refusal import LeftOut, Unchecked, Unreadable, first_line
 
 Message = dict[str, Any]
 
-_DEVICE = re.compile(r"[a-z]+(:(\d+|None))?")
+_DEVICE = re.compile(r"[A-Za-z]+(:(\d+|None))?")
 _CONSTANTS = {
     "torch.dtype": torch.dtype,
     "torch.layout": torch.layout,
@@ -46,20 +46,20 @@ def _walk(value: Message | None, on_tensor: Any, on_plain: Any) -> Any:
 
 def arguments_of(request: Message, name: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """With an Argument for each tensor, and a Device for each device."""
-    was_on_host = request["device"] in ("", "cpu")
+    was_on_host = request["device"].lower() in ("", "cpu")
 
     def argument(tensor: Message) -> Argument:
         values = tensor_of(tensor)
         if strides := tensor.get("strides"):
             values = laid_out(values, strides, HOST)
-        stays = not was_on_host and tensor["device"] == "cpu"
+        stays = not was_on_host and tensor["device"].lower() == "cpu"
         return Argument(values, tensor["requires_grad"], stays)
 
     def retargeted(value: Any, is_device: bool) -> Any:
         if isinstance(value, str) and is_device and _DEVICE.fullmatch(value):
             if value.startswith("meta"):
                 raise LeftOut("It is on the meta device, which has no values.")
-            return Device(is_host=value.startswith("cpu") and not was_on_host)
+            return Device(is_host=value.lower().startswith("cpu") and not was_on_host)
         if isinstance(value, str) and name == "type":  # As in "torch.cuda.FloatTensor".
             return re.sub(r"^torch\.\w+\.", "torch.", value)
         return Device(is_host=False) if type(value) is int and is_device else value
@@ -71,7 +71,10 @@ def arguments_of(request: Message, name: str) -> tuple[tuple[Any, ...], dict[str
     args = _walk({"tuple": request["args"]}, argument, plain)
     kwargs = _walk({"dict": request["kwargs"]}, argument, plain)
     return (
-        tuple(retargeted(value, name == "to" and isinstance(value, str)) for value in args),
+        tuple(
+            retargeted(value, name in ("to", "move_to") and isinstance(value, str))
+            for value in args
+        ),
         {key: retargeted(value, key == "device") for key, value in kwargs.items()},
     )
 
@@ -85,10 +88,10 @@ def results_of(values: list[Message | None]) -> list[Any]:
     return [_walk(value, tensor_of, number) for value in values]
 
 
-def dtypes_in(values: list[Message | None]) -> list[str]:
-    names: list[str] = []
-    _walk({"list": values}, lambda tensor: names.append(tensor["dtype"]), lambda _: None)
-    return names
+def tensors_described(values: list[Message | None]) -> list[Message]:
+    tensors: list[Message] = []
+    _walk({"list": values}, tensors.append, lambda _: None)
+    return tensors
 
 
 def _constant(kind: type, name: object) -> Any:
@@ -101,6 +104,8 @@ def _constant(kind: type, name: object) -> Any:
 def _plain(value: Message) -> Any:
     kind = str(value.get("type"))
     content: Any = value.get("value", value.get("format"))
+    if kind == "mindspore.dtype":
+        return _constant(torch.dtype, str(content).lower())
     if kind in _CONSTANTS:
         return _constant(_CONSTANTS[kind], content)
     try:
@@ -144,6 +149,9 @@ def tensor_of(tensor: Message) -> Tensor:
             stored = _constant(torch.dtype, stored_dtype), stored_shape
     except (OSError, ValueError) as error:
         raise Unreadable(str(error)) from None
-    if stored != (dtype, shape) or len(content) != math.prod(shape) * dtype.itemsize:
+    # NumPy has no bfloat16 or fp8, so its files hold float32.
+    is_widened = path.suffix == ".npy" and dtype.is_floating_point and dtype.itemsize < 4
+    held = torch.float32 if is_widened and stored[0] == torch.float32 else dtype
+    if stored != (held, shape) or len(content) != math.prod(shape) * held.itemsize:
         raise Unreadable(f"{path}: it holds {stored[0]} {stored[1]}, not {dtype} {shape}")
-    return torch.frombuffer(bytearray(content), dtype=dtype).reshape(shape)
+    return torch.frombuffer(bytearray(content), dtype=held).reshape(shape).to(dtype)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import keyword
 import math
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ import torch
 from torch import Tensor
 
 from tensorprobe.pytorch._replay import dropout
-from tensorprobe.pytorch._replay.invocation import Argument, Device, Invocation, Shape
+from tensorprobe.pytorch._replay.invocation import Device, Invocation, Shape
 from tensorprobe.pytorch._replay.judgement import BACKWARD, Judged
 from tensorprobe.pytorch._replay.trial import Trial
 
@@ -75,32 +76,40 @@ if len(sys.argv) == 1 and data["checks"]:
 _END = "sys.exit(0 if verdicts and all(verdicts) else 1)\n"
 
 
-def _literal(value: Any, names: dict[int, str]) -> str:
-    if isinstance(value, Argument):
+def literal(value: Any, names: dict[int, str]) -> str:
+    """`names` has the text for tensors, and for whatever else has no literal, by their ids."""
+    if id(value) in names:
         return names[id(value)]
     if isinstance(value, Device):
         return '"cpu"' if value.is_host else "device"
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{k!r}: {_literal(v, names)}" for k, v in value.items()) + "}"
+        return "{" + ", ".join(f"{k!r}: {literal(v, names)}" for k, v in value.items()) + "}"
     if isinstance(value, list | tuple):
-        items = ", ".join(_literal(item, names) for item in value)
+        items = ", ".join(literal(item, names) for item in value)
         return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
     if isinstance(value, complex) or (isinstance(value, float) and not math.isfinite(value)):
         return f"{type(value).__name__}({str(value)!r})"
     return repr(value)
 
 
-def _call_text(call: Invocation, names: dict[int, str]) -> str:
-    parts = [_literal(value, names) for value in call.args]
-    for key, value in call.kwargs.items():
+def parameters_text(args: Sequence[Any], kwargs: dict[str, Any], names: dict[int, str]) -> str:
+    parts = [literal(value, names) for value in args]
+    for key, value in kwargs.items():
         is_name = key.isascii() and key.isidentifier() and not keyword.iskeyword(key)
         parts.append(
-            f"{key}={_literal(value, names)}" if is_name else "**" + _literal({key: value}, names)
+            f"{key}={literal(value, names)}" if is_name else "**" + literal({key: value}, names)
         )
+    return ", ".join(parts)
+
+
+def _call_text(call: Invocation, names: dict[int, str]) -> str:
     source = str(call.operator.source)
     if source.startswith("torch.Tensor.") and not callable(getattr(Tensor, source[13:])):
-        return f"{parts[0]}.{source[13:]}"
-    return f"{source}({', '.join(parts[:1] if source == 'torch.Tensor.clone' else parts)})"
+        return f"{literal(call.args[0], names)}.{source[13:]}"
+    args, kwargs = (
+        (call.args[:1], {}) if source == "torch.Tensor.clone" else (call.args, call.kwargs)
+    )
+    return f"{source}({parameters_text(args, kwargs, names)})"
 
 
 def _outputs_text(shape: Shape | None) -> str:
@@ -129,7 +138,7 @@ def _run_text(trial: Trial, direction: str) -> str:
             leaf = f"leaf{first}"
         gradients.append(f"{leaf}.grad")
         if at == first:
-            loaded = f'load("{name}", {_literal(Device(one.stays_on_host), names)})'
+            loaded = f'load("{name}", {literal(Device(one.stays_on_host), names)})'
             loaded += ".requires_grad_()" * wants_gradient
             lines.append(f"{leaf} = {loaded}  # {one.values.dtype}, {list(one.values.shape)}")
             lines += [f"{name} = {leaf}.clone()"] * (leaf != name)
@@ -148,7 +157,7 @@ def _run_text(trial: Trial, direction: str) -> str:
     return "def run(device):\n" + textwrap.indent("\n".join(lines), "    ")
 
 
-def _check_of(judged: Judged, direction: str) -> dict[str, Any]:
+def check_of(judged: Judged, direction: str) -> dict[str, Any]:
     def per_element(content: bytearray) -> Tensor:
         if not content:
             return torch.zeros(judged.expected.shape, dtype=torch.float64)
@@ -168,7 +177,12 @@ def _check_of(judged: Judged, direction: str) -> dict[str, Any]:
     }
 
 
-def _comment(text: str) -> str:
+def heading(name: str, trial: Trial, direction: str, circumstance: str) -> str:
+    """A comment that says what was found."""
+    side = trial.sides.get(direction, {})
+    messages = [part.get("message", "") for part in side.get("outputs", [side])]
+    title = f"{name.removesuffix('.forward')}, {direction}, {circumstance}."
+    text = " ".join([title, *filter(None, messages[:4])])
     printable = "".join(letter if letter.isprintable() else " " for letter in text)
     return textwrap.fill(printable, 100, initial_indent="# ", subsequent_indent="# ")
 
@@ -178,12 +192,9 @@ def write_script(stem: Path, name: str, trial: Trial, direction: str) -> str:
     call, judged = trial.call, trial.judged.get(direction, [])
     data: dict[str, Any] = {f"x{at}": one.values for at, one in enumerate(call.arguments)}
     data["upstream"] = call.fitted_upstream() if direction == BACKWARD else []
-    data["checks"] = [_check_of(one, direction) for one in judged]
+    data["checks"] = [check_of(one, direction) for one in judged]
     data["seen"] = {one.index: one.result for one in judged}
-    side = trial.sides.get(direction, {})
-    messages = [part.get("message", "") for part in side.get("outputs", [side])]
-    title = f"{name.removesuffix('.forward')}, {direction}, with PyTorch {torch.__version__}."
-    parts = [_HEAD, _comment(" ".join([title, *filter(None, messages[:4])]))]
+    parts = [_HEAD, heading(name, trial, direction, f"with PyTorch {torch.__version__}")]
     source = call.operator.source
     if source is None or dropout.rate_of(call) is not None:
         reason = "It is random" if source else "Its kernel is no part of PyTorch"
@@ -221,8 +232,8 @@ def _rerun_text(device: torch.device, condition: str) -> str:
     return choice + (f"if {condition}:\n    {rerun}" if condition else rerun)
 
 
-def save_tensors(stem: Path, trial: Trial, direction: str) -> None:
-    """One to a file, under msprobe's names."""
+def tensors_by_slot(trial: Trial, direction: str) -> dict[str, Tensor]:
+    """Under msprobe's names."""
     call = trial.call
     inputs = [argument.values for argument in call.arguments]
     files = dict(enumerate(call.fitted_upstream() if direction == BACKWARD else inputs))
@@ -232,6 +243,10 @@ def save_tensors(stem: Path, trial: Trial, direction: str) -> None:
             f"output.bench.{one.index}": one.expected,
             f"output.device.{one.index}": one.result,
         }
+    return named
+
+
+def save_tensors(stem: Path, trial: Trial, direction: str) -> None:
     stem.parent.mkdir(parents=True, exist_ok=True)
-    for slot, tensor in named.items():
+    for slot, tensor in tensors_by_slot(trial, direction).items():
         torch.save(tensor, f"{stem}.{direction}.{slot}.pt")

@@ -8,10 +8,18 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from tensorprobe._refusal import Side, Unchecked, first_line
 from tensorprobe.pytorch._replay import dropout
 from tensorprobe.pytorch._replay.devices import products_on
 from tensorprobe.pytorch._replay.float64 import Float64, widest
-from tensorprobe.pytorch._replay.invocation import HOST, Argument, Invocation, Run, outputs_in
+from tensorprobe.pytorch._replay.invocation import (
+    HOST,
+    Argument,
+    Gradients,
+    Invocation,
+    Run,
+    outputs_in,
+)
 from tensorprobe.pytorch._replay.judgement import (
     BACKWARD,
     FORWARD,
@@ -25,8 +33,7 @@ from tensorprobe.pytorch._replay.judgement import (
 )
 from tensorprobe.pytorch._replay.layout import copy_of, is_inexact
 from tensorprobe.pytorch._replay.operators import Operator
-from tensorprobe.pytorch._replay.refusal import Side, Unchecked, first_line
-from tensorprobe.pytorch._replay.request import Message, arguments_of, dtypes_in, results_of
+from tensorprobe.pytorch._replay.request import Message, arguments_of, results_of, tensors_described
 
 _HALVES = {"torch.float16": torch.float16, "torch.bfloat16": torch.bfloat16}
 _ONLY_ON_HOST = ("numpy", "_pack_padded_sequence", "_pad_packed_sequence")
@@ -34,9 +41,8 @@ _ONLY_ON_HOST = ("numpy", "_pack_padded_sequence", "_pad_packed_sequence")
 
 def _invocation(request: Message, operator: Operator) -> Invocation:
     call = Invocation(operator, *arguments_of(request, operator.name))
-    call.output_dtypes = {
-        _HALVES[name] for name in dtypes_in(request["outputs"]) if name in _HALVES
-    }
+    names = [tensor["dtype"] for tensor in tensors_described(request["outputs"])]
+    call.output_dtypes = {_HALVES[name] for name in names if name in _HALVES}
     if request["operator"] is not None:
         call.autocast = _HALVES.get("torch." + (request["autocast"] or "").rpartition(":")[2])
     elif any(argument.values.dtype == torch.float32 for argument in call.arguments):
@@ -66,6 +72,7 @@ class Trial:
     ) -> None:
         self._request, self._on_stage = request, on_stage
         self.device = HOST if operator.name in _ONLY_ON_HOST else device
+        self._kind = self.device.type
         self.call = _invocation(request, operator)
         self.sides: dict[str, Side] = {}
         self.judged: dict[str, list[Judged]] = {}
@@ -97,9 +104,9 @@ class Trial:
         if not any(direction in found for direction in self._directions):
             return
         if recorded:
-            products = products_on(self._request["device"], self._request["settings"])
+            products = products_on(self._request["device"].lower(), self._request["settings"])
         else:
-            products = products_on(self.device.type)
+            products = products_on(self._kind)
         self.judged = judge(call, found, products, is_thorough)
         if call.twins and BACKWARD in recorded and not _passes(self.judged[BACKWARD]):
             # Two inputs may be equal without being one tensor.
@@ -147,22 +154,23 @@ class Trial:
             found[FORWARD] = list(outputs)
         if BACKWARD in self._directions and backward["has_inputs"] and backward["has_outputs"]:
             gradients = [_tensor_or_none(value) for value in results_of(backward["gradients"])]
-            if request["operator"] is not None or self._follows_inputs(gradients):
-                found[BACKWARD] = gradients
+            ordered = self._of_inputs(gradients) if request["operator"] is None else gradients
+            if ordered is not None:
+                found[BACKWARD] = ordered
         return found
 
-    def _follows_inputs(self, gradients: list[Tensor | None]) -> bool:
+    def _of_inputs(self, gradients: Gradients) -> Gradients | None:
         """msprobe's gradients are those of the call's last autograd node, whatever that was."""
         pairs = zip(gradients, self.call.arguments, strict=False)
         if any(one is not None and one.shape != own.values.shape for one, own in pairs):
-            return False
+            return None
         run = Run(self.call, HOST, lambda own: own.values.to(widest(own.values.dtype), copy=True))
         try:
             with Float64():
                 run.forward(self.call.operator.reference, None)
         except Exception:
-            return False  # The judgement will say why.
-        return run.is_one_node()
+            return None  # The judgement will say why.
+        return gradients if run.is_one_node() else None
 
     def _replayed(self, directions: list[str]) -> Results:
         """The results as far as the device gets. The other directions get their sides."""
@@ -171,12 +179,8 @@ class Trial:
             message = "Its results were not recorded, and this machine does not have its kernel."
             self.sides |= {direction: Unchecked(message).side() for direction in directions}
             return {}
-
-        def place(argument: Argument) -> Tensor:
-            return copy_of(argument.values, HOST if argument.stays_on_host else self.device)
-
         found: Results = {}
-        run, stage = Run(call, self.device, place), FORWARD
+        run, stage = self._run_on_device(), FORWARD
         try:
             self._on_stage(stage)
             found[FORWARD] = [dense(output) for output in run.forward(kernel, call.autocast)]
@@ -192,6 +196,12 @@ class Trial:
                 call.upstream = None
         self._on_stage("")
         return found
+
+    def _run_on_device(self) -> Run:
+        def place(argument: Argument) -> Tensor:
+            return copy_of(argument.values, HOST if argument.stays_on_host else self.device)
+
+        return Run(self.call, self.device, place)
 
     def _side_of_error(self, error: Exception, stage: str) -> Side:
         text, call = first_line(error), self.call

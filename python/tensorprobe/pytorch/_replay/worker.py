@@ -11,11 +11,11 @@ from pathlib import Path
 
 import torch
 
+from tensorprobe._refusal import Refusal, Unreadable, first_line
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._replay.devices import open_device
 from tensorprobe.pytorch._replay.judgement import BACKWARD, FORWARD
 from tensorprobe.pytorch._replay.operators import Operators
-from tensorprobe.pytorch._replay.refusal import Refusal, Unreadable, first_line
 from tensorprobe.pytorch._replay.request import Message, path_of
 from tensorprobe.pytorch._replay.script import save_tensors, write_script
 from tensorprobe.pytorch._replay.trial import Trial
@@ -47,13 +47,13 @@ class Worker:
         warnings.simplefilter("ignore")
         torch.set_num_threads(greeting["threads"])
         self._on_stage = on_stage
-        self._device, note = open_device(greeting["device"], greeting["compiles"])
+        device, note = self._open(greeting)
         before = _internals.dispatcher_operators()
         for name in greeting["imports"]:
             _import(name)
         self._operators = Operators(_internals.dispatcher_operators() - before)
-        unknown = [name for name in greeting["names"] if not self._operators.knows(name)]
-        self.welcome = {"device": str(self._device), "unknown": unknown, "note": note}
+        unknown = [name for name in greeting["names"] if not self._knows(name)]
+        self.welcome = {"device": device, "unknown": unknown, "note": note}
 
     def answer(self, request: Message) -> Message:
         try:
@@ -66,10 +66,7 @@ class Worker:
 
     def _answer(self, request: Message) -> Message:
         job = request["job"]
-        operator = self._operators.find(
-            request["operator"], request["subject"], request["has_insides"]
-        )
-        trial = Trial(request, operator, self._device, self._on_stage)
+        trial = self._trial(request)
         torch.manual_seed(request["seed"])
         if job == "overflow":
             trial.check_overflow()
@@ -78,7 +75,7 @@ class Worker:
         # After an error on an accelerator, the process cannot be trusted with more.
         answer: Message = {
             **trial.sides,
-            "retires": trial.has_raised and self._device.type != "cpu",
+            "retires": trial.has_raised and self._is_on_accelerator(),
         }
         failing = [
             way for way in (FORWARD, BACKWARD) if way in trial.sides and _fails(trial.sides[way])
@@ -87,11 +84,36 @@ class Worker:
             last = FORWARD if trial.call.upstream is None or job == "repro" else BACKWARD
             direction = request["direction"] or next(iter(failing), last)
             if trial.judged.get(direction) or direction in failing or job != "repro":
-                answer["script"] = write_script(
+                answer["script"] = self._write_script(
                     path_of(request["save_as"]), request["name"], trial, direction
                 )
         elif "save_as" in request:
             for direction in failing:
-                save_tensors(path_of(request["save_as"]), trial, direction)
-                write_script(path_of(request["save_as"]), request["name"], trial, direction)
+                self._save_tensors(path_of(request["save_as"]), trial, direction)
+                self._write_script(path_of(request["save_as"]), request["name"], trial, direction)
         return answer
+
+    # The rest is what another framework's worker does otherwise.
+
+    def _open(self, greeting: Message) -> tuple[str, str]:
+        """The device's name, and a note for the user."""
+        self._device, note = open_device(greeting["device"], greeting["compiles"])
+        return str(self._device), note
+
+    def _knows(self, name: str) -> bool:
+        return self._operators.knows(name)
+
+    def _trial(self, request: Message) -> Trial:
+        operator = self._operators.find(
+            request["operator"], request["subject"], request["has_insides"]
+        )
+        return Trial(request, operator, self._device, self._on_stage)
+
+    def _is_on_accelerator(self) -> bool:
+        return self._device.type != "cpu"
+
+    def _write_script(self, stem: Path, name: str, trial: Trial, direction: str) -> str:
+        return write_script(stem, name, trial, direction)
+
+    def _save_tensors(self, stem: Path, trial: Trial, direction: str) -> None:
+        save_tensors(stem, trial, direction)

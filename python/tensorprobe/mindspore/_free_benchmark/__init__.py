@@ -1,0 +1,1 @@
+"""Runs calls again on slightly different inputs, while the job runs. See docs/free-benchmark.md."""

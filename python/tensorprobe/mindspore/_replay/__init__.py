@@ -1,0 +1,1 @@
+"""Runs one of MindSpore's calls again, for check-ops and the free benchmark."""
