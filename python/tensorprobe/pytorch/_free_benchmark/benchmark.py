@@ -13,6 +13,7 @@ from torch import Tensor
 
 from tensorprobe import _core
 from tensorprobe._capture.free_benchmark import FreeBenchmark, OnHost
+from tensorprobe._capture.session import Session
 from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._free_benchmark.perturbations import PERTURBATIONS, exact
 from tensorprobe.pytorch._free_benchmark.repair import repaired
@@ -24,7 +25,6 @@ from tensorprobe.pytorch._replay.layout import copy_of, is_inexact
 from tensorprobe.pytorch._replay.live import device_of, invocation_of
 from tensorprobe.pytorch._replay.nesting import tensors_in
 from tensorprobe.pytorch._replay.operators import Operator, is_repeatable, own_function
-from tensorprobe.pytorch._session import Session
 
 _KNOWN = ("torch.ops.aten.", "torch.ops.npu.")
 _COMMUNICATES = re.compile("all_?(reduce|gather|to_?all)|reduce_scatter|c10d|send|recv")
