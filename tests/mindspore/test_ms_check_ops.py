@@ -61,7 +61,7 @@ def attend():
         options = {"scalar_value": scale, "input_layout": "BNSD"}
         ms.grad(lambda q, k: ops.flash_attention_score(q, k, k * 2, 2, **options) ** 2, (0, 1))(
             *inputs
-        )  # noqa: B023
+        )
 
 
 def test_a_replay_passes_a_sound_model_and_finds_planted_faults(tmp_path, monkeypatch):

@@ -12,9 +12,8 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
-from tensorprobe._capture.session import Session
-
 from tensorprobe import _core
+from tensorprobe._capture.session import Session
 from tensorprobe._refusal import LeftOut, first_line
 
 Function = Callable[..., Any]

@@ -16,6 +16,7 @@ from tensorprobe.mindspore._calls import Calls
 from tensorprobe.mindspore._cells import Cells
 from tensorprobe.mindspore._collectives import Collectives
 from tensorprobe.mindspore._dialect import current_dialect
+from tensorprobe.mindspore._free_benchmark.benchmark import MindSporeBenchmark
 from tensorprobe.mindspore._optimizers import OptimizerCalls
 from tensorprobe.mindspore._stepping import CellSteps
 
@@ -30,11 +31,20 @@ class MindSporeCapture(RecordingCapture):
         self._calls = Calls(session, dialect)
         self._optimizers = OptimizerCalls(session)
         self._collectives = Collectives(session)
+        self._free_benchmark = MindSporeBenchmark(session)
         self._resume_threads: Callable[[], None] = lambda: None
 
     def watch_outermost(self, callback: Callable[[object, bool], None] | None) -> None:
         self._cells.on_outermost = callback
         self._cells.update()
+
+    def close(self, finished: bool) -> None:
+        super().close(finished)
+        self._free_benchmark.sum_up()
+
+    def _begin_step(self, rank: int) -> None:
+        if self._recorder.task == "free_benchmark":
+            self._free_benchmark.begin_step(rank)
 
     def _model_steps(self) -> Stepper:
         return CellSteps(self, self._dialect)
@@ -49,6 +59,8 @@ class MindSporeCapture(RecordingCapture):
             return
         recorder.is_on = True
         recorder.run_collective = self._collectives.run
+        if recorder.task == "free_benchmark":
+            recorder.run_listed = self._free_benchmark.run
         self._optimizers.turn_on()
         self._resume_threads = _internals.run_operators_at_once()
         self._cells.update()

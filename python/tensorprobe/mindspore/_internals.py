@@ -111,6 +111,67 @@ def constructor_arguments(primitive: Any) -> dict[str, Any]:
     return {key: value for key, value in arguments.items() if key != "name"}
 
 
+# Running a call again
+
+
+def has_hidden_effect(primitive: Any) -> bool:
+    """Whether it prints, or draws from a generator of its own."""
+    attributes = getattr(primitive, "__dict__", {}).get("attrs", {})
+    drops = attributes.get("dropout", 0) > 0 or attributes.get("keep_prob", 1) < 1
+    return drops or any(key in attributes for key in ("side_effect_hidden", "side_effect_io"))
+
+
+def origin_of(tensor: Any) -> tuple[Any, int]:
+    """Its autograd node or None, and its place among that node's outputs."""
+    return (None, 0) if tensor._is_leaf else (tensor._grad_node, tensor._output_index)
+
+
+def want_gradient(leaf: Any) -> None:
+    leaf._requires_grad = True
+
+
+@contextmanager
+def recording_gradients(is_on: bool) -> Iterator[None]:
+    """Whether or not the program is inside grad()."""
+    executor = _api._pynative_executor
+    was_inside, was_enabled = executor.grad_flag(), executor.enable_grad()
+    executor.set_grad_flag(is_on)
+    executor.set_enable_grad(is_on)
+    try:
+        yield
+    finally:
+        executor.set_grad_flag(was_inside)
+        executor.set_enable_grad(was_enabled)
+
+
+def gradients_of(
+    outputs: tuple[Any, ...], upstream: tuple[Any, ...], leaves: tuple[Any, ...]
+) -> Any:
+    return _c_expression.run_backward(
+        outputs, upstream, False, False, leaves, accumulate_grad=False
+    )
+
+
+def current_casts() -> Any:
+    """What auto_mixed_precision does here, or None. Its second item is the dtype."""
+    now = _c_expression.amp.get_curr_amp_strategy()
+    if now is None or now.get_amp_level() == _NO_CASTS[0]:
+        return None
+    return now.get_amp_level(), now.get_amp_dtype(), now.get_white_list(), now.get_black_list()
+
+
+_NO_CASTS: Any = (_c_expression.amp.AmpLevel.AmpO0, mindspore.float16, [], [])
+
+
+@contextmanager
+def casting(casts: Any) -> Iterator[None]:
+    _c_expression.amp.push_amp_strategy(*(casts or _NO_CASTS))
+    try:
+        yield
+    finally:
+        _c_expression.amp.pop_amp_strategy()
+
+
 # Compilers
 
 COMPILERS = [

@@ -17,7 +17,7 @@ from tensorprobe.pytorch._calls import CallMode
 from tensorprobe.pytorch._collectives import Collectives
 from tensorprobe.pytorch._compiled import CompiledRegions
 from tensorprobe.pytorch._device_queue import DeviceQueue
-from tensorprobe.pytorch._free_benchmark.benchmark import FreeBenchmark
+from tensorprobe.pytorch._free_benchmark.benchmark import TorchBenchmark
 from tensorprobe.pytorch._functions import CustomFunctions
 from tensorprobe.pytorch._host import numerical_settings, place_in_job
 from tensorprobe.pytorch._kernels import Kernels
@@ -43,7 +43,7 @@ class TorchCapture(RecordingCapture):
         self._module_calls = ModuleCalls(session, self.models, self._mode)
         self._optimizer_steps = OptimizerSteps(session, self._mode)
         self._kernels = Kernels(session, device_queue)
-        self._free_benchmark = FreeBenchmark(session)
+        self._free_benchmark = TorchBenchmark(session)
         if recorder.enable_dataloader:
             self._stepper = LoaderSteps(self)
 

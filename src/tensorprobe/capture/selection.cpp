@@ -72,6 +72,12 @@ void Selection::enter(Call& call) {
   const bool passes_down = config_.level == Level::kMix || config_.level == Level::kL2;
   const Call* parent = call.parent.get();
   const auto is_listed = [&](const std::string& name, bool is_gradient, bool counts) {
+    // msprobe's free benchmark for MindSpore lists full names, such as mindspore.ops.add.
+    if (record.kind == kCall && record.op.starts_with("mindspore.") &&
+        std::ranges::count(config_.list, record.op) > 0) {
+      if (counts) matched_.insert(record.op);
+      return true;
+    }
     return config_.list.empty() || call.is_forced || matches(config_.list, name, counts) ||
            (parent != nullptr &&
             (is_gradient ? parent->lists_child_gradients : parent->lists_children));

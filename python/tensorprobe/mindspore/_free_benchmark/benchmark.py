@@ -66,7 +66,7 @@ class MindSporeBenchmark(FreeBenchmark):
         if not all(map(_can_copy, leaves((args, kwargs)))):
             return None
         wanted = [_internals.has_gradient(tensor) for tensor in tensors]
-        call = Invocation(function, args, kwargs, wanted, _internals.current_strategy())
+        call = Invocation(function, args, kwargs, wanted, _internals.current_casts())
         if self._options.checks_backward:  # The job may change them before then.
             with self._unseen():
                 copies = {id(tensor): copy_of(tensor) for tensor in tensors}

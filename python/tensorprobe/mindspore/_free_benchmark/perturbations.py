@@ -5,7 +5,6 @@ from __future__ import annotations
 import mindspore
 
 from tensorprobe import _core
-from tensorprobe.mindspore import _internals
 from tensorprobe.mindspore._free_benchmark.rerun import Invocation, Variant, copy_of
 from tensorprobe.mindspore._replay.arrays import Tensor, is_inexact
 from tensorprobe.mindspore._tensors import on_host, view_of
@@ -39,7 +38,7 @@ def _more_precise(call: Invocation, to_host: bool) -> Variant | None:
     moves = to_host and not all(map(is_on_host, call.tensors))
     if not (moves or call.autocast or any(tensor.dtype in _HALVES for tensor in call.tensors)):
         return None
-    cast_to = call.autocast and _internals.dtype_of_strategy(call.autocast)
+    cast_to = call.autocast and call.autocast[1]
     rounding = 0 if cast_to is None else 2**-8 if cast_to == mindspore.bfloat16 else 2**-11
     return Variant(lambda tensor: mindspore.ops.deepcopy(lifted(tensor, to_host)), None, rounding)
 

@@ -24,7 +24,7 @@ class Invocation:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     wanted: list[bool]  # For each tensor, whether it gets a gradient.
-    autocast: Any  # The strategy of auto_mixed_precision, or None.
+    autocast: Any  # See _internals.current_casts.
     upstream: Results | None = None
 
     @property

@@ -13,6 +13,7 @@ import mindspore
 import numpy as np
 
 from tensorprobe._refusal import first_line
+from tensorprobe.mindspore import _internals
 
 _TARGETS = {"cpu": "CPU", "ascend": "Ascend", "npu": "Ascend", "gpu": "GPU", "cuda": "GPU"}
 
@@ -32,7 +33,7 @@ def open_device(name: str | None) -> tuple[str, str]:
     try:
         mindspore.set_device(target, int(number) if number else None)
         # Without its queues, an operator's error is raised by its own call.
-        mindspore._c_expression.disable_multi_thread()
+        _internals.run_operators_at_once()
         one = mindspore.Tensor(np.ones(1, np.float32))
         # With NumPy 2, the first operator that is given a number complains, and fails.
         with contextlib.redirect_stderr(io.StringIO()), contextlib.suppress(SystemError):

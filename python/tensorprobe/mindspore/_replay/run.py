@@ -2,26 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import mindspore
-from mindspore.common.api import _pynative_executor
 
+from tensorprobe.mindspore._internals import (
+    gradients_of,
+    has_gradient,
+    recording_gradients,
+    want_gradient,
+)
 from tensorprobe.mindspore._replay.arrays import Tensor, tensors_in
-
-
-@contextlib.contextmanager
-def recording_gradients(is_on: bool) -> Iterator[None]:
-    was_inside, was_enabled = _pynative_executor.grad_flag(), _pynative_executor.enable_grad()
-    _pynative_executor.set_grad_flag(is_on)
-    _pynative_executor.set_enable_grad(is_on)
-    try:
-        yield
-    finally:
-        _pynative_executor.set_grad_flag(was_inside)
-        _pynative_executor.set_enable_grad(was_enabled)
 
 
 class Run:
@@ -32,7 +24,7 @@ class Run:
         inputs = {id(tensor): tensor for tensor in tensors}
         with recording_gradients(True):
             for leaf in {id(one): one for one in self._leaves if one is not None}.values():
-                leaf._requires_grad = True
+                want_gradient(leaf)
                 inputs[id(leaf)] = _writable(leaf)
         self.inputs = [inputs[id(tensor)] for tensor in tensors]
         self.result: Any = None
@@ -52,15 +44,13 @@ class Run:
             pairs = [
                 (output, gradient.astype(output.dtype))
                 for output, gradient in zip(self.outputs, upstream, strict=False)
-                if gradient is not None and output._requires_grad
+                if gradient is not None and has_gradient(output)
             ]
             wanted = {id(leaf): leaf for leaf in self._leaves if leaf is not None}
             if not pairs:
                 return [None] * len(self._leaves)
             outputs, gradients = zip(*pairs, strict=True)
-            found = mindspore._c_expression.run_backward(
-                outputs, gradients, False, False, tuple(wanted.values()), accumulate_grad=False
-            )
+            found = gradients_of(outputs, gradients, tuple(wanted.values()))
         by_leaf = dict(zip(wanted, found, strict=True))
         return [by_leaf.get(id(leaf)) for leaf in self._leaves]
 

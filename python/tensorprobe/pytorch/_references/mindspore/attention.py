@@ -52,12 +52,20 @@ def _primitive(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    *rest: Any,
+    real_shift: Tensor | None = None,
+    drop_mask: Tensor | None = None,
+    padding_mask: Tensor | None = None,
+    attn_mask: Tensor | None = None,
+    prefix: Any = None,
+    actual_seq_qlen: Any = None,
+    actual_seq_kvlen: Any = None,
+    *,
     head_num: int,
     scale_value: float = 1.0,
     **options: Any,
 ) -> tuple[Tensor, ...]:
     """The softmax's statistics come first, and are not judged."""
+    rest = real_shift, drop_mask, padding_mask, attn_mask, prefix, actual_seq_qlen, actual_seq_kvlen
     output = _flash_attention_score(
         query, key, value, head_num, *rest, scalar_value=scale_value, **options
     )

@@ -128,13 +128,17 @@ def _call_text(call: Invocation, names: dict[int, str]) -> str:
         return f"{literal(call.args[0], names)}.T"
     if place != "mindspore.ops" or not name[0].isupper():
         return f"{source}({parameters_text(call.args, call.kwargs, names)})"
-    parameters = parameters_of(call.operator.reference)
-    of_call = {
+    kinds = {key: one.kind for key, one in parameters_of(call.operator.reference).items()}
+    # A reference that takes any keyword hands it to the constructor, if that takes some.
+    other = (
+        inspect.Parameter.KEYWORD_ONLY if inspect.Parameter.KEYWORD_ONLY in kinds.values() else None
+    )
+    options = {
         key: value
         for key, value in call.kwargs.items()
-        if key in parameters and parameters[key].kind is not inspect.Parameter.KEYWORD_ONLY
+        if kinds.get(key, other) is inspect.Parameter.KEYWORD_ONLY
     }
-    options = {key: value for key, value in call.kwargs.items() if key not in of_call}
+    of_call = {key: value for key, value in call.kwargs.items() if key not in options}
     constructor = f"getattr(mindspore.ops, {name!r}, None) or mindspore.ops.auto_generate.{name}"
     made = f"({constructor})({parameters_text((), options, names)})"
     return f"{made}({parameters_text(call.args, of_call, names)})"
