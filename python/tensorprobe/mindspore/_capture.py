@@ -58,6 +58,8 @@ class MindSporeCapture(RecordingCapture):
         if recorder.is_on:
             return
         recorder.is_on = True
+        if not _internals.SHOWS_GRAPH:
+            self._warn("the gradients of calls and Cells are recorded only from MindSpore 2.8 on")
         recorder.run_collective = self._collectives.run
         if recorder.task == "free_benchmark":
             recorder.run_listed = self._free_benchmark.run
