@@ -1,4 +1,4 @@
-"""The names of those of MindSpore's operators that do not give the same when they run again."""
+"""What of MindSpore's operators is not the same when they run again, by their names."""
 
 import re
 
@@ -16,3 +16,13 @@ RANDOM = re.compile(
     | (random_?)?gamma | shuffle"""
 )
 UNINITIALISED = re.compile(r"(?i)(new_?)?empty(_?like)?")
+
+# The other outputs of these are the kernel's own affair. Some are not even initialised.
+JUDGED_OUTPUTS = {
+    **dict.fromkeys(
+        "BatchNorm BatchNormExt Dropout GroupNorm InstanceNorm LayerNorm LayerNormExt".split(),
+        range(1),
+    ),
+    "FlashAttentionScore": range(3, 4),
+    "LSTM": range(3),
+}

@@ -57,15 +57,18 @@ def attention(query, key, value, head_num, scalar_value=1.0, input_layout="BSH")
 
 def attend():
     inputs = [ms_bad_kernels.normal(2, 2, size, 16) for size in (5, 7)]
-    for scale in (0.25, 0.5):
+
+    def squared(query, key, scale):
         options = {"scalar_value": scale, "input_layout": "BNSD"}
-        ms.grad(lambda q, k: ops.flash_attention_score(q, k, k * 2, 2, **options) ** 2, (0, 1))(
-            *inputs
-        )
+        return ops.flash_attention_score(query, key, key * 2, 2, **options) ** 2
+
+    for scale in (0.25, 0.5):
+        ms.grad(squared, (0, 1))(*inputs, scale)
 
 
 def test_a_replay_passes_a_sound_model_and_finds_planted_faults(tmp_path, monkeypatch):
     job = Job()
+    job.model.project.to_float(ms.float16)
     with monkeypatch.context() as patch:
         patch.setattr(ops, "flash_attention_score", attention)
         work = [ms_bad_kernels.calls, attend]
@@ -77,7 +80,7 @@ def test_a_replay_passes_a_sound_model_and_finds_planted_faults(tmp_path, monkey
     first = {one["name"]: one["kind"] for one in answer.summary["findings"] if one["step"] == 0}
     assert first == PLANTED | {"Functional.cos.0.forward": "crash"} and answer.status == 1
     rows = table(answer.folder, "accuracy_checking_result")
-    unsound = {row["API Name"] for row in rows if row["Step"] == "2" and row["Message"]}
+    unsound = {row["API Name"] for row in rows if row["Step"] == "2" and "error" in row.values()}
     assert unsound == {"Functional.matmul.0"}
     (reason,) = answer.summary["unchecked"]
     assert "flash_attention_score" in str(reason) and "no kernel" in str(reason)

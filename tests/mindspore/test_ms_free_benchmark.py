@@ -1,5 +1,4 @@
 import csv
-import sys
 
 import mindspore as ms
 import numpy as np
@@ -66,10 +65,8 @@ def test_the_list_takes_full_names(tmp_path, capfd):
 
 def test_a_sum_that_depends_on_its_order_is_flagged(tmp_path):
     x, y = tensor([1e8, -1e8, 1]), tensor([1, 2, 3])
-    rows = flagged(
-        tmp_path, lambda _: (ops.cumsum(y, 0), ops.cumsum(x, 0)), pert_mode="change_value"
-    )
-    assert names(rows) == ["Functional.cumsum.1.forward"]
+    rows = flagged(tmp_path, lambda _: (y @ ops.ones(3), x @ ops.ones(3)), pert_mode="change_value")
+    assert names(rows) == ["Tensor.__matmul__.1.forward"]
 
 
 def test_fix_cures_a_float16_overflow(tmp_path):
@@ -82,6 +79,18 @@ def test_fix_cures_a_float16_overflow(tmp_path):
     assert value.dtype == gradient.dtype == np.float16
     np.testing.assert_allclose(value, [0.7 * 2**0.5], rtol=1e-3)
     np.testing.assert_allclose(gradient, np.array([[0.16, -0.12]]) / 500 / 2**0.5, rtol=2e-3)
+
+
+def test_fix_reaches_into_to_float(tmp_path):
+    class Cancels(nn.Cell):
+        def construct(self, x):
+            return ops.sub(x, 1000), ops.deepcopy(x)
+
+    cell, x, results = Cancels().to_float(ms.float16), tensor([1000.125]), []
+    assert cell(x)[0].item() == 0
+    flagged(tmp_path, lambda _: results.extend(cell(x)), handler_type="fix", list=["sub"])
+    assert [(one.item(), one.dtype) for one in results] == [(0.125, ms.float16), (1000, ms.float16)]
+    assert ops.deepcopy(x).dtype == ms.float32
 
 
 def test_fix_keeps_views_writes_and_running_statistics(tmp_path):
@@ -119,6 +128,13 @@ def test_checking_changes_nothing(mode, stage, plain_state, tmp_path, capfd):
     rows = flagged(tmp_path, job.step, 2, job.model, pert_mode=mode, fuzz_stage=stage)
     assert job.state() == plain_state
     said = capfd.readouterr().err
-    print(said, names(rows), file=sys.stderr)
-    assert "results moved too far" in said
-    assert not rows or mode != "no_change"
+    assert "results moved too far" in said and "a call raised" not in said
+    assert rows == []
+
+
+def test_a_second_run_that_raises_spares_the_gradient(tmp_path, capfd):
+    certain, results = tensor([1, 0.5]), []
+    gradient = ms.grad(lambda x: ops.binary_cross_entropy(x, certain))
+    flagged(tmp_path, lambda _: results.append(gradient(certain)), pert_mode="add_noise")
+    assert results[0].tolist() == gradient(certain).tolist()
+    assert "random numbers may differ" in capfd.readouterr().err

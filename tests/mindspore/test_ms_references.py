@@ -12,8 +12,9 @@ from checks import check
 from ms_operator_cases import CASES, call
 from ms_recordings import record
 from tensorprobe._core import Hidden
+from tensorprobe._mindspore_names import JUDGED_OUTPUTS
 from tensorprobe._nesting import leaves, mapped
-from tensorprobe.pytorch._references.mindspore import JUDGED_OUTPUTS, REFERENCES
+from tensorprobe.pytorch._references.mindspore import REFERENCES
 
 # docs/check-ops.md says what is wrong with each.
 FAULTS_OF_MINDSPORE = {"selu", "SeLU", "Mod", "StridedSlice", "ReduceSum", "std", "expm1", "Expm1"}

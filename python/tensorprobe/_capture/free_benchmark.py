@@ -103,7 +103,7 @@ class FreeBenchmark(ABC):
         )
         if call is not None and not is_backward:
             source = self._recorder.source_of(record)
-            stand_in = guarded(self._check, call, record.name, source)
+            stand_in = guarded(self._submit, call, record.name, source)
             function = stand_in or function
         result = self._recorder.run(entry, function, args, kwargs)
         if call is not None and is_backward:
@@ -118,12 +118,16 @@ class FreeBenchmark(ABC):
             upstream = [None if slot is None else gradients[slot] for slot in slots]
             if self._recorder.is_on:
                 self._session.guarded(
-                    self._check, dataclasses.replace(call, upstream=upstream), name, source
+                    self._submit, dataclasses.replace(call, upstream=upstream), name, source
                 )
 
         for node in {node: None for node, _ in origins if node is not None}:
             slots = [slot if own is node else None for own, slot in origins]
             node.register_prehook(functools.partial(check, slots))
+
+    def _submit(self, call: Any, name: str, source: str) -> Function | None:
+        """An adapter may put the check off."""
+        return self._check(call, name, source)
 
     def _check(self, call: Any, name: str, source: str) -> Function | None:
         """Returns what the job should call instead, if anything."""

@@ -78,8 +78,10 @@ class MindSporeCapture(RecordingCapture):
         self._optimizers.turn_off()
 
     def _flush(self) -> None:
+        self._free_benchmark.flush()
         self._session.guarded(self._recorder.flush_gradients)
 
     def _forget_step(self) -> None:
         self._collectives.forget()
+        self._free_benchmark.forget()
         super()._forget_step()

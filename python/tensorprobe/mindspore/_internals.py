@@ -175,11 +175,37 @@ _NO_CASTS: Any = (_c_expression.amp.AmpLevel.AmpO0, mindspore.float16, [], [])
 
 @contextmanager
 def casting(casts: Any) -> Iterator[None]:
+    """With these of `current_casts`."""
     _c_expression.amp.push_amp_strategy(*(casts or _NO_CASTS))
     try:
         yield
     finally:
         _c_expression.amp.pop_amp_strategy()
+
+
+def is_inside_to_float() -> bool:
+    """Whether a Cell around this call has its operators' inputs cast."""
+    dtypes = (mindspore.float16, mindspore.float32)
+    return any(ops.deepcopy(mindspore.Tensor(0, dtype)).dtype != dtype for dtype in dtypes)
+
+
+@contextmanager
+def without_narrowing() -> Iterator[None]:
+    """Neither auto_mixed_precision() nor to_float() casts down inside it."""
+    kinds, is_needed = _c_expression.MixedPrecisionType, is_inside_to_float()
+    if is_needed:
+        _engine.set_mixed_precision_type(kinds.FP32, True)
+    try:
+        with casting(None):
+            yield
+    finally:
+        if is_needed and is_inside_to_float():  # An operator that raises may empty that stack.
+            _engine.set_mixed_precision_type(kinds.NOTSET, False)
+
+
+def is_inside_grad() -> bool:
+    """Whether the forward pass of a grad() is running, even if under no_grad."""
+    return bool(_api._pynative_executor.grad_flag())
 
 
 # Compilers

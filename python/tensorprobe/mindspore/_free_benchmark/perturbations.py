@@ -29,7 +29,7 @@ def in_float64(variant: Variant) -> Variant:
     def place(tensor: Tensor) -> Tensor:
         copy = moved(variant.place(tensor), "CPU")
         is_real = is_inexact(copy) and not copy.is_complex()
-        return mindspore.ops.deepcopy(copy.astype(mindspore.float64) if is_real else copy)
+        return copy_of(copy.astype(mindspore.float64) if is_real else copy)
 
     return Variant(place, None)
 
@@ -40,7 +40,7 @@ def _more_precise(call: Invocation, to_host: bool) -> Variant | None:
         return None
     cast_to = call.autocast and call.autocast[1]
     rounding = 0 if cast_to is None else 2**-8 if cast_to == mindspore.bfloat16 else 2**-11
-    return Variant(lambda tensor: mindspore.ops.deepcopy(lifted(tensor, to_host)), None, rounding)
+    return Variant(lambda tensor: copy_of(lifted(tensor, to_host)), None, rounding, widens=True)
 
 
 def _with_first_changed(call: Invocation, mode: str) -> Variant | None:

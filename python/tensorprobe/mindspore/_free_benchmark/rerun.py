@@ -11,15 +11,16 @@ import mindspore
 import numpy as np
 
 from tensorprobe._capture.free_benchmark import Function, Results
-from tensorprobe._nesting import mapped
+from tensorprobe._mindspore_names import JUDGED_OUTPUTS
 from tensorprobe._refusal import LeftOut
 from tensorprobe.mindspore import _internals
-from tensorprobe.mindspore._replay.arrays import Tensor, is_inexact, is_tensor, tensors_in
+from tensorprobe.mindspore._replay.arrays import Tensor, is_inexact, tensors_in, with_tensors
 from tensorprobe.mindspore._replay.run import Run
 
 
 @dataclasses.dataclass
 class Invocation:
+    name: str
     function: Function
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -31,13 +32,6 @@ class Invocation:
     def tensors(self) -> list[Tensor]:
         return tensors_in((self.args, self.kwargs))
 
-    def arguments_with(self, tensors: list[Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        supply = iter(tensors)
-        args, kwargs = mapped(
-            (self.args, self.kwargs), lambda leaf: next(supply) if is_tensor(leaf) else leaf
-        )
-        return args, kwargs
-
 
 class Variant(NamedTuple):
     """One way to run a call."""
@@ -45,13 +39,14 @@ class Variant(NamedTuple):
     place: Callable[[Tensor], Tensor]  # It makes a copy.
     autocast: Any
     input_change: float = 0
+    widens: bool = False
 
 
 def copy_of(tensor: Tensor) -> Tensor:
-    """Of a Parameter, a Parameter: a Cell's to_float() casts only those."""
-    copy = mindspore.ops.deepcopy(tensor)
-    is_parameter = isinstance(tensor, mindspore.Parameter)
-    return mindspore.Parameter(copy, requires_grad=False) if is_parameter else copy
+    """Inside a Cell's to_float(), it has the dtype that an operator would get."""
+    if tensor.dtype == mindspore.bfloat16 and tensor.device == "CPU":  # It has no such kernel.
+        return tensor.astype(mindspore.float32).astype(mindspore.bfloat16)
+    return mindspore.ops.deepcopy(tensor)
 
 
 @contextlib.contextmanager
@@ -69,15 +64,19 @@ def _refusing_randomness() -> Iterator[None]:
 
 def rerun(call: Invocation, variant: Variant) -> tuple[Run, Results]:
     """The results are the gradients of the inputs, if the call has an upstream."""
-    distinct = {id(tensor): tensor for tensor in call.tensors}
-    copies = {key: variant.place(tensor) for key, tensor in distinct.items()}
-    tensors = [copies[id(tensor)] for tensor in call.tensors]
-    wanted = [
-        call.upstream is not None and wants and is_inexact(tensor)
-        for tensor, wants in zip(tensors, call.wanted, strict=True)
-    ]
-    with _refusing_randomness():
+    widening = _internals.without_narrowing() if variant.widens else _internals.casting(None)
+    with _refusing_randomness(), widening:
+        distinct = {id(tensor): tensor for tensor in call.tensors}
+        copies = {key: variant.place(tensor) for key, tensor in distinct.items()}
+        tensors = [copies[id(tensor)] for tensor in call.tensors]
+        wanted = [
+            call.upstream is not None and wants and is_inexact(tensor)
+            for tensor, wants in zip(tensors, call.wanted, strict=True)
+        ]
         run = Run(tensors, wanted)
         with _internals.casting(variant.autocast):
-            run.forward(call.function, *call.arguments_with(run.inputs))
-        return run, run.outputs if call.upstream is None else run.backward(call.upstream)
+            run.forward(call.function, *with_tensors((call.args, call.kwargs), run.inputs))
+        if call.upstream is not None:
+            return run, run.backward(call.upstream)
+    judged = JUDGED_OUTPUTS.get(call.name, range(len(run.outputs)))
+    return run, [output if at in judged else None for at, output in enumerate(run.outputs)]

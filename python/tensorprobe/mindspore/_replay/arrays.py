@@ -7,7 +7,7 @@ from typing import Any
 import mindspore
 import numpy as np
 
-from tensorprobe._nesting import leaves
+from tensorprobe._nesting import leaves, mapped
 
 Tensor = Any
 Array = np.ndarray[Any, Any]
@@ -19,6 +19,12 @@ def is_tensor(value: object) -> bool:
 
 def tensors_in(value: Any) -> list[Tensor]:
     return [leaf for leaf in leaves(value) if is_tensor(leaf)]
+
+
+def with_tensors(value: Any, tensors: list[Tensor]) -> Any:
+    """The same nesting, with these in place of its tensors."""
+    supply = iter(tensors)
+    return mapped(value, lambda leaf: next(supply) if is_tensor(leaf) else leaf)
 
 
 def is_inexact(tensor: Tensor) -> bool:

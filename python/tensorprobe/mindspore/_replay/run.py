@@ -30,6 +30,11 @@ class Run:
         self.result: Any = None
         self.outputs: list[Tensor] = []
 
+    def cast(self, tensor: Tensor, dtype: Any) -> Tensor:
+        """One of `inputs` in another dtype, which passes its gradient back."""
+        with recording_gradients(True):
+            return tensor.astype(dtype)
+
     def forward(
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> None:

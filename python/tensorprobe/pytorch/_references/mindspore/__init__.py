@@ -30,15 +30,6 @@ REFERENCES: Table = {
     for name, function in table.items()
 }
 
-# The others are the kernel's own affair, and differ between devices.
-JUDGED_OUTPUTS = {
-    "BatchNorm": range(1),
-    "Dropout": range(1),
-    "FlashAttentionScore": range(3, 4),
-    "LayerNorm": range(1),
-    "LayerNormExt": range(1),
-}
-
 # How many of the first tensors have a gradient. MindSpore gives zeros for the rest.
 DIFFERENTIATED = {
     **dict.fromkeys(["BatchNorm", "FlashAttentionScore", "flash_attention_score"], 3),

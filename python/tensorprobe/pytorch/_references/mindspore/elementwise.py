@@ -32,6 +32,11 @@ def _quotient(input: Any, other: Any) -> Tensor:
     return torch.div(input, other)
 
 
+def _floor_divide(input: Any, other: Any) -> Tensor:
+    """Unlike PyTorch's own, it has a gradient, which is zero."""
+    return torch.div(input, other, rounding_mode="floor")
+
+
 def _sinc(input: Tensor) -> Tensor:
     """MindSpore rounds the angle."""
     angle = math.pi * torch.where(input == 0, 1, input)
@@ -84,17 +89,18 @@ OPS: Table = {
         torch,
         """
         add arctan2 atan2 bitwise_and bitwise_or bitwise_xor copysign div divide eq equal=eq
-        floor_div=floor_divide floor_divide floor_mod=remainder fmod ge greater greater_equal gt
+        floor_mod=remainder fmod ge greater greater_equal gt
         hypot le less less_equal logaddexp logical_and logical_or logical_xor lt maximum
         minimum mul multiply ne not_equal remainder sub subtract true_divide xlogy
         Add=add Atan2=atan2 BitwiseAnd=bitwise_and BitwiseOr=bitwise_or Equal=eq
-        FloorDiv=floor_divide FloorMod=remainder Greater=gt GreaterEqual=ge Less=lt LessEqual=le
+        FloorMod=remainder Greater=gt GreaterEqual=ge Less=lt LessEqual=le
         LogicalAnd=logical_and LogicalOr=logical_or Maximum=maximum Minimum=minimum Mod=fmod
         Mul=mul NotEqual=ne Sub=sub
         """,
         _binary,
     ),
     **dict.fromkeys(["Div", "RealDiv"], _quotient),
+    **dict.fromkeys(["floor_div", "floor_divide", "FloorDiv"], _binary(_floor_divide)),
     **dict.fromkeys(["cast", "Cast"], _cast),
     **dict.fromkeys(["clamp", "clip"], _clamp),
     **dict.fromkeys(["pow", "Pow"], _pow),

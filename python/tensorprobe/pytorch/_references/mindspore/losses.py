@@ -16,10 +16,12 @@ from tensorprobe.pytorch._references.mindspore.spelling import (
 
 AS_IN_MINT = ("cross_entropy", "l1_loss", "mse_loss", "soft_margin_loss")
 OF_FIRST_INPUT = (
+    "BCEWithLogitsLoss",
     "BinaryCrossEntropy",
     "NLLLoss",
     "SoftmaxCrossEntropyWithLogits",
     "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
     "cross_entropy",
     "kl_div",
     "nll_loss",

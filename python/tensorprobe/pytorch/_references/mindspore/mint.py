@@ -25,7 +25,7 @@ _MINT: Table = {
         atanh baddbmm bincount bitwise_and bitwise_not bitwise_or bitwise_xor bmm broadcast_to cat
         cdist ceil chunk clamp clip clone concat conv2d cos cosh count_nonzero cross cummax cummin
         cumprod cumsum diag diff div divide dot dstack einsum eq equal erf erfc erfinv exp exp2
-        expm1 fix flatten flip float_power floor floor_divide fmod frac full full_like gcd ge
+        expm1 fix flatten flip float_power floor fmod frac full full_like gcd ge
         greater greater_equal gt histc hstack imag inverse isclose isfinite isinf isnan isneginf
         kthvalue le lerp less less_equal linspace log log10 log1p log2 logaddexp logaddexp2
         logical_and logical_not logical_or logical_xor logsumexp lt masked_select matmul max mean
@@ -38,7 +38,7 @@ _MINT: Table = {
         """,
     ),
     **alike(torch, "gather index_add index_select scatter scatter_add take", with_long_indices),
-    "sinc": elementwise.OPS["sinc"],
+    **chosen(elementwise.OPS, "floor_divide sinc"),
     "argsort": lambda input, dim=-1, descending=False, stable=False: input.argsort(
         dim=dim, descending=descending, stable=stable
     ),

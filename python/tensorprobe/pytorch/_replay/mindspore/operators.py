@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from tensorprobe._mindspore_names import COMMUNICATES, RANDOM, UNINITIALISED
+from tensorprobe._mindspore_names import COMMUNICATES, JUDGED_OUTPUTS, RANDOM, UNINITIALISED
 from tensorprobe._refusal import LeftOut, Unchecked
 from tensorprobe.pytorch import _references
-from tensorprobe.pytorch._references.mindspore import DIFFERENTIATED, JUDGED_OUTPUTS, REFERENCES
+from tensorprobe.pytorch._references.mindspore import DIFFERENTIATED, REFERENCES
 from tensorprobe.pytorch._replay.operators import Operator
 from tensorprobe.pytorch._replay.request import Message, tensors_described
 

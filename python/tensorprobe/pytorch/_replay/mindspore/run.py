@@ -60,7 +60,11 @@ class MindSporeRun:
                 return "CPU" if leaf.is_host else kernels.device_target()
             if isinstance(leaf, torch.dtype):
                 return kernels.dtype_named(str(leaf))
-            return next(supply) if isinstance(leaf, Argument) else leaf
+            if not isinstance(leaf, Argument):
+                return leaf
+            if autocast and leaf.values.dtype == torch.float32:
+                return self._run.cast(next(supply), kernels.dtype_named(str(autocast)))
+            return next(supply)
 
         self._run.forward(function, *mapped((call.args, call.kwargs), real))
         outputs = outputs_in(mapped(self._run.outputs or self._run.result, _here))

@@ -102,7 +102,8 @@ if len(sys.argv) == 1 and checks:
 _RERUN = """\
 if len(sys.argv) > 1:
     target, _, number = sys.argv[1].partition(":")
-    mindspore.set_device(target, int(number) if number else None)
+    if number or target != mindspore.get_context("device_target"):
+        mindspore.set_device(target, int(number) if number else None)
 device = mindspore.get_context("device_target")
 try:
     results = [array(result) for result in run(device)]
@@ -160,7 +161,12 @@ def _run_text(call: Invocation, direction: str) -> str:
         layout = "" if values.is_contiguous() else f", {order}"
         loaded = f'x{at} = load("x{at}", {_dtype_text(values.dtype)}{layout})'
         lines += [f"{loaded}  # {list(values.shape)}"] * (at not in call.twins)
-    result = f"listed({_call_text(call, names)})"
+    casts = {
+        id(one): f"{names[id(one)]}.astype({_dtype_text(call.autocast)})"
+        for one in arguments
+        if call.autocast and one.values.dtype == torch.float32
+    }
+    result = f"listed({_call_text(call, names | casts)})"
     if call.operator.name == "__setitem__":
         result = f"{result} and [x0]"
     if direction != BACKWARD:

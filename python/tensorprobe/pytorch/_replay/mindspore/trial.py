@@ -7,8 +7,11 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
+from tensorprobe._nesting import leaves
 from tensorprobe._refusal import Side, Unchecked, first_line
-from tensorprobe.pytorch._replay.invocation import HOST, Argument, Gradients
+from tensorprobe.pytorch._replay.invocation import HOST, Argument, Gradients, Invocation
 from tensorprobe.pytorch._replay.judgement import BACKWARD, Results, expected_of
 from tensorprobe.pytorch._replay.layout import is_inexact
 from tensorprobe.pytorch._replay.mindspore.msprobe_primitives import constructor_options, in_order
@@ -17,9 +20,19 @@ from tensorprobe.pytorch._replay.operators import Operator
 from tensorprobe.pytorch._replay.request import Message, results_of, tensors_described
 from tensorprobe.pytorch._replay.trial import Trial
 
+_CASTS = ("astype", "bfloat16", "copy_", "half", "to", "type_as")
 _NO_KERNEL = re.compile(
     r"(?i)unregistered|create kernelmod|select \w+ operator|unsupported|(not|only) (be )?support"
 )
+
+
+def _implied_cast(call: Invocation) -> torch.dtype | None:
+    """to_float() and auto_mixed_precision() round a call's inputs on their way in."""
+    is_asked = any(isinstance(leaf, torch.dtype) for leaf in leaves((call.args, call.kwargs)))
+    has_singles = any(argument.values.dtype == torch.float32 for argument in call.arguments)
+    if is_asked or not has_singles or call.operator.name in _CASTS or len(call.output_dtypes) != 1:
+        return None
+    return next(iter(call.output_dtypes))
 
 
 class MindSporeTrial(Trial):
@@ -35,7 +48,7 @@ class MindSporeTrial(Trial):
         super().__init__(request, operator, HOST, on_stage)
         self._open_device = open_device
         call, is_msprobes = self.call, request["operator"] is None
-        call.autocast, call.is_mindspores = None, True
+        call.autocast, call.is_mindspores = _implied_cast(call), True
         self._is_unordered = is_msprobes and request["subject"].startswith("Primitive.")
         self._knows_upstream = True
         if self._is_unordered:
@@ -55,6 +68,13 @@ class MindSporeTrial(Trial):
         if call.upstream is not None:
             kinds = [(one["dtype"], one["shape"]) for one in tensors_described(request["outputs"])]
             call.upstream, self._knows_upstream = in_order(call.upstream, kinds)
+
+    def _recorded(self) -> Results:
+        found = super()._recorded()
+        # MindSpore has gradients for integers too.
+        pairs = zip(found.get(BACKWARD, []), self.call.arguments, strict=False)
+        wanted = [one if self.call.wants_gradient(own) else None for one, own in pairs]
+        return found | {BACKWARD: wanted} if BACKWARD in found else found
 
     def _of_inputs(self, gradients: Gradients) -> Gradients | None:
         """msprobe has those of the tensors that are positional arguments, and in no list."""
