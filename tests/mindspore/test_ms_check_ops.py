@@ -81,7 +81,7 @@ def test_a_replay_passes_a_sound_model_and_finds_planted_faults(tmp_path, monkey
     assert first == PLANTED | {"Functional.cos.0.forward": "crash"} and answer.status == 1
     rows = table(answer.folder, "accuracy_checking_result")
     unsound = {row["API Name"] for row in rows if row["Step"] == "2" and "error" in row.values()}
-    assert unsound == {"Functional.matmul.0"}
+    assert not unsound and sum(row["Step"] == "2" for row in rows) > 30
     (reason,) = answer.summary["unchecked"]
     assert "flash_attention_score" in str(reason) and "no kernel" in str(reason)
     details = table(answer.folder, "accuracy_checking_details")[0]

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import inspect
 import io
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -62,7 +63,7 @@ def kernel_named(qualified: str) -> Callable[..., Any] | None:
         found = getattr(owner.auto_generate, name, None)
     if isinstance(found, type):
         return functools.partial(_constructed, found)
-    return found.__get__ if inspect.isdatadescriptor(found) else found
+    return operator.attrgetter(name) if inspect.isdatadescriptor(found) else found
 
 
 def _constructed(primitive: type, *args: Any, **kwargs: Any) -> Any:

@@ -21,6 +21,12 @@ def is_plain(tensor: Tensor) -> bool:
     return type(tensor) in (Tensor, torch.nn.Parameter) and is_dense and not tensor.is_meta
 
 
+def axes_in_memory(tensor: Tensor) -> list[int]:
+    """The outermost first."""
+    strides = tensor.stride()
+    return sorted(range(tensor.dim()), key=lambda axis: -strides[axis])
+
+
 def laid_out(
     values: Tensor, strides: Sequence[int], device: torch.device, offset: int = 0
 ) -> Tensor:

@@ -43,6 +43,10 @@ def _sinc(input: Tensor) -> Tensor:
     return torch.where(input == 0, 1, angle.sin() / angle)
 
 
+def _addn(x: list[Tensor]) -> Tensor:
+    return sum(x[1:], x[0])
+
+
 def _clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
     return input.clamp(*(None if end is None else tensor(end) for end in (min, max)))
 
@@ -67,7 +71,8 @@ def _div_no_nan(input: Any, other: Any) -> Tensor:
 _SUMS: Table = {
     "addcdiv": lambda input, tensor1, tensor2, value=1: input + value * (tensor1 / tensor2),
     "addcmul": lambda input, tensor1, tensor2, value=1: input + value * (tensor1 * tensor2),
-    **dict.fromkeys(["addn", "AddN"], lambda x: sum(x[1:], x[0])),
+    "addn": _addn,
+    "AddN": _addn,
 }
 
 OPS: Table = {

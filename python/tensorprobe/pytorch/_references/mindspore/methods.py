@@ -84,7 +84,8 @@ def _astype(input: Tensor, dtype: torch.dtype | str, copy: bool = True) -> Tenso
 
 def _flatten(input: Tensor, *args: Any, **named: Any) -> Tensor:
     if "order" in named or (args and isinstance(args[0], str)):
-        return arrays.flatten(input, *args, **{"start_dim": 0} | named)
+        named.setdefault("start_dim", 0)
+        return arrays.flatten(input, *args, **named)
     return input.flatten(*args, **named)
 
 

@@ -151,7 +151,8 @@ def _max_pool2d(
     return_indices: bool = False,
     ceil_mode: bool = False,
 ) -> Any:
-    return F.max_pool2d(x, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+    both = F.max_pool2d(x, kernel_size, stride, padding, dilation, ceil_mode, return_indices=True)
+    return both if return_indices else both[0]
 
 
 OPS: Table = {

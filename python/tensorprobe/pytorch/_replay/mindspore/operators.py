@@ -38,7 +38,7 @@ def find(request: Message) -> Operator:
     source = _public(qualified) if qualified else _qualified(subject)
     # A dump may come from anyone. The user vouches for an operator by its full name.
     if given := _references.find(source):
-        is_named = given.kernel is None and _NAME.fullmatch(source)
+        is_named = given.kernel is None and bool(_NAME.fullmatch(source))
         return Operator(name, given.kernel, given.function, source if is_named else None)
     is_known = source in REFERENCES
     if given := _references.find(subject) or _references.find(name):

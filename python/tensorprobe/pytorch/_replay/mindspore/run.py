@@ -19,11 +19,12 @@ from tensorprobe.pytorch._replay.invocation import (
     Shape,
     outputs_in,
 )
+from tensorprobe.pytorch._replay.layout import axes_in_memory
 
 
 def _there(values: Tensor) -> Any:
     """With its axes in the same order in memory."""
-    order = sorted(range(values.dim()), key=lambda axis: -values.stride(axis))
+    order = axes_in_memory(values)
     stored = values.permute(order).contiguous()
     widened = stored.float() if values.dtype == torch.bfloat16 else stored
     tensor = arrays.tensor_of(widened.numpy(), kernels.dtype_named(str(values.dtype)))
@@ -62,7 +63,7 @@ class MindSporeRun:
                 return kernels.dtype_named(str(leaf))
             if not isinstance(leaf, Argument):
                 return leaf
-            if autocast and leaf.values.dtype == torch.float32:
+            if autocast and leaf.values.is_floating_point():
                 return self._run.cast(next(supply), kernels.dtype_named(str(autocast)))
             return next(supply)
 

@@ -22,6 +22,7 @@ from tensorprobe.pytorch._references.mindspore.spelling import parameters_of
 from tensorprobe.pytorch._replay import dropout
 from tensorprobe.pytorch._replay.invocation import Device, Invocation
 from tensorprobe.pytorch._replay.judgement import BACKWARD
+from tensorprobe.pytorch._replay.layout import axes_in_memory
 from tensorprobe.pytorch._replay.script import (
     check_of,
     heading,
@@ -149,22 +150,21 @@ def _run_text(call: Invocation, direction: str) -> str:
     arguments = call.arguments
     names = {id(one): f"x{call.twins.get(at, at)}" for at, one in enumerate(arguments)}
     for leaf in leaves((call.args, call.kwargs)):
-        if isinstance(leaf, torch.dtype | Device):
-            is_dtype = isinstance(leaf, torch.dtype)
-            names[id(leaf)] = (
-                _dtype_text(leaf) if is_dtype else '"CPU"' if leaf.is_host else "device"
-            )
+        if isinstance(leaf, torch.dtype):
+            names[id(leaf)] = _dtype_text(leaf)
+        elif isinstance(leaf, Device) and leaf.is_host:
+            names[id(leaf)] = '"CPU"'
     lines = []
     for at, one in enumerate(arguments):
         values = one.values
-        order = sorted(range(values.dim()), key=lambda axis: -values.stride(axis))
+        order = axes_in_memory(values)
         layout = "" if values.is_contiguous() else f", {order}"
         loaded = f'x{at} = load("x{at}", {_dtype_text(values.dtype)}{layout})'
         lines += [f"{loaded}  # {list(values.shape)}"] * (at not in call.twins)
     casts = {
         id(one): f"{names[id(one)]}.astype({_dtype_text(call.autocast)})"
         for one in arguments
-        if call.autocast and one.values.dtype == torch.float32
+        if call.autocast and one.values.is_floating_point() and one.values.dtype != call.autocast
     }
     result = f"listed({_call_text(call, names | casts)})"
     if call.operator.name == "__setitem__":

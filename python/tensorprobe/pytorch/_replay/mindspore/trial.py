@@ -20,19 +20,23 @@ from tensorprobe.pytorch._replay.operators import Operator
 from tensorprobe.pytorch._replay.request import Message, results_of, tensors_described
 from tensorprobe.pytorch._replay.trial import Trial
 
-_CASTS = ("astype", "bfloat16", "copy_", "half", "to", "type_as")
+_CASTS = ("astype", "bfloat16", "copy_", "float", "half", "to", "type_as")
 _NO_KERNEL = re.compile(
     r"(?i)unregistered|create kernelmod|select \w+ operator|unsupported|(not|only) (be )?support"
 )
 
 
-def _implied_cast(call: Invocation) -> torch.dtype | None:
-    """to_float() and auto_mixed_precision() round a call's inputs on their way in."""
+def _implied_cast(call: Invocation, request: Message) -> torch.dtype | None:
+    """to_float() and auto_mixed_precision() cast a call's inputs on their way in."""
     is_asked = any(isinstance(leaf, torch.dtype) for leaf in leaves((call.args, call.kwargs)))
-    has_singles = any(argument.values.dtype == torch.float32 for argument in call.arguments)
-    if is_asked or not has_singles or call.operator.name in _CASTS or len(call.output_dtypes) != 1:
+    given = {one.values.dtype for one in call.arguments if one.values.is_floating_point()}
+    if is_asked or call.operator.name in _CASTS:
         return None
-    return next(iter(call.output_dtypes))
+    if len(call.output_dtypes) == 1 and torch.float32 in given:
+        return next(iter(call.output_dtypes))
+    first = next(iter(tensors_described(request["outputs"])), {})
+    is_widened = request["autocast"] and first.get("dtype") == "torch.float32"
+    return torch.float32 if is_widened and given - {torch.float32} else None
 
 
 class MindSporeTrial(Trial):
@@ -48,7 +52,7 @@ class MindSporeTrial(Trial):
         super().__init__(request, operator, HOST, on_stage)
         self._open_device = open_device
         call, is_msprobes = self.call, request["operator"] is None
-        call.autocast, call.is_mindspores = _implied_cast(call), True
+        call.autocast, call.is_mindspores = _implied_cast(call, request), True
         self._is_unordered = is_msprobes and request["subject"].startswith("Primitive.")
         self._knows_upstream = True
         if self._is_unordered:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 from pathlib import Path
 
+from tensorprobe._refusal import Unchecked, Unreadable
 from tensorprobe.pytorch._replay.mindspore import operators, script
 from tensorprobe.pytorch._replay.mindspore.trial import MindSporeTrial
 from tensorprobe.pytorch._replay.request import Message
@@ -64,5 +65,12 @@ class MindTorchWorker(MindSporeWorker):
         return self._operators.knows(name)
 
     def _trial(self, request: Message) -> Trial:
-        found = self._operators.find(None, request["subject"], request["has_insides"])
+        qualified, subject = request["operator"], request["subject"]
+        if subject.startswith("Primitive.") or (qualified or "").startswith("mindspore."):
+            found = operators.find(request)
+        else:
+            try:
+                found = self._operators.find(qualified, subject, request["has_insides"])
+            except Unreadable as error:  # Its tensors have MindSpore's methods too.
+                raise Unchecked(str(error)) from None
         return MindSporeTrial(request, found._replace(source=None), None, self._on_stage)
