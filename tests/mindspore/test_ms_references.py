@@ -24,7 +24,8 @@ def run_case(qualified, args, kwargs, random):
     judged = JUDGED_OUTPUTS.get(qualified.rpartition(".")[2], range(99))
 
     def weighted(*tensors):
-        supply = iter(tensors)
+        with Hidden():  # A leaf may not be changed in place.
+            supply = iter([ops.deepcopy(tensor) for tensor in tensors])
         given = mapped((args, kwargs), lambda one: next(supply) if is_array(one) else one)
         outputs = leaves(call(qualified, *given))
         with Hidden():
