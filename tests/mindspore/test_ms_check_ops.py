@@ -82,8 +82,8 @@ def test_a_replay_passes_a_sound_model_and_finds_planted_faults(tmp_path, monkey
     rows = table(answer.folder, "accuracy_checking_result")
     unsound = {row["API Name"] for row in rows if row["Step"] == "2" and "error" in row.values()}
     assert not unsound and sum(row["Step"] == "2" for row in rows) > 30
-    (reason,) = answer.summary["unchecked"]
-    assert "flash_attention_score" in str(reason) and "no kernel" in str(reason)
+    ((operator, why),) = answer.summary["unchecked"].items()
+    assert operator == "mindspore.ops.flash_attention_score" and "no kernel" in why["reason"]
     details = table(answer.folder, "accuracy_checking_details")[0]
     assert list(details)[:9] == [
         *("API Name", "Bench Dtype", "Tested Dtype", "Shape", "Cosine", "MaxAbsErr"),

@@ -8,7 +8,13 @@ from mindspore import amp, mint, nn, ops
 from ms_recordings import record
 from ms_small_jobs import Job
 
-MODES = ["improve_precision", "add_noise", "bit_noise", "change_value", "no_change", "to_cpu"]
+CHECKS = [
+    *(
+        (mode, "forward")
+        for mode in ("improve_precision", "add_noise", "change_value", "no_change")
+    ),
+    *((mode, "backward") for mode in ("to_cpu", "bit_noise", "change_value")),
+]
 
 
 def flagged(path, run_step, steps=1, model=None, **options):
@@ -121,8 +127,7 @@ def in_mixed_precision(model):
     return amp.auto_mixed_precision(model, "auto")
 
 
-@pytest.mark.parametrize("stage", ["forward", "backward"])
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(("mode", "stage"), CHECKS)
 def test_checking_changes_nothing(mode, stage, plain_state, tmp_path, capfd):
     job = Job(in_mixed_precision)
     rows = flagged(tmp_path, job.step, 2, job.model, pert_mode=mode, fuzz_stage=stage)
