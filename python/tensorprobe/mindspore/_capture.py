@@ -16,6 +16,7 @@ from tensorprobe.mindspore._calls import Calls
 from tensorprobe.mindspore._cells import Cells
 from tensorprobe.mindspore._collectives import Collectives
 from tensorprobe.mindspore._dialect import current_dialect
+from tensorprobe.mindspore._free_benchmark.benchmark import MindSporeBenchmark
 from tensorprobe.mindspore._optimizers import OptimizerCalls
 from tensorprobe.mindspore._stepping import CellSteps
 
@@ -30,6 +31,7 @@ class MindSporeCapture(RecordingCapture):
         self._calls = Calls(session, dialect)
         self._optimizers = OptimizerCalls(session)
         self._collectives = Collectives(session)
+        self._free_benchmark = MindSporeBenchmark(session)
         self._resume_threads: Callable[[], None] = lambda: None
         if recorder.enable_dataloader:
             self._warn("enable_dataloader has no effect in MindSpore; use MsprobeStep, or step()")
@@ -37,6 +39,14 @@ class MindSporeCapture(RecordingCapture):
     def watch_outermost(self, callback: Callable[[object, bool], None] | None) -> None:
         self._cells.on_outermost = callback
         self._cells.update()
+
+    def close(self, finished: bool) -> None:
+        super().close(finished)
+        self._free_benchmark.sum_up()
+
+    def _begin_step(self, rank: int) -> None:
+        if self._recorder.task == "free_benchmark":
+            self._free_benchmark.begin_step(rank)
 
     def _model_steps(self) -> Stepper:
         return CellSteps(self, self._dialect)
@@ -53,6 +63,8 @@ class MindSporeCapture(RecordingCapture):
         if not _internals.SHOWS_GRAPH:
             self._warn("the gradients of calls and Cells are recorded only from MindSpore 2.8 on")
         recorder.run_collective = self._collectives.run
+        if recorder.task == "free_benchmark":
+            recorder.run_listed = self._free_benchmark.run
         self._optimizers.turn_on()
         self._resume_threads = _internals.run_operators_at_once()
         self._cells.update()
@@ -68,8 +80,10 @@ class MindSporeCapture(RecordingCapture):
         self._optimizers.turn_off()
 
     def _flush(self) -> None:
+        self._free_benchmark.flush()
         self._session.guarded(self._recorder.flush_gradients)
 
     def _forget_step(self) -> None:
         self._collectives.forget()
+        self._free_benchmark.forget()
         super()._forget_step()
