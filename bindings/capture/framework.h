@@ -100,6 +100,10 @@ class Framework {
                                                std::span<const Seen> leaves) const = 0;
   // Whether it may change the gradients that it is given.
   virtual bool is_custom(const GraphNode& node) const = 0;
+  // The gradients that a node has given, one for each of the edges that it had at first.
+  virtual nanobind::object aligned(uint64_t /*number*/, nanobind::handle gradients) const {
+    return nanobind::borrow(gradients);
+  }
   // `total` is None or an earlier result.
   virtual nanobind::object added(nanobind::handle total, nanobind::handle gradient) const = 0;
 

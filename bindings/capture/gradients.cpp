@@ -75,8 +75,10 @@ void Gradients::on_node(const Hook& hook, nb::handle incoming, nb::handle outgoi
     for (size_t index = hook.visits.size(); incoming.is_valid() && index-- > 0;) {
       come_in(hook.visits[index], incoming, pass);
     }
-    for (size_t index = 0; outgoing.is_valid() && index < hook.visits.size(); ++index) {
-      go_out(hook.visits[index], outgoing, pass);
+    if (!outgoing.is_valid()) return;
+    const nb::object given = watch_.api.aligned(hook.number, outgoing);
+    for (size_t index = 0; index < hook.visits.size(); ++index) {
+      go_out(hook.visits[index], given, pass);
     }
   });
 }

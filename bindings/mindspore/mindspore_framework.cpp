@@ -114,6 +114,10 @@ class MindSpore final : public Framework {
 
   bool is_custom(const GraphNode& /*node*/) const override { return false; }
 
+  nb::object aligned(uint64_t number, nb::handle gradients) const override {
+    return nb::len(compiled_nodes_) == 0 ? nb::borrow(gradients) : aligned_(number, gradients);
+  }
+
   nb::object added(nb::handle total, nb::handle gradient) const override {
     return added_(total, gradient);
   }
@@ -126,6 +130,8 @@ class MindSpore final : public Framework {
   nb::object autocast_text_ = bridge.attr("autocast_text");
   bool shows_graph_ = bridge.attr("shows_graph").is(Py_True);
   nb::object node_id_ = bridge.attr("node_id");
+  nb::object compiled_nodes_ = bridge.attr("compiled_nodes");
+  nb::object aligned_ = bridge.attr("aligned");
   nb::object added_ = bridge.attr("added");
   std::array<nb::object, 3> members_{bridge.attr("parameters_key"), bridge.attr("buffers_key"),
                                      bridge.attr("modules_key")};

@@ -121,6 +121,18 @@ def test_compiled_code_has_gradients_and_so_have_its_parameters(tmp_path):
     assert_describes(data["Cell.0.up.Dense.parameters_grad.0"]["weight"][0], results[4].asnumpy())
 
 
+def test_a_compiled_call_has_no_gradient_for_an_input_that_needs_none(tmp_path):
+    @ms.jit
+    def product(x, y):
+        return (x * y * y).sum()
+
+    x, y = batch(0), batch(1)
+    data = calls(tmp_path, lambda: ms.grad(lambda x, y: product(x, y), 1)(x, y))
+    by_x, by_y = data["Jit.product.0.backward"]["output"]
+    assert by_x is None
+    assert_describes(by_y, 2 * x.asnumpy() * y.asnumpy())
+
+
 def test_recomputed_calls_are_marked(tmp_path):
     net, run_step = PROGRAMS["recomputation"]()
     data = calls(tmp_path, lambda: run_step(0), net)

@@ -10,7 +10,7 @@ import mindspore
 
 from tensorprobe._capture.base import own_paths
 from tensorprobe._capture.values import host_is_device
-from tensorprobe.mindspore import _internals, _tensors
+from tensorprobe.mindspore import _compiled_nodes, _internals, _tensors
 from tensorprobe.mindspore._dialect import Dialect
 from tensorprobe.mindspore._shared_hooks import cell_calls, on_parameter_gradient
 
@@ -36,6 +36,8 @@ def make_bridge(dialect: Dialect) -> SimpleNamespace:
         is_grad_enabled=_internals.is_grad_enabled,
         shows_graph=_internals.SHOWS_GRAPH,
         node_id=_internals.node_id,
+        compiled_nodes=_compiled_nodes.nodes,
+        aligned=_compiled_nodes.aligned,
         autocast_text=_autocast_text,
         backward_pass_id=_internals.backward_pass_id,
         after_backward_pass=_internals.after_backward_pass,

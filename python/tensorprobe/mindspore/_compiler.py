@@ -15,7 +15,7 @@ from mindspore import nn
 
 from tensorprobe._core import Hidden, is_hidden
 from tensorprobe._patches import Patches
-from tensorprobe.mindspore import _internals
+from tensorprobe.mindspore import _compiled_nodes, _internals
 
 
 class Hook(Protocol):
@@ -96,6 +96,8 @@ class _Compiler:
     def _end(self, result: object, error: BaseException | None) -> None:
         ends = self._thread.open.pop() if self._thread.open else []
         self._step_back()
+        if _internals.is_grad_enabled() and not is_hidden():
+            _compiled_nodes.note(result)
         for end in reversed(ends):
             end(result, error)
 

@@ -55,6 +55,16 @@ ENGINE_ENTRY = (type(_api._pynative_executor), "grad")
 CUSTOM_FUNCTION: Any = mindspore.common._grad_function._Function
 
 
+def node_of(tensor: Any) -> Any:
+    """None for a leaf too."""
+    node = tensor._grad_node if SHOWS_GRAPH else None
+    return None if node is None or node.is_leaf() else node
+
+
+def node_number(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
 def has_gradient(tensor: Any) -> bool:
     return bool(tensor._requires_grad)
 
