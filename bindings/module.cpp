@@ -17,6 +17,7 @@ NB_MODULE(_core, module) {
   tensorprobe::bindings::bind_capture(module);
   tensorprobe::bindings::bind_checks(module);
   tensorprobe::bindings::bind_cli(module);
+  tensorprobe::bindings::bind_dumper(module);
   tensorprobe::bindings::bind_kernels(module);
   tensorprobe::bindings::bind_records(module);
   tensorprobe::bindings::bind_setup(module);

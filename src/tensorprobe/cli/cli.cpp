@@ -7,6 +7,7 @@
 
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/strict_paths.h"
+#include "tensorprobe/cli/code_mapping_command.h"
 #include "tensorprobe/cli/convert_command.h"
 #include "tensorprobe/cli/demo_command.h"
 #include "tensorprobe/cli/find_nan_command.h"
@@ -116,6 +117,20 @@ Command add_merge(CLI::App& app, Flags& flags) {
           }};
 }
 
+Command add_code_mapping(CLI::App& app, Flags& flags) {
+  CLI::App* command = app.add_subcommand(
+      "code_mapping", "List the source lines of the kernels that MindSpore has dumped");
+  command->alias("code-mapping");
+  add_path(*command, "--dump_data,--dump-data", flags.path,
+           "A folder of the dump, one of its .npy files, or a statistic.csv")
+      ->required();
+  add_path(*command, "--ir", flags.config, "The graph's IR; without it, the dump's own");
+  add_path(*command, "-o,--output", flags.output, "Where to write the table")
+      ->type_name("DIR")
+      ->default_str(flags.output);
+  return {command, [&flags] { return run_code_mapping(flags.path, flags.config, flags.output); }};
+}
+
 Command add_alias(CLI::App& app, Flags& flags, const Framework& framework) {
   CLI::App* command = app.add_subcommand(
       "alias", "Answer to the name msprobe, as a package and a command, in this environment");
@@ -155,7 +170,8 @@ int parse_and_run(const std::vector<std::string>& arguments, const Framework& fr
                                 add_report(app, flags.search),
                                 add_show(app, flags.show),
                                 add_convert(app, flags),
-                                add_merge(app, flags)};
+                                add_code_mapping(app, flags),
+ add_merge(app, flags)};
   for (const Command& converter : add_series_converters(app)) commands.push_back(converter);
   for (const Command& reader : commands) {
     reader.app->add_flag("--strict-paths,--strict_paths", is_strict,

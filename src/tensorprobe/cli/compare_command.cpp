@@ -7,7 +7,7 @@
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/spelling.h"
 #include "tensorprobe/base/warning.h"
-#include "tensorprobe/capture/config.h"
+#include "tensorprobe/capture/setting.h"
 #include "tensorprobe/report/progress.h"
 #include "tensorprobe/report/terminal.h"
 #include "tensorprobe/report/terminal_layout.h"
@@ -37,6 +37,14 @@ void read_compare_json(const Path& path, CompareRequest& request, bool needs_gol
   request.target = path_of("npu", true);
   request.golden = path_of("bench", needs_golden);
   request.criteria.stack_file = path_of("stack", false);
+  for (const auto& [key, numbers] : {std::pair("step_id", &request.criteria.steps),
+                                     std::pair("rank_id", &request.criteria.ranks)}) {
+    const Setting setting{path.native(), key, settings[key]};
+    if (!setting.value.is_null() && setting.value.array() == nullptr)
+      setting.refuse("a list of numbers");
+    for (const Json& item : setting.value.items())
+      numbers->push_back(Setting{setting.origin, key, item}.whole(0, INT64_MAX));
+  }
 }
 
 Comparison run_compare(const CompareRequest& request) {

@@ -39,6 +39,13 @@ void add_criteria(CLI::App& compare, Criteria& criteria) {
       ->type_name("PATTERN,...")
       ->delimiter(',')
       ->allow_extra_args(false);
+  for (const auto& [name, numbers] :
+       {std::pair("--step", &criteria.steps), std::pair("--rank", &criteria.ranks)}) {
+    compare.add_option(name, *numbers, "Compare only these")
+        ->type_name("N,...")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+  }
   const auto set_tolerances = [&](const std::vector<std::string>& texts) {
     std::ranges::transform(texts, std::back_inserter(criteria.tolerances), parse_tolerance);
   };
@@ -123,8 +130,8 @@ void take_paths(Flags& flags) {
 int run(Flags& flags) {
   if (flags.mode != "auto")
     fail(
-        "--mode {} is for Ascend's graph dumps, which compare does not read; show and convert read "
-        "kernel dumps",
+        "--mode {} is for the dumps of Ascend's other tools, which compare does not read; those of "
+        "MindSpore's graphs need no --mode, and show and convert read single kernels' files",
         flags.mode);
   if (flags.checks_consistency)
     fail(

@@ -25,7 +25,7 @@ void drop_framework(std::vector<std::string>& arguments) {
 }
 
 void refuse_absent(const std::string& command) {
-  constexpr std::array<std::string_view, 3> kAbsent{"code_mapping", "offline_dump", "install_deps"};
+  constexpr std::array<std::string_view, 2> kAbsent{"offline_dump", "install_deps"};
   if (std::ranges::count(kAbsent, command) > 0)
     fail("msprobe's command {} is not in tensorprobe; --help lists those that are", command);
 }

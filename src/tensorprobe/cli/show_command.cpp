@@ -13,7 +13,7 @@ namespace {
 
 bool is_recording(const Path& path) {
   std::error_code error;
-  return path.extension() == ".json" || std::filesystem::is_directory(path, error);
+  return path.extension() == ".json" || path.extension() == ".csv" || std::filesystem::is_directory(path, error);
 }
 
 std::string overview(const Location& place, const Graph& graph) {
@@ -22,7 +22,7 @@ std::string overview(const Location& place, const Graph& graph) {
       "step {}, rank {}: {} in {}; task {}, level {}, by {}", place.step, place.rank,
       counted(graph.size(), "record"),
       counted(std::ssize(graph.modules()) - std::ranges::count(graph.modules(), ""), "module"),
-      trace.task, trace.level, trace.is_ours ? "tensorprobe" : "msprobe"));
+      trace.task, trace.level, trace.is_of_kernels ? "MindSpore" : trace.is_ours ? "tensorprobe" : "msprobe"));
 }
 
 // Returns how many records it has printed.

@@ -54,8 +54,7 @@ class Comparer {
       : criteria_(criteria), hooks_(hooks), tally_(result_, criteria) {}
 
   Comparison run(const Path& target, const Path& golden) {
-    const std::array<std::optional<Layout>, 2> layouts{attempt(find_layout, target),
-                                                       attempt(find_layout, golden)};
+    const std::array<std::optional<Layout>, 2> layouts{chosen_part(target), chosen_part(golden)};
     if (layouts[0] && layouts[1]) {
       if (!criteria_.noise_run.empty()) find_good_run(*layouts[1]);
       Pairing pairing = pair_locations(*layouts[0], *layouts[1]);
@@ -83,6 +82,12 @@ class Comparer {
       add_unreadable({error.what()});
       return std::nullopt;
     }
+  }
+
+  std::optional<Layout> chosen_part(const Path& run) {
+    std::optional<Layout> layout = attempt(find_layout, run);
+    if (layout) add_unreadable(narrow(*layout, criteria_.steps, criteria_.ranks, run));
+    return layout && !layout->locations.empty() ? layout : std::nullopt;
   }
 
   void add_unreadable(const std::vector<std::string>& problems) {

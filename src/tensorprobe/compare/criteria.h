@@ -33,6 +33,9 @@ struct Criteria {
   Path stack_file;  // The target's, if it is not beside its dump.
   Path noise_run;   // Empty for none.
 
+  std::vector<int64_t> steps;  // Those to compare. None means all.
+  std::vector<int64_t> ranks;
+
   bool ignores(const Names& names) const;
 
   // The error that this record may add to that of its inputs, in place of its rounding.

@@ -40,6 +40,24 @@ std::vector<int64_t> steps_missing_from(const Steps& other, const Steps& present
 
 }  // namespace
 
+std::vector<std::string> narrow(Layout& layout, const std::vector<int64_t>& steps,
+                                const std::vector<int64_t>& ranks, const Path& path) {
+  std::vector<std::string> problems;
+  const auto keep = [&](const std::vector<int64_t>& wanted, int64_t Location::*number,
+                        std::string_view noun) {
+    std::erase_if(layout.locations, [&](const Location& location) {
+      return !wanted.empty() && std::ranges::count(wanted, location.*number) == 0;
+    });
+    for (const int64_t one : wanted) {
+      if (std::ranges::count(layout.locations, one, number) == 0)
+        problems.push_back(fmt::format("{}: there is no {} {}", path.string(), noun, one));
+    }
+  };
+  keep(steps, &Location::step, "step");
+  if (!layout.locations.empty()) keep(ranks, &Location::rank, "rank");
+  return problems;
+}
+
 Pairing pair_locations(const Layout& target, const Layout& golden) {
   Pairing pairing;
   if (target.extent == Extent::kRank && golden.extent == Extent::kRank) {

@@ -21,6 +21,10 @@ struct Pairing {
   bool is_by_position = false;
 };
 
+// Keeps only these steps and ranks. None means all. Returns a problem for each that is not there.
+std::vector<std::string> narrow(Layout& layout, const std::vector<int64_t>& steps,
+                                const std::vector<int64_t>& ranks, const Path& path);
+
 // Steps and ranks pair by number. But two step folders, or two rank folders, that the user has
 // picked out pair with each other whatever their numbers are. As many ranks
 // on each side, with no number in common, pair in order.

@@ -4,6 +4,7 @@
 
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/number.h"
+#include "tensorprobe/recording/graph_dump/dump_folders.h"
 #include "tensorprobe/recording/names.h"
 
 namespace tensorprobe {
@@ -63,7 +64,11 @@ Layout find_layout(const Path& path) {
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
   if (error) fail("{}: {}", path.string(), error.message());
-  if (!fs::is_directory(status)) return {Extent::kRank, {single(path)}};
+  if (!fs::is_directory(status)) {
+    const bool is_table = path.filename() == graph_dump::kStatisticFile;
+    return (is_table ? graph_dump::find_kernel_layout(path) : std::nullopt)
+        .value_or(Layout{Extent::kRank, {single(path)}});
+  }
   if (path_exists(path / kDumpFile) || path_exists(path / kDebugFile) ||
       path_exists(path / kJournalFile)) {
     return {Extent::kRank, {single(path / kDumpFile)}};
@@ -82,11 +87,10 @@ Layout find_layout(const Path& path) {
     layout.extent = Extent::kStep;
     add_processes(path, number_after("step", resolved(path)).value_or(0), layout.locations);
   }
-  if (layout.locations.empty()) {
-    fail("{}: no recording here; expected step<N> folders, rank<R> folders or a dump.json",
-         path.string());
-  }
-  return layout;
+  if (!layout.locations.empty()) return layout;
+  if (std::optional<Layout> kernels = graph_dump::find_kernel_layout(path)) return *kernels;
+  fail("{}: no recording here; expected step<N> folders, rank<R> folders or a dump.json, or the kernels that MindSpore dumps in rank_<R>",
+       path.string());
 }
 
 }  // namespace tensorprobe

@@ -17,6 +17,8 @@ struct Location {
   int64_t rank = 0;
   int extra_process = 0;  // 1, 2, ... for the proc<pid> folders beside a rank's own.
   Path stack_file;        // Empty for the one beside the dump.
+  // In a dump of MindSpore's own: a folder for each graph that ran. There is no `dump_file` then.
+  std::vector<Path> kernel_folders;
 };
 
 enum class Extent : uint8_t { kRun, kStep, kRank };
@@ -26,7 +28,8 @@ struct Layout {
   std::vector<Location> locations;  // By step, then rank. Never empty.
 };
 
-// `path` is a dump root, a step folder, a rank folder or a JSON file.
+// `path` is a dump root, a step folder, a rank folder or a JSON file, or any folder of a dump of
+// MindSpore's own.
 Layout find_layout(const Path& path);
 
 struct NumberedFolder {

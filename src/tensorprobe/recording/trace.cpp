@@ -5,6 +5,7 @@
 
 #include "tensorprobe/base/allocator.h"
 #include "tensorprobe/base/error.h"
+#include "tensorprobe/recording/graph_dump/kernel_trace.h"
 #include "tensorprobe/recording/journal.h"
 #include "tensorprobe/recording/names.h"
 #include "tensorprobe/recording/record_json.h"
@@ -205,6 +206,8 @@ void read_journal(const Journal& journal, const std::string& origin, TraceBuilde
 }  // namespace
 
 Path Trace::tensor_path(const TensorInfo& tensor) const {
+  if (const auto file = tensor_files.find(tensor.data_name); file != tensor_files.end())
+    return file->second;
   if (tensor.data_name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
     fail("{}: data_name \"{}\" is not a plain file name", folder.string(), tensor.data_name);
   }
@@ -212,6 +215,7 @@ Path Trace::tensor_path(const TensorInfo& tensor) const {
 }
 
 Trace read_trace(const Location& location) {
+  if (!location.kernel_folders.empty()) return graph_dump::read_kernel_trace(location);
   const Path folder = location.dump_file.parent_path();
   TraceBuilder builder(folder);
   const Path journal_path = folder / kJournalFile;

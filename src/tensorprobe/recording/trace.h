@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -36,6 +37,10 @@ struct Trace {
 
   // What is missing from it, each naming its file: an unfinished step, a broken side file.
   std::vector<std::string> problems;
+
+  // MindSpore's dumper wrote it. It counts as ours where its IR shows the flow of the tensors.
+  bool is_of_kernels = false;
+  std::map<std::string, Path, std::less<>> tensor_files;  // Of such a dump, by data_name.
 
   // Throws if the name would lead out of the tensor folder.
   Path tensor_path(const TensorInfo& tensor) const;

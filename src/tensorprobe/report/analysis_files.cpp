@@ -74,7 +74,7 @@ Json statistics_by_row(const Node& node) {
 
 Json as_stored(const Graph& graph, const Record& record, const Location& place) {
   Json stored;
-  if (graph.trace().is_ours) {
+  if (graph.trace().is_ours || graph.trace().is_of_kernels) {
     std::string text = "{\"record\":";
     append_record(text, record);
     return parse_json(text + "}", record.name)["record"];

@@ -36,7 +36,8 @@ Shape parse_shape(std::string_view text) {
 }
 
 DType parse_code(std::string_view code) {
-  if (code == "V2") return DType::kBFloat16;  // As NumPy saves that of ml_dtypes.
+  // As NumPy saves that of ml_dtypes, and MindSpore's dumper its own.
+  if (code == "V2" || code == "E2") return DType::kBFloat16;
   for (size_t index = 0; index < kDTypeCount; ++index) {
     const auto dtype = static_cast<DType>(index);
     const DTypeTraits& type = traits(dtype);

@@ -196,7 +196,7 @@ bool is_dump(const Path& folder) {
   try {
     const Layout layout = find_layout(folder);
     return std::ranges::any_of(layout.locations, [](const Location& location) {
-      return path_exists(location.dump_file) ||
+      return !location.kernel_folders.empty() || path_exists(location.dump_file) ||
              path_exists(location.dump_file.parent_path() / kJournalFile);
     });
   } catch (const Error&) {
