@@ -36,7 +36,8 @@ void bind_dumper(nb::module_& module) {
       .def(
           "__init__",
           [](DumperSettings* self, const std::optional<Path>& file, nb::handle arguments) {
-            new (self) DumperSettings(make_dumper_settings(settings_in(file), settings_of(arguments)));
+            new (self)
+                DumperSettings(make_dumper_settings(settings_in(file), settings_of(arguments)));
             for (const std::string& warning : self->config.warnings) warn(warning);
           },
           "config_file"_a.none(), "arguments"_a)
@@ -46,8 +47,9 @@ void bind_dumper(nb::module_& module) {
            [](const DumperSettings& self, int64_t step) {
              return step < kIdleIteration && self.config.steps.contains(step);
            })
-      .def("has_rank",
-           [](const DumperSettings& self, int64_t rank) { return self.config.ranks.contains(rank); });
+      .def("has_rank", [](const DumperSettings& self, int64_t rank) {
+        return self.config.ranks.contains(rank);
+      });
   nb::class_<DumperOutput>(module, "DumperOutput")
       .def(
           "__init__",

@@ -46,6 +46,17 @@ def compare_distributed(
     _run(npu_dump_dir, bench_dump_dir, output_path, [], **options)
 
 
+def ms_graph_compare(inputs: Mapping[str, Any], outputs: StrPath) -> None:
+    """As `compare`, for the dumps of two graphs: `inputs["npu_path"]` and its `"bench_path"`.
+
+    The lists `"rank_id"` and `"step_id"` choose a part of them.
+    """
+    if not inputs.get("npu_path") or not inputs.get("bench_path"):
+        raise ValueError("inputs needs npu_path and bench_path")
+    flags = [f"--{key}={one}" for key in ("rank", "step") for one in inputs.get(f"{key}_id") or ()]
+    _run(inputs["npu_path"], inputs["bench_path"], outputs, flags, auto_analyze=False)
+
+
 def _run(
     target: StrPath,
     golden: StrPath,

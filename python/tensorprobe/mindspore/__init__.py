@@ -1,1 +1,36 @@
 """Record or monitor a MindSpore run, and compare it with its PyTorch original."""
+
+from pathlib import Path
+
+from tensorprobe import _core
+from tensorprobe._debugger import Capture, Debugger
+from tensorprobe._msprobe_compare import ms_graph_compare
+from tensorprobe.mindspore._callbacks import MsprobeInitStep, MsprobeStep
+from tensorprobe.mindspore._capture import MindSporeCapture
+from tensorprobe.mindspore._kernel_dump import KernelDump
+from tensorprobe.mindspore._seeding import seed_all
+
+__all__ = [
+    "MsprobeInitStep",
+    "MsprobeStep",
+    "PrecisionDebugger",
+    "ms_graph_compare",
+    "seed_all",
+]
+
+
+class PrecisionDebugger(Debugger):
+    """Records the calls, Cells, gradients and optimizer updates of a run, step by step.
+
+    debugger = PrecisionDebugger(dump_path="port", level="mix")
+    for batch in batches:
+        debugger.start(net)
+        train_on(batch)
+        debugger.stop()
+        debugger.step()
+    """
+
+    def _make_capture(self, config_file: Path | None, arguments: dict[str, object]) -> Capture:
+        if _core.asks_for_kernels(config_file, arguments):
+            return KernelDump(config_file, arguments)
+        return MindSporeCapture(config_file, arguments)

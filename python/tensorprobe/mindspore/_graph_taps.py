@@ -14,6 +14,7 @@ import numpy as np
 from mindspore import Tensor, nn, ops
 
 TENSOR, SEQUENCE, MAPPING, PLAIN = range(4)
+WATCHED_RESULTS = 8
 _PLAIN_TYPES = (bool, int, float, str)
 
 
@@ -22,31 +23,27 @@ class Listener(Protocol):
 
     def open(self, site: int) -> int: ...
     def value(self, token: int, index: int, array: Any) -> None: ...
-    def gradient(self, token: int, index: int, array: Any) -> None: ...
-    def parameter_gradient(self, site: int, array: Any) -> None: ...
+    def gradient(self, key: int, index: int, array: Any) -> None: ...
 
 
-listener: Listener
+listeners: list[Listener] = []  # One, while a step is being recorded.
 sites: list[tuple[Any, ...]] = []  # What the compiler knew at each place that it has tapped.
 
 
 def _open(site: Any, _value: Any) -> Any:
-    return np.array([listener.open(int(site[0]))], np.int64)
+    return np.array([listeners[0].open(int(site[0])) if listeners else -1], np.int64)
 
 
 def _value(token: Any, index: Any, value: Any) -> Any:
-    listener.value(int(token[0]), int(index[0]), value)
+    for listener in listeners:
+        listener.value(int(token[0]), int(index[0]), value)
     return token
 
 
-def _gradient(token: Any, index: Any, value: Any) -> Any:
-    listener.gradient(int(token[0]), int(index[0]), value)
-    return token
-
-
-def _parameter_gradient(site: Any, value: Any) -> Any:
-    listener.parameter_gradient(int(site[0]), value)
-    return site
+def _gradient(key: Any, index: Any, value: Any) -> Any:
+    for listener in listeners:
+        listener.gradient(int(key[0]), int(index[0]), value)
+    return key
 
 
 def _operator(function: Callable[..., Any]) -> Any:
@@ -54,7 +51,6 @@ def _operator(function: Callable[..., Any]) -> Any:
 
 
 _open_op, _value_op, _gradient_op = map(_operator, (_open, _value, _gradient))
-_parameter_gradient_op = _operator(_parameter_gradient)
 
 
 @ops.constexpr(reuse_result=False)
@@ -102,31 +98,35 @@ def _tensors(value: Any) -> Any:
     return found
 
 
-class _Watch(nn.Cell):  # type: ignore[misc]
-    def construct(self, value: Any, token: Any, index: Any) -> Any:
-        return ops.depend(value, token)
-
-    def bprop(self, value: Any, token: Any, index: Any, out: Any, gradient: Any) -> Any:
-        seen = _gradient_op(token, index, _readable(gradient))
-        return ops.depend(gradient, seen), ops.zeros_like(token), ops.zeros_like(index)
-
-
-_watch = _Watch()
-
-
-def _watched(value: Any, token: Any, first: int) -> Any:
+def _watched(value: Any, watches: Any, first: int) -> Any:
     if isinstance(value, Tensor):
-        return _watch(value, token, _number(first))
+        return watches[first](value) if first < len(watches) else value
+    if isinstance(value, dict):
+        items = _watched(tuple(value.values()), watches, first)
+        return {key: items[index] for index, key in enumerate(value.keys())}
     if not isinstance(value, (tuple, list)):
         return value
-    items: Any = ()
+    items = ()
     for item in value:
-        items += (_watched(item, token, first),)
+        items += (_watched(item, watches, first),)
         first += len(_tensors(item))
     return list(items) if isinstance(value, list) else items
 
 
+def gradient_hook(key: int, index: int) -> Callable[[Any], Any]:
+    def show(gradient: Any) -> Any:
+        return ops.depend(gradient, _gradient_op(_number(key), _number(index), _readable(gradient)))
+
+    return show
+
+
 def cell_hook(key: int, parameters: tuple[Any, ...]) -> Callable[..., Any]:
+    """A forward hook. It leaves the gradients of the inputs alone: to have the Cell's own share of
+    one, its addends would have to be summed in another order.
+    """
+    # A Cell with a `bprop` would do too, but under `jit` that spoils the other gradients.
+    watches = tuple(ops.InsertGradientOf(gradient_hook(key, at)) for at in range(WATCHED_RESULTS))
+
     def show(cell: Any, inputs: Any, output: Any) -> Any:
         results = _tensors(output)
         if not results:
@@ -134,13 +134,6 @@ def cell_hook(key: int, parameters: tuple[Any, ...]) -> Callable[..., Any]:
         token = _open_op(_site(key, _form(inputs), _form(output)), _readable(results[0]))
         for index, value in enumerate(results + _tensors(inputs) + parameters):
             token = _value_op(token, _number(index), _readable(value))
-        return _watched(output, ops.stop_gradient(token), 0)
-
-    return show
-
-
-def parameter_hook(key: int) -> Callable[[Any], Any]:
-    def show(gradient: Any) -> Any:
-        return ops.depend(gradient, _parameter_gradient_op(_number(key), _readable(gradient)))
+        return _watched(ops.depend(output, token), watches, 0)
 
     return show

@@ -171,7 +171,7 @@ int parse_and_run(const std::vector<std::string>& arguments, const Framework& fr
                                 add_show(app, flags.show),
                                 add_convert(app, flags),
                                 add_code_mapping(app, flags),
- add_merge(app, flags)};
+                                add_merge(app, flags)};
   for (const Command& converter : add_series_converters(app)) commands.push_back(converter);
   for (const Command& reader : commands) {
     reader.app->add_flag("--strict-paths,--strict_paths", is_strict,

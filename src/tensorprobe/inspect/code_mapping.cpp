@@ -68,7 +68,8 @@ class Mapper {
     make_folders(output);
     const auto save = [&](std::string_view kind, std::string_view titles, const CsvRows& rows) {
       if (rows.bytes().empty()) return;
-      result_.written.push_back(output / fmt::format("code_mapping_{}{}.csv", kind, time_for_names()));
+      result_.written.push_back(output /
+                                fmt::format("code_mapping_{}{}.csv", kind, time_for_names()));
       write_file(result_.written.back(), std::string(titles).append(rows.bytes()));
     };
     save("", "File Path,Code Stack,Scope Name\r\n", files_);

@@ -166,7 +166,9 @@ void DumperOutput::discard() {
   fs::remove_all(folder_ / kDumpedNet, error);
 }
 
-bool DumperOutput::has_kernels() const { return graph_dump::find_kernel_layout(folder_).has_value(); }
+bool DumperOutput::has_kernels() const {
+  return graph_dump::find_kernel_layout(folder_).has_value();
+}
 
 void DumperOutput::close() {
   if (link_.empty()) return;

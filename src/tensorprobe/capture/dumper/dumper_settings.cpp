@@ -75,7 +75,8 @@ bool read_own_key(const Setting& setting, DumperSettings& settings) {
 
 class Splitter {
  public:
-  Splitter(DumperSettings& settings, std::string task) : settings_(settings), task_(std::move(task)) {}
+  Splitter(DumperSettings& settings, std::string task)
+      : settings_(settings), task_(std::move(task)) {}
 
   // Takes the keys that only the dumper has, and returns the others.
   Json rest_of(const Json& values, const std::string& origin) {
@@ -154,8 +155,9 @@ DumperSettings make_dumper_settings(const std::optional<Settings>& file,
                                     const Settings& arguments) {
   const std::string& origin = file ? file->origin : arguments.origin;
   const Json& given = value_of(file, arguments, "task");
-  const std::string task =
-      given.is_null() ? "statistics" : chosen({origin + R"( at level "L2")", "task", given}, kTasks);
+  const std::string task = given.is_null()
+                               ? "statistics"
+                               : chosen({origin + R"( at level "L2")", "task", given}, kTasks);
   DumperSettings settings{.dumps_exceptions = task == kExceptionTask};
   Splitter splitter(settings, task);
   std::optional<Settings> rest = file;
@@ -195,7 +197,9 @@ Json dumper_json(const DumperSettings& settings, const DumperHost& host, const P
                       {"net_name", kDumpedNet},
                       {"iteration", iterations(config.steps)},
                       {"saved_data", has_statistics ? "statistic" : "tensor"},
-                      {"input_output", sides.input == sides.output ? 0 : sides.input ? 1 : 2},
+                      {"input_output", sides.input == sides.output ? 0
+                                       : sides.input               ? 1
+                                                                   : 2},
                       {"kernels", Json::Array(config.list.begin(), config.list.end())},
                       {"support_device", std::move(devices)}};
   if (has_statistics) {
@@ -203,12 +207,14 @@ Json dumper_json(const DumperSettings& settings, const DumperHost& host, const P
                         Json::Array(settings.statistics.begin(), settings.statistics.end()));
   }
   if (mode != 0 && !settings.dumps_exceptions)
-    common.emplace_back("overflow_number", config.overflow_nums == kNoLimit ? 0 : config.overflow_nums);
+    common.emplace_back("overflow_number",
+                        config.overflow_nums == kNoLimit ? 0 : config.overflow_nums);
   if (host.has_graph_engine) {
     common.emplace_back("file_format", settings.file_format);
     return Json::Object{{"common_dump_settings", std::move(common)}};
   }
-  Json::Object each{{"enable", !config.async_dump || host.device != "Ascend"}, {"trans_flag", true}};
+  Json::Object each{{"enable", !config.async_dump || host.device != "Ascend"},
+                    {"trans_flag", true}};
   if (has_statistics) {
     each.emplace_back("stat_calc_mode", settings.device);
     each.emplace_back("device_stat_precision_mode", settings.precision);

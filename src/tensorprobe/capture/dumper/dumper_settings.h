@@ -25,7 +25,7 @@ struct DumperSettings {
 };
 
 struct DumperHost {
-  std::string device;            // "CPU", "GPU" or "Ascend".
+  std::string device;             // "CPU", "GPU" or "Ascend".
   bool has_graph_engine = false;  // Ascend's jit level O2.
 };
 

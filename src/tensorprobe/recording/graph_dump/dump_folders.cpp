@@ -80,8 +80,8 @@ void collect(const Path& folder, int depth, std::vector<Path>& found) {
     std::error_code unreadable;
     if (entry->is_directory(unreadable)) {
       if (depth < kDeepest && may_lead_to_kernels(entry->path())) children.push_back(entry->path());
-    } else if (is_kernel_file(entry->path()) && (depth == 0 || number_in(folder) ||
-                                                 is_in_step_folder(folder))) {
+    } else if (is_kernel_file(entry->path()) &&
+               (depth == 0 || number_in(folder) || is_in_step_folder(folder))) {
       found.push_back(folder);
       return;
     }

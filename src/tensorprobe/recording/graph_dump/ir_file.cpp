@@ -72,9 +72,9 @@ class IrParser {
 
   void take(Text line, int64_t number) {
     const Text text = trimmed(line);
-    const bool starts_node = (text.starts_with('%') && !text.starts_with("%para") &&
-                              text.find(" = ") != Text::npos) ||
-                             text.starts_with("Return(");
+    const bool starts_node =
+        (text.starts_with('%') && !text.starts_with("%para") && text.find(" = ") != Text::npos) ||
+        text.starts_with("Return(");
     // A constant tensor's values take several lines.
     const bool goes_on = !call_.empty() && !starts_node && !text.starts_with(": ") &&
                          !text.starts_with('#') && text != "}";
@@ -148,8 +148,8 @@ class IrParser {
           node.frames, [](const SourceLine& frame) { return is_framework(frame.file); });
       if (takes_frames_) node.frames.clear();
     } else if (text.find("name with scope: (") != Text::npos ||
-               text.find("name_with_scope: (") != Text::npos ||
-               text.starts_with("# Scope: (") || text.starts_with("# scope: (")) {
+               text.find("name_with_scope: (") != Text::npos || text.starts_with("# Scope: (") ||
+               text.starts_with("# scope: (")) {
       const Text name = after(text, "(");
       node.name = name.substr(0, name.rfind(')'));
     }

@@ -25,8 +25,7 @@ class Resolver {
         kernel.inputs.push_back(origin);
       }
     }
-    kernel.is_kernel =
-        !is_one_of(node.op, "Load Depend UpdateState TupleGetItem MakeTuple Return");
+    kernel.is_kernel = !is_one_of(node.op, "Load Depend UpdateState TupleGetItem MakeTuple Return");
     values_.push_back(value_of(node, kernel, index));
     nodes_.push_back(kernel);
     if (kernel.is_kernel || node.op == "Return") note_uses(kernel.inputs);

@@ -21,7 +21,8 @@ uint64_t content_of(const TensorInfo& info) {
   uint64_t hash =
       mixed(std::hash<std::string>()(info.dtype), static_cast<uint64_t>(element_count(info.shape)));
   const auto mix = [&](double figure) { hash = mixed(hash, std::bit_cast<uint64_t>(figure)); };
-  for (const auto* figure : {&info.max, &info.min, &info.mean}) mix(to_double(figure->value_or(0.0)));
+  for (const auto* figure : {&info.max, &info.min, &info.mean})
+    mix(to_double(figure->value_or(0.0)));
   std::ranges::for_each(info.sketch, mix);
   std::ranges::for_each(info.positions, mix);
   return hash;
@@ -76,7 +77,8 @@ class RecordMaker {
 
   void name(Record& record, const std::string& subject, bool is_backward) {
     const std::string stem = name_stem(record.kind, subject);
-    record.name = record_name(record.kind, stem, counters_[is_backward ? 1 : 0][stem]++, is_backward);
+    record.name =
+        record_name(record.kind, stem, counters_[is_backward ? 1 : 0][stem]++, is_backward);
   }
 
   // Its outermost frame is the node in the IR, under the name that the kernel's files have.
@@ -119,7 +121,8 @@ class RecordMaker {
     }
     if (origin != nullptr && origin->operand.kind == kConstant) return info;
     if (origin != nullptr && origin->operand.kind == kNode) {
-      const auto made = made_.find({launch.graph, origin->operand.node, origin->output.value_or(0)});
+      const auto made =
+          made_.find({launch.graph, origin->operand.node, origin->output.value_or(0)});
       if (made != made_.end() && made->second.content == content) info.producer = made->second.slot;
     }
     // It comes from another graph, or through a node that was not launched.
@@ -235,7 +238,8 @@ Trace read_kernel_trace(const Location& location) {
   }
   Trace trace{folder, launches.files.empty() ? "statistics" : "tensor", "L2", "mindspore"};
   trace.is_of_kernels = true;
-  trace.is_ours = std::ranges::any_of(launches.list, [](const Launch& launch) { return launch.graph != nullptr; });
+  trace.is_ours = std::ranges::any_of(launches.list,
+                                      [](const Launch& launch) { return launch.graph != nullptr; });
   trace.hashes_raw_bits = true;
   RecordMaker maker(trace);
   for (const Launch& launch : launches.list) maker.add(launch);

@@ -12,7 +12,8 @@ namespace {
 using enum IrOperand::Kind;
 
 bool begins_with_one_of(std::string_view op, std::initializer_list<std::string_view> beginnings) {
-  return std::ranges::any_of(beginnings, [&](std::string_view text) { return op.starts_with(text); });
+  return std::ranges::any_of(beginnings,
+                             [&](std::string_view text) { return op.starts_with(text); });
 }
 
 bool is_optimizer(std::string_view op) {
@@ -100,8 +101,8 @@ bool is_written(const Launch& launch, int64_t slot) {
   const Shape& shape = launch.inputs.at(slot).shape;
   const bool may_be_state = !shape.empty() && shape == launch.inputs.at(0).shape;
   // Without the IR, the gradient cannot be told from the state.
-  return may_be_state && (origin == nullptr || (origin->operand.kind == kParameter &&
-                                                origin->is_reference));
+  return may_be_state &&
+         (origin == nullptr || (origin->operand.kind == kParameter && origin->is_reference));
 }
 
 bool is_scratch(const Launch& launch, bool is_output, int64_t slot) {
