@@ -9,9 +9,11 @@
 #include "tensorprobe/checkpoint/name_mapping.h"
 #include "tensorprobe/checkpoint/weight_reader.h"
 #include "tensorprobe/compare/comparison.h"
+#include "tensorprobe/inspect/code_mapping.h"
 #include "tensorprobe/kernels/closeness.h"
 #include "tensorprobe/kernels/summary.h"
 #include "tensorprobe/nan/nan_search.h"
+#include "tensorprobe/recording/graph_dump/dumped_tensor.h"
 #include "tensorprobe/report/page/report_page.h"
 #include "tensorprobe/report/result_rows.h"
 #include "tensorprobe/setup/shell_script.h"
@@ -112,6 +114,21 @@ void compare_files(std::string_view name, std::string_view bytes, const Path& fo
   page.write(page::answer_of(comparison, "target", "golden", {}), written);
 }
 
+// The bytes up to the first zero are a graph's IR, and any after it the statistics of its kernels.
+void read_kernels(std::string_view bytes, const Path& folder) {
+  const size_t zero = bytes.find('\0');
+  const Path rank = folder / "rank_0";
+  make_folders(rank / "graphs");
+  make_folders(rank / "Net/0/0");
+  saved(rank / "graphs/ms_output_trace_code_graph_0.ir", bytes.substr(0, zero));
+  saved(rank / "Net/0/0/statistic.csv", bytes.substr(zero + 1));
+  graph_dump::parse_file_name(bytes.substr(0, bytes.find('\n')));
+  compare_runs(folder, folder, {}, {});
+  search_for_nan(folder, {});
+  std::filesystem::remove_all(folder / "output");
+  map_code(folder, {}, folder / "output");
+}
+
 // The first byte says what the rest is.
 void read_set_up(std::string_view bytes, const Path& path) {
   if (bytes.starts_with('{')) {
@@ -143,6 +160,7 @@ void run(std::string_view parser, std::string_view bytes, const Path& folder) {
   if (parser == "setup") return read_set_up(bytes, path);
   if (parser == "dump") return compare_files("dump.json", bytes, folder);
   if (parser == "journal") return compare_files("journal.txt", bytes, folder);
+  if (parser == "kernels") return read_kernels(bytes, folder / parser);
   if (parser == "csv") return read_csv(saved(path, bytes), ignore);
   if (parser == "sheet") {
     return read_workbook(zipped(path, {{"xl/sharedStrings.xml", "<a><si><t>b</t></si></a>"},

@@ -20,6 +20,7 @@ import torch.nn.functional as F
 sys.path.append(str(Path(__file__).parents[1] / "python"))
 
 import ascend_dumps
+import graph_dumps
 from oracle import view_of
 from recordings import capturing
 from tensorprobe import _core
@@ -124,6 +125,7 @@ SEEDS = {
     ],
     "dump": lambda folder: recordings(folder, "dump.json"),
     "journal": lambda folder: recordings(folder, "journal.txt"),
+    "kernels": lambda _: [f"{graph_dumps.IR}\0{graph_dumps.table(graph_dumps.kernels())}".encode()],
     "csv": lambda _: [b'NPU Name,b\r\n"a ""x"",\n",1\n'],
     "sheet": lambda _: [
         b'<w><row><c r="B1" t="s"><v>0</v></c><c t="inlineStr"><is><t>a</t></is></c></row></w>'

@@ -6,6 +6,7 @@ import itertools
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -33,10 +34,10 @@ class GraphCells:
         self._records = GraphRecords(session, models, _tapped)
         self._is_wanted = session.recorder.records_modules
         self._warned: set[str] = set()
-        if not self._is_wanted:
-            return
-        compiler.wrap(self._compile)
         self._is_late = _internals.has_compiled()
+        self._compiled: set[int] = set()
+        if self._is_wanted:
+            compiler.wrap(self._compile)
 
     def turn_on(self) -> None:
         if self._is_wanted:
@@ -61,7 +62,7 @@ class GraphCells:
             compiler.wrap(None)
 
     def _compile(self, callee: object, compile_graph: Callable[[], Any]) -> Any:
-        self._is_late = False
+        self._compiled.add(id(callee))
         try:
             with ExitStack() as taps:
                 if self._tap(callee, taps):
@@ -77,8 +78,6 @@ class GraphCells:
         return compile_graph()
 
     def _tap(self, callee: object, taps: ExitStack) -> bool:
-        if getattr(callee, "__name__", "") == "construct" and isinstance(callee, MethodType):
-            callee = callee.__self__
         roots = list(self._given().values()) or list(dict.fromkeys(_models_in(callee)))
         # Around a compiled forward pass, autograd shows the parameters' gradients as it always does.
         has_gradients = not _internals.is_grad_enabled()
@@ -102,15 +101,15 @@ class GraphCells:
             for child in cell.cells():
                 yield from self._tappable(child)
 
-    def _on_compiled(self, _call: CompiledCall) -> Callable[[Any, BaseException | None], None]:
-        return self._after_compiled
+    def _on_compiled(self, call: CompiledCall) -> Callable[[Any, BaseException | None], None]:
+        return partial(self._after_compiled, call.callee)
 
-    def _after_compiled(self, result: Any, error: BaseException | None) -> None:
+    def _after_compiled(self, callee: object, result: Any, error: BaseException | None) -> None:
         if error is not None:
             return self._records.forget()
         _internals.wait_for_graphs()
         if not self._records.has_news():
-            if self._is_late:
+            if self._is_late and id(callee) not in self._compiled and _holds_cells(callee):
                 self._warn(
                     "the Cells inside a graph are not recorded if it was compiled before the "
                     "PrecisionDebugger was made"
@@ -180,6 +179,10 @@ def _models_in(holder: object, depth: int = 0) -> Iterator[Any]:
                 continue
     for item in inner if depth < _DEEPEST_FUNCTION else ():
         yield from _models_in(item, depth + 1)
+
+
+def _holds_cells(callee: object) -> bool:
+    return any(model is not callee or any(True for _ in model.cells()) for model in _models_in(callee))
 
 
 def _name_of(callee: object) -> str:

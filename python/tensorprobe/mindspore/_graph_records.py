@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 import zlib
 from collections import defaultdict
@@ -40,7 +41,8 @@ class _CellCall:
 class GraphRecords:
     def __init__(self, session: Session, models: Models, tapped: dict[int, Tapped]) -> None:
         self._recorder, self._models, self._tapped = session.recorder, models, tapped
-        self._calls: list[_CellCall] = []
+        self._calls: dict[int, _CellCall] = {}
+        self._tokens = itertools.count()
         self._gradients: list[tuple[int, int, Any]] = []
         self._arrays: dict[object, Any] = {}
         self._tensors: dict[tuple[int, Any], Any] = {}
@@ -49,12 +51,12 @@ class GraphRecords:
     # The graph's threads call these three, and must not be kept waiting for MindSpore.
 
     def open(self, site: int) -> int:
-        call = _CellCall(*_graph_taps.sites[site])
-        self._calls.append(call)
-        return self._calls.index(call, max(0, len(self._calls) - 256))
+        token = next(self._tokens)
+        self._calls[token] = _CellCall(*_graph_taps.sites[site])
+        return token
 
     def value(self, token: int, index: int, array: Any) -> None:
-        if 0 <= token < len(self._calls):
+        if token in self._calls:
             self._calls[token].arrays.append(self._kept(array))
 
     def gradient(self, key: int, index: int, array: Any) -> None:
@@ -73,7 +75,7 @@ class GraphRecords:
     def write(self) -> None:
         scope = self._recorder.scope
         try:
-            calls = self._placed(self._calls)
+            calls = self._placed(list(self._calls.values()))
             for call in calls:
                 self._write_call(call, scope)
             self._recorder.set_scope(scope)
@@ -83,7 +85,9 @@ class GraphRecords:
             self._release()
 
     def _release(self) -> None:
-        self._calls, self._gradients = [], []
+        for call in self._calls.values():
+            call.arrays = []
+        self._calls, self._gradients = {}, []
         self._arrays, self._tensors = {}, {}
 
     def _kept(self, array: Any) -> Any:
@@ -114,12 +118,12 @@ class GraphRecords:
             if (path := self._path_of(call.key)) is None:
                 continue
             call.path = path
+            shapes = (array.shape for array in call.arrays)
+            call.results = list(zip(shapes, _dtypes(call.output_form), strict=False))
             # MindSpore adds a Cell's hook once for each place in the source that names the Cell.
             before = latest.get(call.key)
             if before is None or list(map(id, before.arrays)) != list(map(id, call.arrays)):
                 kept.append(call)
-            else:
-                call.results = [(array.shape, None) for array in call.arrays]
             latest[call.key] = call
             self._written[call.key].append(call)
         following: dict[str, _CellCall] = {}
@@ -172,9 +176,6 @@ class GraphRecords:
         self._recorder.add_parameters(record, parameters)
         self._recorder.add_outputs(record, output if isinstance(output, tuple) else (output,), [])
         self._recorder.finish(record)
-        dtypes = _dtypes(call.output_form)
-        call.results = [(array.shape, next(dtypes, None)) for array in call.arrays]
-        call.results = [result for result in call.results if result[1] is not None]
 
     def _write_gradients(self) -> None:
         recorder = self._recorder
@@ -198,9 +199,6 @@ class GraphRecords:
                 record = recorder.begin(Kind.PARAMETER_GRADIENTS, name, "", path)
                 recorder.add_parameters(record, gradients)
                 recorder.finish(record)
-        for calls in self._written.values():
-            for call in calls:
-                call.arrays = []
 
     def _awaiting(self, key: int, index: int, shape: Any) -> _CellCall | None:
         """A gradient does not say which call it is of, but they come in the reverse order."""
