@@ -7,11 +7,8 @@ namespace tensorprobe::bindings {
 void bind_capture(nanobind::module_& module);
 void bind_checks(nanobind::module_& module);
 void bind_cli(nanobind::module_& module);
-<<<<<<< HEAD
 void bind_dumper(nanobind::module_& module);
-=======
 void bind_hiding(nanobind::module_& module);
->>>>>>> main
 void bind_kernels(nanobind::module_& module);
 void bind_records(nanobind::module_& module);
 void bind_setup(nanobind::module_& module);

@@ -39,7 +39,7 @@ class Net(nn.Cell):
         super().__init__()
         self.stem = nn.SequentialCell(nn.Conv1d(2, 2, 3), nn.BatchNorm1d(2), nn.Flatten())
         self.blocks = nn.CellList([Block(fault if fault == "noise" else None), Block(fault)])
-        self.relu = nn.ReLU()
+        self.act = nn.Tanh()
         self.head = nn.Dense(WIDTH, 3)
         random = np.random.default_rng(0)
         for parameter in self.trainable_params():
@@ -50,19 +50,19 @@ class Net(nn.Cell):
         self.set_train()
 
     def construct(self, x):
-        x = self.relu(self.stem(x))
+        x = self.act(self.stem(x))
         for block in self.blocks:
             x = block(x)
-        return self.head(self.relu(x))
+        return self.head(self.act(x))
 
 
 class JitNet(Net):
     @mindspore.jit
     def construct(self, x):
-        x = self.relu(self.stem(x))
+        x = self.act(self.stem(x))
         for block in self.blocks:
             x = block(x)
-        return self.head(self.relu(x))
+        return self.head(self.act(x))
 
 
 def batch(step):

@@ -55,8 +55,8 @@ def test_a_graph_agrees_with_pynative(eager, tmp_path, kind, gives_model):
     ours, theirs = records(tmp_path / "dump"), records(eager)
     inside = [name for name in theirs if name.startswith("Cell.") and ".Net." not in name]
     assert {name for name in inside if "MSELoss" not in name} <= ours.keys()
-    assert "Cell.relu.ReLU.forward.2" not in ours
-    for name in ("Cell.relu.ReLU.backward.0", "Cell.relu.ReLU.backward.1"):
+    assert "Cell.act.Tanh.forward.2" not in ours
+    for name in ("Cell.act.Tanh.backward.0", "Cell.act.Tanh.backward.1"):
         assert ours[name]["input"][0]["Norm"] == pytest.approx(theirs[name]["input"][0]["Norm"], 1e-4)
 
 

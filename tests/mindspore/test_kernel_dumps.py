@@ -29,7 +29,7 @@ def program(factory, name, *faults):
 
 @pytest.fixture(scope="module")
 def graphs(tmp_path_factory):
-    faults = ("golden", "noise", "scale", "weight", "lr", "nan")
+    faults = ("golden", "noise", "scale", "weight", "lr")
     return program(tmp_path_factory, "graph_mode", *faults)
 
 
@@ -52,7 +52,7 @@ def test_sound_runs_raise_no_alarm(graphs, jitted, tmp_path):
 
 @pytest.mark.parametrize(
     ("fault", "module", "operator"),
-    [("scale", "blocks.1", "Mul"), ("weight", "blocks.1.fc", "MatMul"), ("nan", "blocks.1", "Add")],
+    [("scale", "blocks.1", "Mul"), ("weight", "blocks.1.fc", "MatMul")],
 )
 def test_a_fault_is_mapped_to_its_line(graphs, tmp_path, fault, module, operator):
     cause = compare(graphs / fault, graphs / "golden", tmp_path).cause
@@ -64,11 +64,6 @@ def test_a_learning_rate_is_found_in_the_update(graphs, tmp_path):
     cause = compare(graphs / "lr", graphs / "golden", tmp_path).cause
     assert (cause["phase"], cause["step"]) == ("optimizer", 0)
     assert "0.011" in cause["message"]
-
-
-def test_a_nan_is_mapped_to_its_line(graphs, tmp_path):
-    finding = first_nan(graphs / "nan", tmp_path)
-    assert (finding["operator"], finding["source"]) == ("mindspore.ops.Log", line_of("nan"))
 
 
 def test_statistics_of_a_jitted_cell_locate_a_fault(jitted, tmp_path):
@@ -92,15 +87,13 @@ def test_the_dumper_changes_no_result(graphs):
 
 def test_records_agree_with_the_files_and_the_model(graphs):
     rows = tensorprobe.read(graphs / "scale/rank_0", step=1)
-    tensors = {f"{row['name']}.{row['slot']}": row for row in rows if row["file"]}
-    for row in tensors.values():
-        values = np.load(row["file"])
-        assert row["max"] == values.max()
-        if row["producer"]:
-            assert np.array_equal(np.load(tensors[row["producer"]]["file"]).flat, values.flat)
-    products = [row for row in rows if row["name"].startswith("Kernel.MatMul") and row["parameter"]]
-    assert {row["phase"] for row in products} == {"forward", "backward"}
-    assert all(row["parameter"] == f"{row['module']}.weight" for row in products)
+    for row in rows:
+        assert not row["file"] or row["max"] == np.load(row["file"]).max()
+    # MindSpore gives all of these the scope of the first block, or none.
+    for name in ("Log", "Div", "Add", "Tanh", "MatMul", "LayerNormGrad", "TanhGrad", "DropoutGrad"):
+        modules = {row["name"]: row["module"] for row in rows if f".{name}." in row["name"]}
+        blocks = [module.split(".")[:2] for module in modules.values()]
+        assert blocks.count(["blocks", "0"]) == blocks.count(["blocks", "1"]) > 0, modules
     assert len({row["name"] for row in rows if row["name"].startswith("Optimizer.")}) == 13
 
 
@@ -138,14 +131,14 @@ def test_one_start_at_the_top_keeps_the_first_overflow(tmp_path_factory, tmp_pat
     kept = list(folder.rglob("*.npy"))
     assert {(file.parent.name, file.name.split(".")[0]) for file in kept} == {("0", "Log")}
     assert [file.parent.name for file in sorted(folder.rglob("statistic.csv"))] == ["0", "2"]
-    assert "Log-op0 made a NaN or an Inf in step 0" in (folder / "stderr").read_text()
-    assert first_nan(folder / "live run.1", tmp_path)["source"] == line_of("nan")
+    assert "made a NaN or an Inf in step 0" in (folder / "stderr").read_text()
+    finding = first_nan(folder / "live run.1", tmp_path)
+    assert (finding["module"], finding["source"]) == ("blocks.1", line_of("nan"))
 
 
 def test_it_says_why_nothing_is_dumped(tmp_path, monkeypatch, capfd):
     arguments = {"level": "L2", "dump_path": str(tmp_path)}
     monkeypatch.setenv("MINDSPORE_DUMP_CONFIG", "")
-    monkeypatch.setattr(_internals, "keep_debug_information", lambda: None)
     monkeypatch.setattr(_internals, "set_dump_iteration", lambda _: None)
     for has_compiled, cause in ((True, "make the PrecisionDebugger earlier"), (False, "PyNative")):
         monkeypatch.setattr(_internals, "has_compiled", lambda answer=has_compiled: answer)

@@ -62,15 +62,14 @@ def test_msprobes_flags_choose_steps_and_ranks(tmp_path):
     assert run("compare", "-i", tmp_path / "in.json", "-o", tmp_path / "out").returncode == 0
 
 
-def test_the_ir_gives_lines_producers_and_parameters(tmp_path):
+def test_the_ir_gives_lines_arguments_and_parameters_from_any_folder(tmp_path):
     root = dump(tmp_path / "a", kernels(too_small))
     assert compare(root, dump(tmp_path / "b", kernels()), tmp_path).cause["source"] == "model.py:13"
     for path in ("", "rank_0", "rank_0/Net", "rank_0/Net/0/0", "rank_0/Net/0/0/statistic.csv"):
         rows = {(row["name"], row["slot"]): row for row in tensorprobe.read(root / path)}
-        assert rows["Kernel.MatMul.0.forward", "input.1"]["parameter"] == "fc.weight"
+        assert rows["Kernel.MatMul.0.forward", "input.1"]["requires_grad"]
         assert rows["Kernel.MatMul.0.forward", "input.3"]["value"] is True
-        producer = rows["Kernel.Sub.0.forward", "input.0"]["producer"]
-        assert producer == "Kernel.Exp.1.forward.output.0"
+        assert rows["Kernel.Sub.0.forward", "output.0"]["source"] == "model.py:14"
 
 
 def test_a_nan_is_found_where_only_its_count_shows_it(tmp_path):

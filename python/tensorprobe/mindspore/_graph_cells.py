@@ -91,7 +91,7 @@ class GraphCells:
         return bool(seen)
 
     def _tappable(self, cell: Any) -> Iterator[Any]:
-        if getattr(cell, "cell_init_args", None):
+        if getattr(cell, "cell_init_args", "").startswith("lazy_inline"):
             self._warn(
                 f"each {type(cell).__name__} shares one graph with its like (lazy_inline), so it is "
                 'not recorded inside a compiled graph; level "L2" records its kernels'

@@ -144,14 +144,6 @@ def set_dump_iteration(iteration: int) -> None:
     _c_expression._set_init_iter(iteration)
 
 
-def keep_debug_information() -> None:
-    """Without it, a function that is called twice has the line and the scope of one call."""
-    config: Any = optional_module(
-        "mindspore.graph._parse.compile_config", "mindspore._extends.parse.compile_config"
-    )
-    config.DEBUG_LEVEL = "1"
-
-
 def forward_hooks(cell: Any) -> dict[object, Any]:
     """To register one would have graphs compiled anew."""
     hooks: dict[object, Any] = cell._forward_hook

@@ -42,7 +42,6 @@ class KernelDump:
         if os.environ.get(_VARIABLE):
             self._warn(f"the debugger's settings take the place of those in {_VARIABLE}")
         os.environ[_VARIABLE] = str(self._output.settings_file)
-        _internals.keep_debug_information()
 
     def config(self) -> Config:
         return Config(self._settings.task, "L2", str(self._settings.dump_path))

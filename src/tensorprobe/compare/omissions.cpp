@@ -68,10 +68,19 @@ bool shows_gradients(const Graph& graph) {
   });
 }
 
+// An optimizer inside a compiled graph has no records.
+bool hides_updates(const Graph& graph) {
+  const auto is_compiled = [](const Node& node) { return node.subject.starts_with("Jit."); };
+  const auto is_update = [](const Node& node) { return node.record->kind == RecordKind::kUpdate; };
+  return std::ranges::any_of(graph.nodes(), is_compiled) &&
+         std::ranges::none_of(graph.nodes(), is_update);
+}
+
 std::optional<Finding> find_in(const StepPair& pair, bool of_gradient, bool target_lacks) {
   const Graph& has = target_lacks ? pair.golden : pair.target;
   const Graph& lacks = target_lacks ? pair.target : pair.golden;
   if (of_gradient ? !shows_gradients(lacks) : !lacks.trace().is_ours) return std::nullopt;
+  if (!of_gradient && hides_updates(lacks)) return std::nullopt;
   const auto omission =
       first_omission(pair, target_lacks, of_gradient ? is_parameter_gradient : is_updated);
   if (!omission) return std::nullopt;

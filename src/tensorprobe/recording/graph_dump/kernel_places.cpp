@@ -8,13 +8,13 @@ namespace {
 
 using Cells = std::vector<ScopeCell>;
 
-// The positions of the frames that are in the construct of a Cell.
-std::vector<size_t> cell_frames(const IrNode& node) {
-  std::vector<size_t> found;
-  for (size_t at = 0; at < node.frames.size(); ++at) {
-    if (node.frames[at].function == "construct") found.push_back(at);
-  }
-  return found;
+bool is_in_construct(const SourceLine& frame) { return frame.function == "construct"; }
+
+// How many Cells are entered from this frame on.
+size_t cells_from(const IrNode& node, size_t frame) {
+  const auto skipped = static_cast<ptrdiff_t>(std::min(frame, node.frames.size()));
+  return static_cast<size_t>(
+      std::count_if(node.frames.begin() + skipped, node.frames.end(), is_in_construct));
 }
 
 size_t common_frames(const IrNode& a, const IrNode& b) {
@@ -25,17 +25,29 @@ size_t common_frames(const IrNode& a, const IrNode& b) {
                              a.frames.begin());
 }
 
-// Those of a neighbour's Cells that the node is in too.
-Cells shared_cells(const IrNode& node, const IrNode& neighbour, Cells cells) {
-  if (node.frames.empty()) return cells;
-  const size_t common = common_frames(node, neighbour);
-  for (const size_t frame : cell_frames(neighbour)) {
-    const bool is_shared = frame < common || (frame == common && frame < node.frames.size());
-    if (is_shared || cells.empty()) continue;
+// The Cells around a node, going by those around a neighbour. `own` is what its scope claims.
+Cells cells_beside(const IrNode& node, const Cells& own, const IrNode& neighbour, Cells cells) {
+  if (node.frames.empty() || neighbour.frames.empty()) return cells;
+  // The first frames that differ are still in the same function.
+  const size_t apart = common_frames(node, neighbour) + 1;
+  for (size_t left = cells_from(neighbour, apart); left > 0 && !cells.empty(); --left) {
     cells.pop_back();
     while (!cells.empty() && cells.back().is_container()) cells.pop_back();
   }
+  if (cells_from(node, apart) > 0 && own.size() > cells.size())
+    cells.insert(cells.end(), own.begin() + std::ssize(cells), own.end());
   return cells;
+}
+
+// How likely it is that the two ran in one call of a Cell, the first before the second.
+std::tuple<bool, size_t, bool> kinship(const IrNode& first, const IrNode& second) {
+  const size_t common = common_frames(first, second);
+  const size_t depth = std::min(first.frames.size(), second.frames.size());
+  const bool is_copy = first.op == second.op && common == depth;
+  const bool is_in_order =
+      common == depth || first.frames[common].line < second.frames[common].line;
+  const size_t shared_cells = cells_from(first, 0) - cells_from(first, common + 1);
+  return {!is_copy, shared_cells, is_in_order};
 }
 
 bool is_of_optimizer(const IrNode& node) {
@@ -53,12 +65,15 @@ class Placer {
     neighbours_.assign(size, {});
     forward_of_.assign(size, kNoNode);
     for (size_t index = 0; index < size; ++index) link(index);
+    functions_.clear();
     for (size_t index = 0; index < size; ++index) {
       if (graph.nodes[index].is_kernel) place_by_itself(index);
     }
-    // A piece may lie between other pieces.
-    for (size_t index = 0; index < size; ++index) place_by_neighbours(index);
-    for (size_t index = size; index-- > 0;) place_by_neighbours(index);
+    place_lost_kernels(false);
+    for (size_t index = 0; index < size; ++index) {
+      if (graph.nodes[index].is_kernel) place_gradient(index);
+    }
+    place_lost_kernels(true);
   }
 
  private:
@@ -86,14 +101,32 @@ class Placer {
     if (scope.phase == Phase::kForward && is_of_optimizer(node)) scope.phase = Phase::kOptimizer;
     if (scope.phase == Phase::kForward && std::ranges::any_of(neighbours_[index], is_backward))
       scope.phase = Phase::kBackward;
-    if (node.forward_id.empty()) {
-      if (!node.id.empty()) forwards_[node.id].push_back({graph_, index});
-    } else if (const Forward* forward = forward_of(index)) {
-      scope.cells = forward->graph->nodes[forward->node].scope.cells;
-      scope.is_lost = false;
-      if (forward->graph == graph_) forward_of_[index] = forward->node;
-    } else {
+    if (scope.phase == Phase::kBackward) scope.is_lost = true;
+    if (scope.phase != Phase::kForward) return;
+    if (!node.id.empty()) forwards_[node.id].push_back({graph_, index});
+    if (node.frames.empty() || is_in_construct(node.frames.back())) return;
+    const SourceLine& inner = node.frames.back();
+    if (!functions_.emplace(split_number(node.name).stem, inner.file, inner.line).second)
       scope.is_lost = true;
+  }
+
+  void place_gradient(size_t index) {
+    const Forward* forward = forward_of(index);
+    if (forward == nullptr) return;
+    Scope& scope = graph_->nodes[index].scope;
+    scope.cells = forward->graph->nodes[forward->node].scope.cells;
+    scope.is_lost = false;
+    if (forward->graph == graph_) forward_of_[index] = forward->node;
+  }
+
+  // One may lie between others that are lost.
+  void place_lost_kernels(bool with_backward) {
+    const size_t size = graph_->nodes.size();
+    for (size_t turn = 0; turn < 2 * size; ++turn) {
+      const size_t index = turn < size ? turn : 2 * size - 1 - turn;
+      const Scope& scope = graph_->nodes[index].scope;
+      if (scope.is_lost && (with_backward || scope.phase != Phase::kBackward))
+        place_by_neighbours(index);
     }
   }
 
@@ -123,11 +156,13 @@ class Placer {
   void place_by_neighbours(size_t index) {
     const IrNode& node = graph_->ir.nodes[index];
     Scope& scope = graph_->nodes[index].scope;
-    if (!scope.is_lost) return;
     const auto closeness = [&](size_t other) {
       const Scope& known = graph_->nodes[other].scope;
-      return std::tuple(!known.is_lost, common_frames(node, graph_->ir.nodes[other]),
-                        known.phase == scope.phase);
+      const IrNode& neighbour = graph_->ir.nodes[other];
+      const auto distance = static_cast<int64_t>(std::max(other, index) - std::min(other, index));
+      const bool follows = (other < index) == (scope.phase != Phase::kBackward);
+      return std::tuple(!known.is_lost, known.phase == scope.phase,
+                        follows ? kinship(neighbour, node) : kinship(node, neighbour), -distance);
     };
     size_t nearest = kNoNode;
     bool serves_backward = false;
@@ -140,11 +175,13 @@ class Placer {
     }
     if (node.frames.empty() && serves_backward && !serves_forward) scope.phase = Phase::kBackward;
     if (nearest == kNoNode || graph_->nodes[nearest].scope.is_lost) return;
-    scope.cells = shared_cells(node, graph_->ir.nodes[nearest], graph_->nodes[nearest].scope.cells);
+    scope.cells = cells_beside(node, scope.cells, graph_->ir.nodes[nearest],
+                               graph_->nodes[nearest].scope.cells);
     scope.is_lost = false;
   }
 
   std::unordered_map<std::string, std::vector<Forward>> forwards_;
+  std::set<std::tuple<std::string_view, std::string_view, int64_t>> functions_;
   KernelGraph* graph_ = nullptr;
   std::vector<std::vector<size_t>> neighbours_;  // The kernels that it reads, and that read it.
   std::vector<size_t> forward_of_;

@@ -6,9 +6,9 @@
 
 namespace tensorprobe::graph_dump {
 
-// Mends the scopes that MindSpore gets wrong. It gives a gradient the scope of the first Cell that
-// had such a gradient, and the pieces of an expanded operator none. A forward graph comes before
-// its backward graph.
+// Mends the scopes that MindSpore gets wrong. It parses a function once, so its kernels all have
+// the scope of the first Cell that called it, and likewise a gradient. The pieces of an expanded
+// operator have none. A forward graph comes before its backward graph.
 void place_kernels(std::span<KernelGraph* const> graphs);
 
 }  // namespace tensorprobe::graph_dump
