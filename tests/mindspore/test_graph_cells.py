@@ -43,7 +43,7 @@ def test_taps_change_no_result(tmp_path, kind):
         train(0), train(1)
     assert state(tapped) == state(net)
     assert "Cell.blocks.1.drop.Dropout.backward.0" in records(tmp_path / "dump", step=1)
-    assert not any(cell._forward_hook for _, cell in tapped.cells_and_names())
+    assert not any("construct" in vars(cell) for _, cell in tapped.cells_and_names())
 
 
 @pytest.mark.parametrize(("kind", "gives_model"), [(Net, False), (JitNet, True)])
@@ -85,17 +85,44 @@ class Holder(nn.Cell):
 def test_nested_values_keep_their_form(tmp_path):
     x, holder = Tensor(np.arange(4, dtype="f4")), Holder()
     entry = calls(tmp_path, lambda: holder(x), level="L0")["Cell.parts.Parts.forward.0"]
-    assert entry["input_args"][1:] == [{"type": "float", "value": 0.5}, None]
+    assert entry["input_kwargs"] == {"scale": {"type": "float", "value": 0.5}}
     narrow, rest, named = entry["output"]
     assert (narrow["dtype"], narrow["Max"]) == ("BFloat16", 1.5)
     assert (rest[0]["Max"], rest[1], named["sum"]["Max"]) == (4, None, 6)
 
 
-def test_a_graph_that_refuses_the_taps_runs_without(tmp_path, monkeypatch, capfd):
-    def refused(cell, inputs, output):
-        return ops.matmul(inputs[0], ops.ones((7, 7)))
+class Narrow(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.fc = nn.Dense(4, 4).to_float(mindspore.float16)
+        self.kept = nn.Dense(4, 4)
+        self.kept.recompute()
 
-    monkeypatch.setattr(_graph_taps, "cell_hook", lambda *_: refused)
+    def construct(self, x):
+        return self.kept(self.fc(self.fc(x)).float()).sum()
+
+
+def test_casts_and_recomputation_stay_as_they_are(tmp_path):
+    x, gradients = Tensor(np.linspace(0, 1, 8, dtype="f4").reshape(2, 4)), []
+
+    def differentiate():
+        mindspore.set_seed(0)
+        net = Narrow()
+        found = mindspore.jit(mindspore.grad(net, None, net.trainable_params()))(x)
+        gradients.append([gradient.asnumpy().tolist() for gradient in found])
+
+    entries = calls(tmp_path, differentiate, level="L0")
+    differentiate()
+    assert gradients[0] == gradients[1]
+    assert entries["Cell.fc.Dense.forward.1"]["output"][0]["dtype"] == "Float16"
+    assert not {"Cell.fc.Dense.forward.2", "Cell.kept.Dense.forward.1"} & entries.keys()
+
+
+def test_a_graph_that_refuses_the_taps_runs_without(tmp_path, monkeypatch, capfd):
+    def refused(self, x, scale):
+        return ops.matmul(x, ops.ones((7, 7)))
+
+    monkeypatch.setattr(_graph_taps, "tapped_construct", lambda *_: refused)
     x, holder, results = Tensor(np.ones(4, "f4")), Holder(), []
     calls(tmp_path, lambda: results.append(holder(x)), level="L0")
     assert results[0].asnumpy().tolist() == [6.5] * 4

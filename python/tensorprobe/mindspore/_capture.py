@@ -28,7 +28,7 @@ class MindSporeCapture(RecordingCapture):
         session = Session(recorder, dialect.framework())
         super().__init__(session)
         self._cells = Cells(session, self.models, dialect)
-        self._graph_cells = GraphCells(session, self.models, lambda: self._given)
+        self._graph_cells = GraphCells(session, lambda: self._given)
         self._calls = Calls(session, dialect)
         self._optimizers = OptimizerCalls(session)
         self._collectives = Collectives(session)

@@ -13,7 +13,6 @@ from typing import Any
 from mindspore import nn
 
 from tensorprobe import _core
-from tensorprobe._capture.models import Models
 from tensorprobe._capture.session import Session
 from tensorprobe.mindspore import _graph_taps, _internals
 from tensorprobe.mindspore._cells import is_scaffold
@@ -27,11 +26,9 @@ _tapped: dict[int, Tapped] = {}
 
 
 class GraphCells:
-    def __init__(
-        self, session: Session, models: Models, given: Callable[[], dict[str, Any]]
-    ) -> None:
+    def __init__(self, session: Session, given: Callable[[], dict[str, Any]]) -> None:
         self._session, self._given = session, given
-        self._records = GraphRecords(session, models, _tapped)
+        self._records = GraphRecords(session, lambda: bool(given()), _tapped)
         self._is_wanted = session.recorder.records_modules
         self._warned: set[str] = set()
         self._is_late = _internals.has_compiled()
@@ -149,11 +146,17 @@ def _tap_cell(cell: Any, root: Any, with_call: bool, with_gradients: bool, taps:
     parameters = _internals.own_parameters(cell)
     facts = [(name, value.dtype, value.requires_grad) for name, value in parameters.items()]
     _tapped[key] = Tapped(weakref.ref(cell), weakref.ref(root), facts)
-    if with_call and not cell.has_bprop:
+    values = tuple(parameters.values())
+    if with_call and _internals.is_plain_cell(cell):
+        construct = _graph_taps.tapped_construct(key, values, cell.construct)
+        vars(cell)["construct"] = MethodType(construct, cell)
+        taps.callback(vars(cell).pop, "construct")
+    elif with_call and not cell.has_bprop:
+        # The compiler takes a hook only where the Cell is named as an attribute, and not in a loop.
         hooks = _internals.forward_hooks(cell)
-        hooks[__name__] = _graph_taps.cell_hook(key, tuple(parameters.values()))
+        hooks[__name__] = _graph_taps.forward_hook(key, values)
         taps.callback(hooks.pop, __name__)
-    for index, parameter in enumerate(parameters.values() if with_gradients else ()):
+    for index, parameter in enumerate(values if with_gradients else ()):
         if parameter.requires_grad:
             hook = _graph_taps.gradient_hook(key, -1 - index)
             taps.callback(_internals.on_gradient(parameter, hook))
@@ -167,7 +170,8 @@ def _models_in(holder: object, depth: int = 0) -> Iterator[Any]:
             yield holder
         elif not isinstance(holder, nn.Optimizer):
             for child in holder.cells():
-                yield from _models_in(child, depth)
+                if child is not getattr(holder, "grad_reducer", None):
+                    yield from _models_in(child, depth)
     elif isinstance(holder, MethodType):
         inner = [holder.__self__, holder.__func__]
     elif isinstance(holder, FunctionType):

@@ -6,14 +6,13 @@ import itertools
 import weakref
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import mindspore
 import numpy as np
 
-from tensorprobe._capture.models import Models
 from tensorprobe._capture.session import Session, qualified_name
 from tensorprobe._core import Call, Kind
 from tensorprobe.mindspore import _graph_taps
@@ -39,8 +38,8 @@ class _CellCall:
 
 
 class GraphRecords:
-    def __init__(self, session: Session, models: Models, tapped: dict[int, Tapped]) -> None:
-        self._recorder, self._models, self._tapped = session.recorder, models, tapped
+    def __init__(self, session: Session, were_given: Callable[[], bool], tapped: dict[int, Tapped]) -> None:
+        self._recorder, self._were_given, self._tapped = session.recorder, were_given, tapped
         self._calls: dict[int, _CellCall] = {}
         self._tokens = itertools.count()
         self._gradients: list[tuple[int, int, Any]] = []
@@ -105,10 +104,12 @@ class GraphRecords:
         return self._tensors[key]
 
     def _path_of(self, key: int) -> str | None:
-        cell, root, _ = self._tapped[key]
-        if cell() is not None and root() is not None and not self._recorder.knows(cell()):
-            self._models.meet(root())
-        return self._recorder.path_of(cell())
+        recorder, cell, root = self._recorder, self._tapped[key].cell(), self._tapped[key].root()
+        if cell is None or root is None:
+            return None
+        if not self._were_given() and not recorder.knows(cell):
+            recorder.adopt(root, type(root).__name__ if recorder.has_models else "")
+        return recorder.path_of(cell)
 
     def _placed(self, calls: list[_CellCall]) -> list[_CellCall]:
         """Those to record, each with the call around it, which has ended later."""
@@ -143,7 +144,8 @@ class GraphRecords:
             site = kind.__name__, qualified_name(kind), call.path
             if tapped.cell() is tapped.root() and recorder.scope is None:
                 given = recorder.begin(Kind.INPUTS, *site)
-                recorder.add_inputs(given, self._values(call)[1], {})
+                args, kwargs = self._values(call)[1]
+                recorder.add_inputs(given, args, kwargs or {})
                 recorder.finish(given)
             call.record = recorder.begin(Kind.MODULE, *site)
         return call.record
@@ -171,8 +173,8 @@ class GraphRecords:
 
     def _write_call(self, call: _CellCall, scope: Call | None) -> None:
         record = self._begin(call, scope)
-        output, inputs, parameters = self._values(call)
-        self._recorder.add_inputs(record, inputs, {})
+        output, (args, kwargs), parameters = self._values(call)
+        self._recorder.add_inputs(record, args, kwargs or {})
         self._recorder.add_parameters(record, parameters)
         self._recorder.add_outputs(record, output if isinstance(output, tuple) else (output,), [])
         self._recorder.finish(record)

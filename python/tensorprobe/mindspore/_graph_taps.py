@@ -120,20 +120,39 @@ def gradient_hook(key: int, index: int) -> Callable[[Any], Any]:
     return show
 
 
-def cell_hook(key: int, parameters: tuple[Any, ...]) -> Callable[..., Any]:
-    """A forward hook. It leaves the gradients of the inputs alone: to have the Cell's own share of
-    one, its addends would have to be summed in another order.
+def _showing(key: int, parameters: tuple[Any, ...]) -> Callable[..., Any]:
+    """It leaves the gradients of the inputs alone: to have the Cell's own share of one, its addends
+    would have to be summed in another order.
     """
     # A Cell with a `bprop` would do too, but under `jit` that spoils the other gradients.
     watches = tuple(ops.InsertGradientOf(gradient_hook(key, at)) for at in range(WATCHED_RESULTS))
 
-    def show(cell: Any, inputs: Any, output: Any) -> Any:
+    def show(args: Any, kwargs: Any, output: Any) -> Any:
         results = _tensors(output)
         if not results:
             return output
-        token = _open_op(_site(key, _form(inputs), _form(output)), _readable(results[0]))
-        for index, value in enumerate(results + _tensors(inputs) + parameters):
+        site = _site(key, _form((args, kwargs)), _form(output))
+        token = _open_op(site, _readable(results[0]))
+        for index, value in enumerate(results + _tensors((args, kwargs)) + parameters):
             token = _value_op(token, _number(index), _readable(value))
         return _watched(ops.depend(output, token), watches, 0)
 
     return show
+
+
+def forward_hook(key: int, parameters: tuple[Any, ...]) -> Callable[..., Any]:
+    show = _showing(key, parameters)
+
+    def hook(cell: Any, inputs: Any, output: Any) -> Any:
+        return show(inputs, None, output)
+
+    return hook
+
+
+def tapped_construct(key: int, parameters: tuple[Any, ...], original: Any) -> Callable[..., Any]:
+    show = _showing(key, parameters)
+
+    def construct(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return show(args, kwargs, original(*args, **kwargs))
+
+    return construct

@@ -25,11 +25,20 @@ size_t common_frames(const IrNode& a, const IrNode& b) {
                              a.frames.begin());
 }
 
+// How many functions both are in. The first frames that differ may be two lines of one function, or
+// two functions that one line calls.
+size_t common_functions(const IrNode& a, const IrNode& b) {
+  const size_t common = common_frames(a, b);
+  const bool goes_on = common < std::min(a.frames.size(), b.frames.size()) &&
+                       a.frames[common].file == b.frames[common].file &&
+                       a.frames[common].function == b.frames[common].function;
+  return common + (goes_on ? 1 : 0);
+}
+
 // The Cells around a node, going by those around a neighbour. `own` is what its scope claims.
 Cells cells_beside(const IrNode& node, const Cells& own, const IrNode& neighbour, Cells cells) {
   if (node.frames.empty() || neighbour.frames.empty()) return cells;
-  // The first frames that differ are still in the same function.
-  const size_t apart = common_frames(node, neighbour) + 1;
+  const size_t apart = common_functions(node, neighbour);
   for (size_t left = cells_from(neighbour, apart); left > 0 && !cells.empty(); --left) {
     cells.pop_back();
     while (!cells.empty() && cells.back().is_container()) cells.pop_back();
@@ -44,9 +53,10 @@ std::tuple<bool, size_t, bool> kinship(const IrNode& first, const IrNode& second
   const size_t common = common_frames(first, second);
   const size_t depth = std::min(first.frames.size(), second.frames.size());
   const bool is_copy = first.op == second.op && common == depth;
+  const size_t functions = common_functions(first, second);
   const bool is_in_order =
-      common == depth || first.frames[common].line < second.frames[common].line;
-  const size_t shared_cells = cells_from(first, 0) - cells_from(first, common + 1);
+      functions == common || first.frames[common].line < second.frames[common].line;
+  const size_t shared_cells = cells_from(first, 0) - cells_from(first, functions);
   return {!is_copy, shared_cells, is_in_order};
 }
 
