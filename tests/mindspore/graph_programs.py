@@ -1,4 +1,4 @@
-"""Programs for MindSpore's dumper, which can be set up once in a process: NAME FOLDER [FAULT...]."""
+"""Programs for MindSpore's dumper, which a process can set up once: NAME FOLDER [FAULT...]."""
 
 import json
 import shutil
@@ -20,7 +20,9 @@ def debugger_of(folder, task, **settings):
 
 def series(folder, task, faults, **model):
     """Each run is a later graph than the last, so its kernels have other numbers."""
-    debugger = debugger_of(folder, task, step=["0-1", 3])
+    debugger = debugger_of(
+        folder, task, step=["0-1", 3], statistics={"tensor_list": ["Log.1.forward"]}
+    )
     for fault in faults:
         net, train = trainer(fault, **model)
         debugger.set_init_step(0)

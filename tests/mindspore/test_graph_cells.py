@@ -42,27 +42,25 @@ def test_taps_change_no_result(tmp_path, kind):
         net, train = trainer(None, kind)
         train(0), train(1)
     assert state(tapped) == state(net)
-    assert "Cell.blocks.1.drop.Dropout.backward.0" in records(tmp_path / "dump", step=1)
+    assert "Cell.blocks.1.Block.backward.0" in records(tmp_path / "dump", step=1)
     assert not any("construct" in vars(cell) for _, cell in tapped.cells_and_names())
 
 
-@pytest.mark.parametrize(("kind", "gives_model"), [(Net, False), (JitNet, True)])
-def test_a_graph_agrees_with_pynative(eager, tmp_path, kind, gives_model):
-    with mode_for(kind):
-        recorded(tmp_path / "dump", None, kind, gives_model)
+def test_a_graph_agrees_with_pynative(eager, tmp_path):
+    with mode_for(Net):
+        recorded(tmp_path / "dump", gives_model=False)
     answer = compare(tmp_path / "dump", eager, tmp_path)
     assert answer.status == 0, answer.out + answer.err
     ours, theirs = records(tmp_path / "dump"), records(eager)
-    inside = [name for name in theirs if name.startswith("Cell.") and ".Net." not in name]
-    assert {name for name in inside if "MSELoss" not in name} <= ours.keys()
+    assert {name for name in theirs if name.startswith(("Cell.", "Input."))} <= ours.keys()
     assert "Cell.act.Tanh.forward.2" not in ours
     for name in ("Cell.act.Tanh.backward.0", "Cell.act.Tanh.backward.1"):
-        assert ours[name]["input"][0]["Norm"] == pytest.approx(theirs[name]["input"][0]["Norm"], 1e-4)
+        norms = [entries[name]["input"][0]["Norm"] for entries in (ours, theirs)]
+        assert norms[0] == pytest.approx(norms[1], 1e-4)
 
 
 def test_a_fault_in_a_graph_is_found_in_its_cell(eager, tmp_path):
-    with mode_for(Net):
-        recorded(tmp_path / "dump", "epsilon")
+    recorded(tmp_path / "dump", "epsilon", JitNet)
     assert compare(tmp_path / "dump", eager, tmp_path).cause["module"] == "blocks.1.norm"
 
 

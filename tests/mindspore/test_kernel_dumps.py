@@ -55,7 +55,9 @@ def test_sound_runs_raise_no_alarm(graphs, jitted, tmp_path):
     [("scale", "blocks.1", "Mul"), ("weight", "blocks.1.fc", "MatMul")],
 )
 def test_a_fault_is_mapped_to_its_line(graphs, tmp_path, fault, module, operator):
-    cause = compare(graphs / fault, graphs / "golden", tmp_path).cause
+    answer = compare(graphs / fault, graphs / "golden", tmp_path)
+    cause = answer.cause
+    assert len(answer.summary["findings"]) == 1
     assert (cause["module"], cause["source"], cause["step"]) == (module, line_of(fault), 0)
     assert cause["operator"] == f"mindspore.ops.{operator}"
 
@@ -67,7 +69,7 @@ def test_a_learning_rate_is_found_in_the_update(graphs, tmp_path):
 
 
 def test_statistics_of_a_jitted_cell_locate_a_fault(jitted, tmp_path):
-    assert not list(jitted.rglob("*.npy"))
+    assert [file.name[:4] for file in (jitted / "epsilon").rglob("0/*.npy")] == ["Log."] * 2
     cause = compare(jitted / "epsilon", jitted / "golden", tmp_path).cause
     assert (cause["module"], cause["source"]) == ("blocks.1.norm", line_of("epsilon"))
     steps = {row["step"] for row in tensorprobe.read(jitted / "golden")}

@@ -76,7 +76,7 @@ class GraphCells:
 
     def _tap(self, callee: object, taps: ExitStack) -> bool:
         roots = list(self._given().values()) or list(dict.fromkeys(_models_in(callee)))
-        # Around a compiled forward pass, autograd shows the parameters' gradients as it always does.
+        # Around a compiled forward pass, autograd shows the parameters' gradients as ever.
         has_gradients = not _internals.is_grad_enabled()
         seen: set[int] = set()
         for root in roots:
@@ -90,8 +90,8 @@ class GraphCells:
     def _tappable(self, cell: Any) -> Iterator[Any]:
         if getattr(cell, "cell_init_args", "").startswith("lazy_inline"):
             self._warn(
-                f"each {type(cell).__name__} shares one graph with its like (lazy_inline), so it is "
-                'not recorded inside a compiled graph; level "L2" records its kernels'
+                f"each {type(cell).__name__} shares one graph with its like (lazy_inline), so it "
+                'is not recorded inside a compiled graph; level "L2" records its kernels'
             )
         elif not isinstance(cell, nn.Optimizer):
             yield cell
@@ -113,7 +113,9 @@ class GraphCells:
                 )
             return None
         if self._session.recorder.level == "mix":
-            self._warn('inside a compiled graph only Cells are recorded; level "L2" has its kernels')
+            self._warn(
+                'inside a compiled graph only Cells are recorded; level "L2" has its kernels'
+            )
         self._session.guarded(self._records.write)
         self._session.guarded(self._await_gradients, result)
         return None
@@ -186,7 +188,9 @@ def _models_in(holder: object, depth: int = 0) -> Iterator[Any]:
 
 
 def _holds_cells(callee: object) -> bool:
-    return any(model is not callee or any(True for _ in model.cells()) for model in _models_in(callee))
+    return any(
+        model is not callee or any(True for _ in model.cells()) for model in _models_in(callee)
+    )
 
 
 def _name_of(callee: object) -> str:

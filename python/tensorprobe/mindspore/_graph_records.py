@@ -38,7 +38,9 @@ class _CellCall:
 
 
 class GraphRecords:
-    def __init__(self, session: Session, were_given: Callable[[], bool], tapped: dict[int, Tapped]) -> None:
+    def __init__(
+        self, session: Session, were_given: Callable[[], bool], tapped: dict[int, Tapped]
+    ) -> None:
         self._recorder, self._were_given, self._tapped = session.recorder, were_given, tapped
         self._calls: dict[int, _CellCall] = {}
         self._tokens = itertools.count()

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import mindspore
 import numpy as np
-from mindspore import Tensor, nn, ops
+from mindspore import Tensor, ops
 
 TENSOR, SEQUENCE, MAPPING, PLAIN = range(4)
 WATCHED_RESULTS = 8

@@ -157,7 +157,8 @@ def set_dump_iteration(iteration: int) -> None:
 def is_plain_cell(cell: Any) -> bool:
     """Whether the compiler takes its `construct` as it would any method."""
     hooks = ("_forward_pre_hook", "_forward_hook", "_backward_pre_hook", "_backward_hook")
-    is_special = cell.has_bprop or any(cell.get_flags().values()) or "construct" in vars(cell)
+    has_flags = any(value for name, value in cell.get_flags().items() if name != "training")
+    is_special = cell.has_bprop or has_flags or "construct" in vars(cell)
     is_recomputed = (cell.get_scope() or "").startswith("recompute_")
     return not (is_special or is_recomputed or any(getattr(cell, name, None) for name in hooks))
 

@@ -9,7 +9,9 @@
 #include "tensorprobe/base/counted.h"
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/capture/config.h"
+#include "tensorprobe/capture/dumper/dumper_settings.h"
 #include "tensorprobe/capture/step_output.h"
+#include "tensorprobe/recording/graph_dump/dump_folders.h"
 #include "tensorprobe/recording/layout.h"
 
 namespace tensorprobe {
@@ -43,7 +45,23 @@ std::set<std::pair<Path, std::filesystem::file_time_type>> recordings_in(const P
       }
     }
   }
+  const std::optional<Layout> kernels = graph_dump::find_kernel_layout(root);
+  for (const Location& place : kernels ? kernels->locations : std::vector<Location>()) {
+    std::error_code gone;
+    found.emplace(root / fmt::format("step{}/rank{}", place.step, place.rank),
+                  std::filesystem::last_write_time(place.kernel_folders.front(), gone));
+  }
   return found;
+}
+
+// The framework is not known yet, and in MindSpore level L2 has other settings.
+Config checked_config(const std::optional<Settings>& file, const Settings& arguments) {
+  try {
+    return make_config(file, arguments);
+  } catch (const Error&) {
+    if (!asks_for_kernels(file, arguments)) throw;
+    return make_dumper_settings(file, arguments).config;
+  }
 }
 
 }  // namespace
@@ -61,7 +79,7 @@ int run_recorded(RunRequest request, const Framework& framework) {
   };
   if (!is_set("dump_path")) fail("run: say where to record, with -o DIR");
   if (!file && !is_set("level")) request.settings.emplace_back("level", "mix");
-  const Config config = make_config(file, {request.settings, "run"});
+  const Config config = checked_config(file, {request.settings, "run"});
   // The job's processes may start in other folders.
   const auto pin = [&](const std::string& key, const Path& path) {
     std::erase_if(request.settings, [&](const auto& member) { return member.first == key; });

@@ -89,8 +89,10 @@ Layout find_layout(const Path& path) {
   }
   if (!layout.locations.empty()) return layout;
   if (std::optional<Layout> kernels = graph_dump::find_kernel_layout(path)) return *kernels;
-  fail("{}: no recording here; expected step<N> folders, rank<R> folders or a dump.json, or the kernels that MindSpore dumps in rank_<R>",
-       path.string());
+  fail(
+      "{}: no recording here; expected step<N> folders, rank<R> folders or a dump.json, or the "
+      "kernels that MindSpore dumps in rank_<R>",
+      path.string());
 }
 
 }  // namespace tensorprobe

@@ -9,6 +9,7 @@
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/warning.h"
 #include "tensorprobe/recording/graph_dump/dump_folders.h"
+#include "tensorprobe/recording/graph_dump/kernel_trace.h"
 #include "tensorprobe/recording/graph_dump/operand_roles.h"
 #include "tensorprobe/recording/graph_dump/statistic_table.h"
 
@@ -104,11 +105,31 @@ std::vector<Path> DumperOutput::step_folders(std::optional<int64_t> step) const 
 
 void DumperOutput::reduce(std::optional<int64_t> step) {
   if (!reduces_) return;
-  for (const Path& folder : step_folders(step)) {
+  std::map<std::optional<int64_t>, std::vector<Path>> by_step;
+  for (const Path& folder : step_folders(step))
+    by_step[parse_index(folder.filename().string())].push_back(folder);
+  for (const auto& [number, folders] : by_step) {
     try {
-      reduce_folder(folder);
+      keep_listed(folders);
+      for (const Path& folder : folders) reduce_folder(folder);
     } catch (const Error& error) {
       warn(fmt::format("{}; the tensors stay as they are", error.what()));
+    }
+  }
+}
+
+void DumperOutput::keep_listed(const std::vector<Path>& folders) {
+  const std::vector<std::string>& parts = settings_.config.tensor_list;
+  if (parts.empty()) return;
+  const Trace trace = graph_dump::read_kernel_trace({.kernel_folders = folders});
+  for (const Record& record : trace.records) {
+    const auto is_named = [&](const std::string& part) {
+      return record.name.find(part) != std::string::npos;
+    };
+    if (std::ranges::none_of(parts, is_named)) continue;
+    for (const Leaf& leaf : leaves(record)) {
+      if (leaf.tensor != nullptr && !leaf.tensor->data_name.empty())
+        kept_.insert(trace.tensor_path(*leaf.tensor));
     }
   }
 }
@@ -137,7 +158,8 @@ void DumperOutput::reduce_folder(const Path& folder) {
   const Path table = folder / graph_dump::kStatisticFile;
   std::vector<DumpedTensor> fresh =
       graph_dump::read_tensor_files(folder, settings_.wants_checksums(), problems);
-  std::erase_if(fresh, [&](const DumpedTensor& tensor) { return kept_.contains(tensor.file); });
+  std::erase_if(fresh,
+                [&](const DumpedTensor& tensor) { return summed_up_.contains(tensor.file); });
   if (fresh.empty()) return;
   if (std::ranges::any_of(fresh, [](const auto& tensor) { return badness(tensor.info) > 0; }))
     keep_overflows(folder);
@@ -150,11 +172,11 @@ void DumperOutput::reduce_folder(const Path& folder) {
 
   std::error_code error;
   for (const DumpedTensor& tensor : fresh) {
-    const auto is_named = [&](const std::string& part) {
-      return tensor.kernel.find(graph_dump::flat_name(part)) != std::string::npos;
-    };
-    if (std::ranges::any_of(settings_.config.tensor_list, is_named)) kept_.insert(tensor.file);
-    if (!kept_.contains(tensor.file)) fs::remove(tensor.file, error);
+    if (kept_.contains(tensor.file)) {
+      summed_up_.insert(tensor.file);
+    } else {
+      fs::remove(tensor.file, error);
+    }
   }
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     if (entry.path().filename().string().starts_with("Parameter.")) fs::remove(entry.path(), error);

@@ -30,6 +30,7 @@ class DumperOutput {
 
  private:
   std::vector<Path> step_folders(std::optional<int64_t> step) const;
+  void keep_listed(const std::vector<Path>& folders);
   void keep_overflows(const Path& folder);
   void reduce_folder(const Path& folder);
 
@@ -37,8 +38,9 @@ class DumperOutput {
   bool reduces_;
   Path folder_;
   Path settings_file_;
-  Path link_;  // To the dump path, if the dumper refuses its name.
-  std::set<Path> kept_;
+  Path link_;                 // To the dump path, if the dumper refuses its name.
+  std::set<Path> kept_;       // Files that are not to be deleted.
+  std::set<Path> summed_up_;  // Those of them that have their rows.
   int64_t overflows_ = 0;
 };
 

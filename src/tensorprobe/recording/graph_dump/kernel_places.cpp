@@ -67,6 +67,30 @@ bool is_of_optimizer(const IrNode& node) {
   });
 }
 
+// A wrapper for training calls the model from one line, and differentiates it from another.
+void drop_wrappers(std::vector<SourceLine>& frames) {
+  const auto own = std::ranges::find_if_not(
+      frames, [](const SourceLine& frame) { return is_framework(frame.file); });
+  if (own != frames.end()) frames.erase(frames.begin(), own);
+}
+
+// For where the ids do not agree: the operator, and the line of the user's that calls it.
+std::string call_of(std::string_view op, const IrNode& node) {
+  const auto own =
+      std::find_if_not(node.frames.rbegin(), node.frames.rend(),
+                       [](const SourceLine& frame) { return is_framework(frame.file); });
+  const std::string place = own == node.frames.rend() ? "" : short_location(*own);
+  return std::string(op).append(" ").append(place);
+}
+
+std::string_view differentiated_op(std::string_view name) {
+  constexpr std::string_view kMark = "/Grad_";
+  const size_t mark = name.rfind(kMark);
+  if (mark == std::string_view::npos) return {};
+  name.remove_prefix(mark + kMark.size());
+  return name.substr(0, name.find('/'));
+}
+
 class Placer {
  public:
   void place(KernelGraph& graph) {
@@ -76,6 +100,7 @@ class Placer {
     forward_of_.assign(size, kNoNode);
     for (size_t index = 0; index < size; ++index) link(index);
     functions_.clear();
+    for (IrNode& node : graph.ir.nodes) drop_wrappers(node.frames);
     for (size_t index = 0; index < size; ++index) {
       if (graph.nodes[index].is_kernel) place_by_itself(index);
     }
@@ -114,6 +139,7 @@ class Placer {
     if (scope.phase == Phase::kBackward) scope.is_lost = true;
     if (scope.phase != Phase::kForward) return;
     if (!node.id.empty()) forwards_[node.id].push_back({graph_, index});
+    forwards_[call_of(node.op, node)].push_back({graph_, index});
     if (node.frames.empty() || is_in_construct(node.frames.back())) return;
     const SourceLine& inner = node.frames.back();
     if (!functions_.emplace(split_number(node.name).stem, inner.file, inner.line).second)
@@ -142,7 +168,10 @@ class Placer {
 
   // Where a function is called from several Cells, its nodes may all have one id.
   const Forward* forward_of(size_t index) {
-    const std::vector<Forward>& candidates = forwards_[graph_->ir.nodes[index].forward_id];
+    const IrNode& node = graph_->ir.nodes[index];
+    const bool has_id = !forwards_[node.forward_id].empty();
+    const std::vector<Forward>& candidates =
+        forwards_[has_id ? node.forward_id : call_of(differentiated_op(node.name), node)];
     const Forward* best = nullptr;
     size_t latest = kNoNode;  // The backward pass goes through the forward one in reverse.
     for (const size_t other : neighbours_[index]) {
@@ -157,9 +186,14 @@ class Placer {
   }
 
   bool shares_a_tensor(size_t gradient, size_t forward) const {
-    return std::ranges::any_of(neighbours_[gradient], [&](size_t used) {
+    const auto is_shared = [&](size_t used) {
       return used == forward ||
              (used < forward && std::ranges::count(neighbours_[forward], used) > 0);
+    };
+    // It may reach the tensor through a piece of its own.
+    return std::ranges::any_of(neighbours_[gradient], [&](size_t used) {
+      const bool is_piece = used < gradient && graph_->nodes[used].scope.is_lost;
+      return is_shared(used) || (is_piece && std::ranges::any_of(neighbours_[used], is_shared));
     });
   }
 

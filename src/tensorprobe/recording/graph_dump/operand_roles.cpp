@@ -87,6 +87,9 @@ std::optional<Value> as_argument(const Launch& launch, int64_t slot) {
   if (origin->operand.kind == kLiteral) {
     if (auto list = parse_numbers(origin->operand.text)) return list;
   }
+  // A gradient's constants come from its forward kernel, and are no settings of its own.
+  if (is_scalar && !traits(*dtype).is_exact() && scope_of(launch).phase == Phase::kBackward)
+    return std::nullopt;
   const bool is_given = origin->operand.kind == kLiteral || origin->operand.kind == kConstant;
   return is_given && is_scalar ? std::optional(as_argument(info)) : std::nullopt;
 }
