@@ -145,8 +145,9 @@ class GraphCells:
 
 def _tap_cell(cell: Any, root: Any, with_call: bool, with_gradients: bool, taps: ExitStack) -> None:
     key = next(_keys)
-    parameters = _internals.own_parameters(cell)
-    facts = [(name, value.dtype, value.requires_grad) for name, value in parameters.items()]
+    # They are read after the call, which may have changed those that are not trained.
+    parameters = _internals.own_weights(cell)
+    facts = [(name, value.dtype) for name, value in parameters.items()]
     _tapped[key] = Tapped(weakref.ref(cell), weakref.ref(root), facts)
     values = tuple(parameters.values())
     if with_call and _internals.is_plain_cell(cell):
@@ -159,9 +160,8 @@ def _tap_cell(cell: Any, root: Any, with_call: bool, with_gradients: bool, taps:
         hooks[__name__] = _graph_taps.forward_hook(key, values)
         taps.callback(hooks.pop, __name__)
     for index, parameter in enumerate(values if with_gradients else ()):
-        if parameter.requires_grad:
-            hook = _graph_taps.gradient_hook(key, -1 - index)
-            taps.callback(_internals.on_gradient(parameter, hook))
+        hook = _graph_taps.gradient_hook(key, -1 - index)
+        taps.callback(_internals.on_gradient(parameter, hook))
 
 
 def _models_in(holder: object, depth: int = 0) -> Iterator[Any]:

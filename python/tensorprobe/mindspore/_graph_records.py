@@ -21,7 +21,7 @@ from tensorprobe.mindspore import _graph_taps
 class Tapped(NamedTuple):
     cell: weakref.ref[Any]
     root: weakref.ref[Any]
-    parameters: list[tuple[str, Any, bool]]  # The name, the dtype, and whether it is trained.
+    parameters: list[tuple[str, Any]]  # The name and dtype of each.
 
 
 @dataclass(eq=False)
@@ -157,10 +157,8 @@ class GraphRecords:
         output = self._rebuilt(call.output_form, arrays)
         inputs = self._rebuilt(call.input_form, arrays)
         parameters = {
-            name: mindspore.Parameter(self._tensor(array, dtype), name, is_trained)
-            for (name, dtype, is_trained), array in zip(
-                self._tapped[call.key].parameters, arrays, strict=True
-            )
+            name: mindspore.Parameter(self._tensor(array, dtype), name)
+            for (name, dtype), array in zip(self._tapped[call.key].parameters, arrays, strict=True)
         }
         return output, inputs, parameters
 
@@ -187,7 +185,7 @@ class GraphRecords:
         of_parameters: dict[int, dict[str, Any]] = defaultdict(dict)
         for key, index, array in self._gradients:
             if index < 0:
-                name, dtype, _ = self._tapped[key].parameters[-1 - index]
+                name, dtype = self._tapped[key].parameters[-1 - index]
                 of_parameters[key][name] = self._tensor(array, dtype)
             elif (call := self._awaiting(key, index, array.shape)) and call.record is not None:
                 if call not in records:

@@ -169,5 +169,6 @@ def forward_hooks(cell: Any) -> dict[object, Any]:
     return hooks
 
 
-def own_parameters(cell: Any) -> dict[str, Any]:
-    return {name: value for name, value in cell._params.items() if value is not None}
+def own_weights(cell: Any) -> dict[str, Any]:
+    members = cell._params.items()
+    return {name: value for name, value in members if value is not None and value.requires_grad}
