@@ -72,6 +72,15 @@ def test_the_ir_gives_lines_arguments_and_parameters_from_any_folder(tmp_path):
         assert rows["Kernel.Sub.0.forward", "output.0"]["source"] == "model.py:14"
 
 
+def test_inputs_that_were_not_dumped_make_no_second_cause(tmp_path):
+    for name, exp in (("a", too_small), ("b", np.exp)):
+        dump(tmp_path / name, kernels(exp), saved="tensor")
+        for file in (tmp_path / name).rglob("*.input.*"):
+            file.unlink()
+    answer = compare(tmp_path / "a", tmp_path / "b", tmp_path)
+    assert [finding["source"] for finding in answer.summary["findings"]] == ["model.py:13"]
+
+
 def test_a_nan_is_found_where_only_its_count_shows_it(tmp_path):
     root = dump(tmp_path / "a", kernels())
     table = root / "rank_0/Net/0/0/statistic.csv"

@@ -15,8 +15,8 @@ from mindspore import nn
 from tensorprobe import _core
 from tensorprobe._capture.session import Session
 from tensorprobe.mindspore import _graph_taps, _internals
-from tensorprobe.mindspore._cells import is_scaffold
 from tensorprobe.mindspore._compiler import CompiledCall, compiler
+from tensorprobe.mindspore._dialect import is_scaffold
 from tensorprobe.mindspore._graph_records import GraphRecords, Tapped
 
 _DEEPEST_FUNCTION = 4
@@ -164,7 +164,7 @@ def _tap_cell(cell: Any, root: Any, with_call: bool, with_gradients: bool, taps:
         taps.callback(_internals.on_gradient(parameter, hook))
 
 
-def _models_in(holder: object, depth: int = 0) -> Iterator[Any]:
+def _models_in(holder: Any, depth: int = 0) -> Iterator[Any]:
     """The outermost Cells that a Cell or a function can call."""
     inner: list[object] = []
     if isinstance(holder, nn.Cell):
@@ -172,8 +172,7 @@ def _models_in(holder: object, depth: int = 0) -> Iterator[Any]:
             yield holder
         elif not isinstance(holder, nn.Optimizer):
             for child in holder.cells():
-                if child is not getattr(holder, "grad_reducer", None):
-                    yield from _models_in(child, depth)
+                yield from _models_in(child, depth)
     elif isinstance(holder, MethodType):
         inner = [holder.__self__, holder.__func__]
     elif isinstance(holder, FunctionType):

@@ -50,16 +50,16 @@ def _operator(function: Callable[..., Any]) -> Any:
     return ops.Custom(function, (1,), mindspore.int64, "pyfunc")
 
 
-_open_op, _value_op, _gradient_op = map(_operator, (_open, _value, _gradient))
+_open_op, _value_op, _gradient_op = _operator(_open), _operator(_value), _operator(_gradient)
 
 
-@ops.constexpr(reuse_result=False)
+@ops.constexpr(reuse_result=False)  # type: ignore[untyped-decorator]
 def _site(*facts: Any) -> Any:
     sites.append(facts)
     return Tensor([len(sites) - 1], mindspore.int64)
 
 
-@ops.constexpr
+@ops.constexpr  # type: ignore[untyped-decorator]
 def _number(index: int) -> Any:
     return Tensor([index], mindspore.int64)
 

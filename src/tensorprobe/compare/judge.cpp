@@ -34,6 +34,13 @@ Noise weight_noise(const Measurement& measured, const TensorInfo& weight, double
   return {distance, 0, measured.error() > 0.015 ? 3 : 1.5};
 }
 
+// A kernel whose input MindSpore has not dumped can only be judged as a tensor of unknown origin.
+bool lacks_an_input(const Graph& graph, const Node& node) {
+  return graph.trace().is_of_kernels && std::ranges::any_of(node.leaves, [](const Leaf& leaf) {
+           return leaf.tensor != nullptr && !leaf.tensor->unread.empty();
+         });
+}
+
 bool may_hide_an_effect(const Cell& cell) {
   return cell.allowed > kMostNoiseForSettings || cell.measurement.error() > 2 * cell.expected;
 }
@@ -148,7 +155,7 @@ void Judge::judge_output(Port port) {
   const size_t index = port.node;
   const Node& node = pair_.target[index];
   const RecordKind kind = node.record->kind;
-  const bool was_made_inside = node.producers[port.leaf] ||
+  const bool was_made_inside = node.producers[port.leaf] || lacks_an_input(pair_.target, node) ||
                                (kind == RecordKind::kModule && node.has_children) ||
                                kind == RecordKind::kParameterGradients;
   if (meaningless_[index]) {

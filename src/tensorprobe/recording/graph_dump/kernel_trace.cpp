@@ -186,7 +186,8 @@ class RecordMaker {
     const auto before = parameters_.find(target->operand.text);
     TensorInfo after = launch.inputs.at(0);
     const auto gradient = std::ranges::find_if(launch.inputs, [&](const auto& input) {
-      return input.second.shape == after.shape && !is_written(launch, input.first);
+      return input.second.shape == after.shape && input.second.unread.empty() &&
+             !is_written(launch, input.first);
     });
     if (before == parameters_.end() || gradient == launch.inputs.end() || after.sketch.empty() ||
         after.sketch.size() != before->second.sketch.size()) {

@@ -4,6 +4,7 @@
 
 #include "tensorprobe/base/counted.h"
 #include "tensorprobe/base/error.h"
+#include "tensorprobe/base/word_list.h"
 #include "tensorprobe/recording/graph_dump/dump_folders.h"
 #include "tensorprobe/recording/graph_dump/kernel_places.h"
 #include "tensorprobe/recording/graph_dump/node_matching.h"
@@ -13,6 +14,11 @@ namespace tensorprobe::graph_dump {
 namespace {
 
 constexpr int64_t kMostSlots = 1 << 16;
+
+// The runtime may pass the memory on, and launch nothing.
+bool only_reshapes(std::string_view op) {
+  return is_one_of(op, "Reshape ExpandDims Squeeze Flatten FlattenGrad Reformat");
+}
 
 // A kernel in a loop is launched again when one of its slots comes again.
 std::vector<Launch> group(const Path& folder, Launches& all) {
@@ -63,12 +69,18 @@ void check_whole(const GraphFiles& files, const Path& folder, const std::vector<
     dumped[flat_name(split_number(launch.name).stem)].insert(launch.name);
   std::unordered_map<std::string, size_t> listed;
   std::vector<std::string> missing;
+  size_t count = 0;
+  bool lacks_last = false;
   read_csv(files.execution_order, [&](const std::vector<std::string>& cells) {
     const auto [name, number] = split_number(cells[0]);
     const std::string stem = flat_name(name);
-    if (number && ++listed[stem] > dumped[stem].size()) missing.emplace_back(name);
+    if (!number || only_reshapes(name.substr(name.rfind('/') + 1))) return;
+    ++count;
+    lacks_last = ++listed[stem] > dumped[stem].size();
+    if (lacks_last) missing.emplace_back(name);
   });
-  if (missing.empty()) return;
+  // A kernel of empty tensors leaves no file either.
+  if (!lacks_last && 20 * missing.size() <= count) return;
   fail("{}: it lacks {} of the graph, such as {}; did the step finish?", folder.string(),
        counted(missing.size(), "kernel"), missing.front());
 }
@@ -85,6 +97,44 @@ void sort_runs(std::vector<Launch>& launches) {
     if (end == launches.end()) return;
     start = end;
     seen = {end->node};
+  }
+}
+
+using Latest = std::map<std::pair<const KernelGraph*, size_t>, const Launch*>;
+
+// Null if it was not dumped there either.
+const TensorInfo* as_made(const KernelGraph& graph, Origin origin, const Latest& latest) {
+  while (origin.operand.kind == IrOperand::Kind::kNode) {
+    const size_t node = origin.operand.node;
+    if (const auto maker = latest.find({&graph, node}); maker != latest.end()) {
+      const auto output = maker->second->outputs.find(origin.output.value_or(0));
+      if (output != maker->second->outputs.end()) return &output->second;
+    }
+    if (!only_reshapes(graph.ir.nodes[node].op) || graph.nodes[node].inputs.empty()) break;
+    origin = graph.nodes[node].inputs.front();
+  }
+  return nullptr;
+}
+
+// The dumper leaves out an input that comes through a reshaping which was not launched.
+void restore_inputs(std::vector<Launch>& launches) {
+  using enum IrOperand::Kind;
+  Latest latest;
+  for (Launch& launch : launches) {
+    if (launch.graph == nullptr) continue;
+    const KernelNode& node = launch.graph->nodes[launch.node];
+    for (int64_t slot = 0; slot < std::ssize(node.inputs); ++slot) {
+      const Origin& origin = node.inputs[static_cast<size_t>(slot)];
+      const IrOperand::Kind kind = origin.operand.kind;
+      if (launch.inputs.contains(slot) || kind == kLiteral || kind == kConstant) continue;
+      if (const TensorInfo* made = as_made(*launch.graph, origin, latest)) {
+        launch.inputs[slot] = *made;
+      } else if ((!node.has_effect || kind == kNode) && !launch.outputs.empty()) {
+        const TensorInfo& like = launch.outputs.begin()->second;
+        launch.inputs[slot] = {.dtype = like.dtype, .shape = like.shape, .unread = "not dumped"};
+      }
+    }
+    latest[{launch.graph, launch.node}] = &launch;
   }
 }
 
@@ -109,6 +159,7 @@ Launches read_launches(const std::vector<Path>& folders) {
   std::stable_sort(all.list.begin(), all.list.end(),
                    [](const Launch& a, const Launch& b) { return a.time < b.time; });
   sort_runs(all.list);
+  restore_inputs(all.list);
   std::vector<KernelGraph*> graphs;
   for (KernelGraph& graph : all.graphs) graphs.push_back(&graph);
   std::sort(graphs.begin(), graphs.end(),
