@@ -27,7 +27,9 @@ bool writes_first(std::string_view op) {
 }
 
 bool has_effect(const Launch& launch) {
-  return launch.graph == nullptr || launch.graph->nodes[launch.node].has_effect;
+  // After a branch, the operand that orders effects may be an input like any other.
+  return launch.graph == nullptr || launch.graph->nodes[launch.node].has_effect ||
+         is_optimizer(launch.op) || launch.op.starts_with("Assign");
 }
 
 Value number_argument(const Number& number) {

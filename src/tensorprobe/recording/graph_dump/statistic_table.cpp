@@ -121,7 +121,7 @@ std::string_view StatisticColumns::cell(const Row& row, std::string_view title) 
 }
 
 DumpedTensor StatisticColumns::tensor(const Row& row) const {
-  const auto is_filled = [](const std::string& text) { return !text.empty(); };
+  const auto is_filled = [](const std::string& text) { return !trimmed(text).empty(); };
   const auto shared = static_cast<ptrdiff_t>(std::min(row.size(), titles_.size()));
   if (std::any_of(titles_.begin() + shared, titles_.end(), is_filled) ||
       std::any_of(row.begin() + shared, row.end(), is_filled)) {
