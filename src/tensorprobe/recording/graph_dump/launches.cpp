@@ -129,7 +129,7 @@ void restore_inputs(std::vector<Launch>& launches) {
       if (launch.inputs.contains(slot) || kind == kLiteral || kind == kConstant) continue;
       if (const TensorInfo* made = as_made(*launch.graph, origin, latest)) {
         launch.inputs[slot] = *made;
-      } else if (!node.has_effect || kind == kNode) {
+      } else if (!node.has_effect || kind != kParameter) {
         const TensorInfo& like =
             (launch.outputs.empty() ? launch.inputs : launch.outputs).begin()->second;
         launch.inputs[slot] = {.dtype = like.dtype, .shape = like.shape, .unread = "not dumped"};
