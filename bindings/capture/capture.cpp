@@ -51,6 +51,9 @@ void take_pieces(const ReadingHandle& handle, const nb::list& numbers) {
 
 void bind_types(nb::module_& module) {
   nb::enum_<RecordKind>(module, "Kind")
+      .value("MODULE", RecordKind::kModule)
+      .value("PARAMETER_GRADIENTS", RecordKind::kParameterGradients)
+      .value("INPUTS", RecordKind::kInputs)
       .value("UPDATE", RecordKind::kUpdate)
       .value("SAVED", RecordKind::kSaved);
   nb::enum_<Hazard>(module, "Hazard")
@@ -284,6 +287,29 @@ void bind_records(Class& type) {
       .def("add_outputs",
            [](Observer& self, const CallHandle& handle, const nb::tuple& results,
               const Objects& written) { add_outputs(self, *handle.call, results, written); })
+      .def("add_parameters",
+           [](Observer& self, const CallHandle& handle, const nb::dict& members) {
+             Call& call = *handle.call;
+             const bool are_gradients = call.record.kind == RecordKind::kParameterGradients;
+             const Role role = are_gradients ? Role::kResult : Role::kInput;
+             if (!self.recorder.wants_values(call, role)) return;
+             ValueEncoder encoder(self, call, role);
+             for (const auto& [key, tensor] : members) {
+               const std::string name = to_text(key);
+               Value value = encoder.encode(tensor, are_gradients ? name : "parameters." + name);
+               call.record.parameters.push_back(
+                   {name, are_gradients ? Value{Value::List{std::move(value)}} : std::move(value)});
+             }
+           })
+      .def("path_of",
+           [](Observer& self, nb::handle module) {
+             const KnownModulePtr known = self.models.find(module);
+             return known ? std::optional(known->path) : std::nullopt;
+           })
+      .def("leave_out_outputs",
+           [](Observer& /*self*/, const CallHandle& handle) {
+             handle.call->record.has_outputs = false;
+           })
       .def("begin_gradient",
            [](Observer& self, const CallHandle& forward, size_t incoming, size_t outgoing) {
              return CallHandle{self.begin_gradient(forward.call, incoming, outgoing)};

@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+from tensorprobe import _core
 from tensorprobe._debugger import Capture, Debugger
-from tensorprobe._msprobe_compare import ms_compare, ms_compare_distributed
+from tensorprobe._msprobe_compare import ms_compare, ms_compare_distributed, ms_graph_compare
 from tensorprobe.mindspore._callbacks import MsprobeInitStep, MsprobeStep
 from tensorprobe.mindspore._capture import MindSporeCapture
+from tensorprobe.mindspore._kernel_dump import KernelDump
 from tensorprobe.mindspore._seeding import seed_all
 
 __all__ = [
@@ -14,6 +16,7 @@ __all__ = [
     "PrecisionDebugger",
     "ms_compare",
     "ms_compare_distributed",
+    "ms_graph_compare",
     "seed_all",
 ]
 
@@ -30,4 +33,6 @@ class PrecisionDebugger(Debugger):
     """
 
     def _make_capture(self, config_file: Path | None, arguments: dict[str, object]) -> Capture:
+        if _core.asks_for_kernels(config_file, arguments):
+            return KernelDump(config_file, arguments)
         return MindSporeCapture(config_file, arguments)

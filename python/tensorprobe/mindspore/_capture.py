@@ -17,6 +17,7 @@ from tensorprobe.mindspore._cells import Cells
 from tensorprobe.mindspore._collectives import Collectives
 from tensorprobe.mindspore._dialect import current_dialect
 from tensorprobe.mindspore._free_benchmark.benchmark import MindSporeBenchmark
+from tensorprobe.mindspore._graph_cells import GraphCells
 from tensorprobe.mindspore._optimizers import OptimizerCalls
 from tensorprobe.mindspore._stepping import CellSteps
 
@@ -28,6 +29,7 @@ class MindSporeCapture(RecordingCapture):
         session = Session(recorder, dialect.framework())
         super().__init__(session)
         self._cells = Cells(session, self.models, dialect)
+        self._graph_cells = GraphCells(session, lambda: self._given)
         self._calls = Calls(session, dialect)
         self._optimizers = OptimizerCalls(session)
         self._collectives = Collectives(session)
@@ -43,6 +45,7 @@ class MindSporeCapture(RecordingCapture):
     def close(self, finished: bool) -> None:
         super().close(finished)
         self._free_benchmark.sum_up()
+        self._graph_cells.close()
 
     def _begin_step(self, rank: int) -> None:
         if self._recorder.task == "free_benchmark":
@@ -68,6 +71,7 @@ class MindSporeCapture(RecordingCapture):
         self._optimizers.turn_on()
         self._resume_threads = _internals.run_operators_at_once()
         self._cells.update()
+        self._graph_cells.turn_on()
         self._calls.turn_on()
 
     def _turn_off(self) -> None:
@@ -75,15 +79,18 @@ class MindSporeCapture(RecordingCapture):
             return
         self._recorder.is_on = False
         self._calls.turn_off()
+        self._graph_cells.turn_off()
         self._cells.update()
         self._resume_threads()
         self._optimizers.turn_off()
 
     def _flush(self) -> None:
         self._free_benchmark.flush()
+        self._graph_cells.flush()
         self._session.guarded(self._recorder.flush_gradients)
 
     def _forget_step(self) -> None:
         self._collectives.forget()
         self._free_benchmark.forget()
+        self._graph_cells.forget()
         super()._forget_step()

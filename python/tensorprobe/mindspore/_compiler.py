@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from mindspore import nn
@@ -32,6 +33,8 @@ class CompiledCall(NamedTuple):
 
 # It is told of a call that begins, and returns what is to be given its result and its exception.
 Listener = Callable[[CompiledCall], Callable[[Any, BaseException | None], None] | None]
+# It is given what is to be compiled, and the function that does so.
+Wrapper = Callable[[object, Callable[[], Any]], Any]
 
 
 class _Thread(threading.local):
@@ -43,6 +46,7 @@ class _Compiler:
     def __init__(self) -> None:
         self._held: dict[int, Sequence[Hook]] = {}
         self._listeners: list[Listener] = []
+        self._wrapper: Wrapper | None = None
         self._patches = Patches()
         self._is_patched = self._is_lifted = False
         self._thread = _Thread()
@@ -66,8 +70,12 @@ class _Compiler:
         self._listeners += [listener] * is_wanted
         self._update()
 
+    def wrap(self, wrapper: Wrapper | None) -> None:
+        self._wrapper = wrapper
+        self._update()
+
     def _update(self) -> None:
-        is_needed = bool(self._held or self._listeners)
+        is_needed = bool(self._held or self._listeners or self._wrapper)
         if is_needed and not self._is_patched:
             self._patch()
         elif not is_needed:
@@ -118,7 +126,8 @@ class _Compiler:
         def compile_alone(*args: Any, **kwargs: Any) -> Any:
             self._step_aside()
             try:
-                return compile_graph(*args, **kwargs)
+                run = partial(compile_graph, *args, **kwargs)
+                return self._wrapper(args[1], run) if self._wrapper and args[1:] else run()
             finally:
                 self._step_back()
 

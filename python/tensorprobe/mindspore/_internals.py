@@ -232,3 +232,40 @@ _bytecode: Any = optional_module(
     "mindspore.graph._utils.pijit_context", "mindspore.common._pijit_context"
 )
 BYTECODE_CONTEXT: Any = _bytecode and _bytecode.PIJitCaptureContext
+
+
+def has_compiled() -> bool:
+    return bool(_api.ms_compile_cache) or any(_api.cells_compile_cache.values())
+
+
+def has_cells() -> bool:
+    return bool(_api.cells_compile_cache)
+
+
+def wait_for_graphs() -> None:
+    _api._pynative_executor.sync()
+
+
+def set_dump_iteration(iteration: int) -> None:
+    """From the first call on, the dumper no longer counts the runs of graphs itself."""
+    _c_expression._set_init_iter(iteration)
+
+
+def is_plain_cell(cell: Any) -> bool:
+    """Whether the compiler takes its `construct` as it would any method."""
+    hooks = ("_forward_pre_hook", "_forward_hook", "_backward_pre_hook", "_backward_hook")
+    has_flags = any(value for name, value in cell.get_flags().items() if name != "training")
+    is_special = cell.has_bprop or has_flags or "construct" in vars(cell)
+    is_recomputed = (cell.get_scope() or "").startswith("recompute_")
+    return not (is_special or is_recomputed or any(getattr(cell, name, None) for name in hooks))
+
+
+def forward_hooks(cell: Any) -> dict[object, Any]:
+    """To register one would have graphs compiled anew."""
+    hooks: dict[object, Any] = cell._forward_hook
+    return hooks
+
+
+def own_weights(cell: Any) -> dict[str, Any]:
+    members = cell._params.items()
+    return {name: value for name, value in members if value is not None and value.requires_grad}
