@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +42,22 @@ def torch_files():
     return [saved(lambda file, value=value: torch.save(value, file)) for value in values]
 
 
+def ckpt_files():
+    """A tensor in two slices, a scalar and a string; then the same with a checksum."""
+
+    def field(number, content):
+        return bytes([number << 3 | 2, len(content)]) + content
+
+    def entry(name, shape, dtype, content):
+        tensor = field(1, bytes(shape)) + field(2, dtype) + field(3, content)
+        return field(1, field(1, name) + field(2, tensor))
+
+    file = b"".join(entry(b"a.gamma", [2, 3, 2], b"BFloat16", bytes(size)) for size in (14, 10))
+    file += entry(b"epoch", [], b"Int32", bytes(4)) + entry(b"note", [0], b"str", bytes(4))
+    summed = safetensors.torch.save({"a": torch.tensor(2)}, {"format": "ms", "crc_num": "1"})
+    return [file, file + b"crc_num" + zlib.crc32(file).to_bytes(10, "big"), summed]
+
+
 def tensor_files():
     x = np.arange(24, dtype="f4").reshape(2, 3, 4)
     arrays = [x, x.T, x.astype(">i8"), x.astype("c8")[0, 0, 0]]
@@ -48,6 +65,7 @@ def tensor_files():
     tiled = [images, ascend_dumps.fractal_nz(x, 2), ascend_dumps.fractal_z(x[None], 2)]
     return [
         *torch_files(),
+        *ckpt_files(),
         *(saved(lambda file, array=array: np.save(file, array)) for array in arrays),
         safetensors.torch.save({"a": torch.ones(2, 3), "b": torch.ones(2).bfloat16()}),
         ascend_dumps.dump_file([ascend_dumps.plain(x)], tiled),
@@ -58,6 +76,7 @@ def checkpoint_files():
     state = {"model": {"module.a": torch.ones(2, 3).T}, "optimizer": [torch.ones(2)]}
     origins = {"DCP_SHARDING_INFO": '{"a": {"saved_offsets": [0, 0]}}'}
     return [
+        *ckpt_files(),
         saved(lambda file: torch.save(state, file, _use_new_zipfile_serialization=False)),
         saved(lambda file: torch.save(torch.nn.Sequential(torch.nn.BatchNorm1d(2)), file)),
         safetensors.torch.save({"a": torch.ones(2, 3)}, origins),

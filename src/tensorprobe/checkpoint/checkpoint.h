@@ -17,6 +17,7 @@ struct Checkpoint {
   Path path;
   std::string format;  // For people: "safetensors in 3 files".
   bool is_megatron = false;
+  bool is_mindspore = false;
   Weights weights;
   std::vector<Replica> replicas;
   std::vector<std::string> left_out;  // The names of the tensors of training state.

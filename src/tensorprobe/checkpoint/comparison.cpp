@@ -9,7 +9,9 @@
 #include "tensorprobe/base/counted.h"
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/parallel.h"
+#include "tensorprobe/checkpoint/dotted_name.h"
 #include "tensorprobe/checkpoint/formats.h"
+#include "tensorprobe/checkpoint/mindspore.h"
 #include "tensorprobe/checkpoint/model_state.h"
 #include "tensorprobe/checkpoint/name_pairing.h"
 #include "tensorprobe/checkpoint/pair_judge.h"
@@ -52,6 +54,7 @@ class Comparer {
   void run(const std::function<void(double)>& on_progress) {
     NameMapping mapping = request_.mapping.empty() ? NameMapping() : NameMapping(request_.mapping);
     outcomes_ = pair_by_name(target_, golden_, mapping, result_.notes);
+    adapt_kernels();
     note_unused(mapping);
     note_unused_patterns();
     const Outcomes ignored = take_ignored();
@@ -71,6 +74,18 @@ class Comparer {
   }
 
  private:
+  void adapt_kernels() {
+    const auto adapt = [&](const Weight*& own, const Weight& other) {
+      if (auto kernel = without_height(*own, other.shape))
+        own = &result_.adapted.emplace_back(*std::move(kernel));
+    };
+    for (Outcome& outcome : outcomes_) {
+      if (!outcome.is_pair()) continue;
+      if (target_.is_mindspore) adapt(outcome.target, *outcome.golden);
+      if (golden_.is_mindspore) adapt(outcome.golden, *outcome.target);
+    }
+  }
+
   void note_unused(const NameMapping& mapping) {
     const auto& entries = mapping.entries();
     if (entries.empty() && !mapping.path().empty()) {
@@ -158,6 +173,8 @@ class Comparer {
       outcome.conclude(
           Relation::kLeftOut,
           fmt::format("only the {} saves this buffer, which models work out themselves", side));
+    } else if (other.is_mindspore && leaf_of(weight.name) == "num_batches_tracked") {
+      outcome.conclude(Relation::kLeftOut, "MindSpore's nn.BatchNorm does not count its batches");
     } else if (!other.problems.empty()) {
       outcome.conclude(Relation::kUnreadable, other.problems.front());
     } else {

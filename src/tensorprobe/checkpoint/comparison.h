@@ -3,6 +3,7 @@
 // Do two checkpoints hold the same model?
 
 #include <functional>
+#include <list>
 
 #include "tensorprobe/checkpoint/checkpoint.h"
 #include "tensorprobe/checkpoint/name_mapping.h"
@@ -23,6 +24,7 @@ struct Request {
 struct Result {
   std::unique_ptr<const Checkpoint> target;  // Null if it could not be opened.
   std::unique_ptr<const Checkpoint> golden;
+  std::list<Weight> adapted;  // Weights of theirs, in the other framework's shape.
   Verdict verdict = Verdict::kInconclusive;
   Coverage coverage;
   Outcomes outcomes;                     // Of every weight, and of the replicas that are amiss.

@@ -5,6 +5,7 @@
 
 #include "tensorprobe/base/word_list.h"
 #include "tensorprobe/checkpoint/dotted_name.h"
+#include "tensorprobe/checkpoint/mindspore.h"
 #include "tensorprobe/compare/renaming.h"
 
 namespace tensorprobe::checkpoint {
@@ -90,11 +91,16 @@ void tell_apart(Weights& weights) {
 
 void find_model(Checkpoint& checkpoint, bool keeps_all) {
   Weights& weights = checkpoint.weights;
-  if (!keeps_all && !std::ranges::all_of(weights, is_training_state)) {
+  const auto state =
+      checkpoint.is_mindspore ? mindspore_training_state(weights) : std::set<std::string>();
+  const auto is_state = [&](const Weight& weight) {
+    return is_training_state(weight) || state.contains(weight.name);
+  };
+  if (!keeps_all && !std::ranges::all_of(weights, is_state)) {
     for (const Weight& weight : weights) {
-      if (is_training_state(weight)) checkpoint.left_out.push_back(weight.name);
+      if (is_state(weight)) checkpoint.left_out.push_back(weight.name);
     }
-    std::erase_if(weights, is_training_state);
+    std::erase_if(weights, is_state);
     std::erase_if(checkpoint.replicas,
                   [](const Replica& replica) { return is_training_state(replica.first); });
   }

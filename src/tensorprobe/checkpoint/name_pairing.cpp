@@ -5,6 +5,7 @@
 
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/checkpoint/megatron_names.h"
+#include "tensorprobe/recording/parameter_names.h"
 
 namespace tensorprobe::checkpoint {
 namespace {
@@ -32,6 +33,13 @@ Prefix best_prefix(const Singles& wrapped, const Singles& plain) {
     if (count > best.votes || (count == best.votes && text == "model.")) best = {text, count};
   }
   return best;
+}
+
+// A layer that has both, say, a gamma and a weight keeps them apart.
+void give_pytorch_names(Singles& singles) {
+  for (const auto& [name, position] : Singles(singles)) {
+    if (singles.emplace(pytorch_parameter_name(name), position).second) singles.erase(name);
+  }
 }
 
 class Pairer {
@@ -62,6 +70,11 @@ class Pairer {
       others.erase(other);
       return true;
     });
+  }
+
+  void use_pytorch_names() {
+    give_pytorch_names(targets_);
+    give_pytorch_names(goldens_);
   }
 
   // A prefix is a wrapper's only if the bulk of a model has it. Else something has been renamed.
@@ -104,6 +117,10 @@ Outcomes pair_by_name(const Checkpoint& target, const Checkpoint& golden, NameMa
                       std::vector<std::string>& notes) {
   Pairer pairer(target, golden, mapping);
   pairer.pair(true, std::identity());
+  if (target.is_mindspore || golden.is_mindspore) {
+    pairer.use_pytorch_names();
+    pairer.pair(true, std::identity());
+  }
   if (target.is_megatron != golden.is_megatron) {
     pairer.pair(golden.is_megatron, [](const std::string& name) { return core_name(name); });
   }

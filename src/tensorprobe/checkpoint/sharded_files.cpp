@@ -106,6 +106,7 @@ Checkpoint read_indexed_files(const Path& index) {
     try {
       StateFile state = read_state_file(listed_file(index, file));
       format = state.format;
+      checkpoint.is_mindspore = state.is_mindspore;
       for (Weight& weight : state.weights) {
         if (awaited.erase(weight.name) == 0 && listed.contains(weight.name)) continue;
         checkpoint.weights.push_back(std::move(weight));
@@ -131,6 +132,7 @@ Checkpoint read_loose_files(const std::vector<Path>& files) {
     try {
       StateFile state = read_state_file(file);
       checkpoint.format = format_in(state.format, files.size());
+      checkpoint.is_mindspore = state.is_mindspore;
       const std::map<std::string, Shape> origins = origins_in(state.metadata, file);
       for (Weight& weight : state.weights) {
         const auto origin = origins.find(weight.name);

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "tensorprobe/base/error.h"
+#include "tensorprobe/checkpoint/mindspore.h"
+#include "tensorprobe/tensor/ckpt_file.h"
 #include "tensorprobe/tensor/pt_search.h"
 #include "tensorprobe/tensor/safetensors_file.h"
 #include "tensorprobe/tensor/tensor_file.h"
@@ -42,14 +44,18 @@ StateFile list(const InputFile& file, const std::function<void(const PickleNode&
     if (contents.entries.empty()) contents.refuse_as_empty();
     return {"torch.save", weights_of(std::move(contents.entries), file)};
   }
+  if (is_ckpt_opening(opening)) return {"MindSpore's .ckpt", read_ckpt(file), {}, true};
   if (opening.size() <= 8 || opening[8] != '{') {
-    fail("neither a file of torch.save nor a .safetensors file");
+    fail("neither a file of torch.save nor a .safetensors file, nor MindSpore's .ckpt");
   }
   StateFile state{"safetensors"};
   std::vector<PtEntry> entries;
-  for (StoredTensor& tensor : list_safetensors(file, &state.metadata)) {
-    entries.push_back({std::move(tensor)});
-  }
+  StoredTensors tensors = list_safetensors(file, &state.metadata);
+  state.is_mindspore = state.metadata["format"].text() == "ms";
+  if (const std::string* crc = state.metadata["crc_num"].string(); crc && state.is_mindspore)
+    check_mindspore_crc(file, tensors, *crc);
+  entries.reserve(tensors.size());
+  for (StoredTensor& tensor : tensors) entries.push_back({std::move(tensor)});
   if (entries.empty()) fail("the file holds no tensor");
   state.weights = weights_of(std::move(entries), file);
   return state;

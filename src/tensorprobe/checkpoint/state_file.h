@@ -1,6 +1,6 @@
 #pragma once
 
-// The tensors of one .pt or .safetensors file.
+// The tensors of one .pt, .ckpt or .safetensors file.
 
 #include <functional>
 
@@ -14,6 +14,7 @@ struct StateFile {
   std::string format;
   Weights weights;  // One that cannot be read has its problem, and does not spoil the others.
   Json metadata;    // Of a .safetensors file.
+  bool is_mindspore = false;
 };
 
 // Throws, naming the file, if it cannot be listed or has no tensor. `inspect` is shown the root of

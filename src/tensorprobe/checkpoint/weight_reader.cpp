@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "tensorprobe/base/error.h"
-#include "tensorprobe/base/limits.h"
+#include "tensorprobe/tensor/storage_crc.h"
 
 namespace tensorprobe::checkpoint {
 namespace {
@@ -86,17 +86,6 @@ Shape tile_shape(const Weight& target, const Weight& golden) {
   }
   for (size_t axis = shape.size(); axis-- > 0;) grow(axis, kTileElements);
   return tile;
-}
-
-uint32_t sum_of(const InputFile& file, const Storage& storage) {
-  std::string bytes(std::min(kMiB, storage.size), '\0');
-  uint32_t sum = 0;
-  for (uint64_t done = 0; done < storage.size; done += bytes.size()) {
-    bytes.resize(std::min<uint64_t>(bytes.size(), storage.size - done));
-    file.read(storage.position + done, bytes);
-    sum = crc_of(bytes, sum);
-  }
-  return sum;
 }
 
 }  // namespace
@@ -184,7 +173,7 @@ void DamageCheck::operator()(const Weight& weight) {
       std::unique_lock lock(mutex_);
       if (!sums_.contains(key)) {
         lock.unlock();
-        const uint32_t sum = sum_of(file, piece.storage);
+        const uint32_t sum = crc_of(file, piece.storage);
         lock.lock();
         sums_[key] = sum;
       }

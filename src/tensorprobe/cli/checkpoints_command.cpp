@@ -87,7 +87,7 @@ Command add_compare_checkpoints(CLI::App& app) {
       "compare-checkpoints",
       "Say whether two checkpoints hold the same weights, however they are sharded");
   CLI::Option* target = add_path(*command, "TARGET", request.target,
-                                 "A .pt or .safetensors file, or a folder of Hugging Face, "
+                                 "A .pt, .ckpt or .safetensors file, or a folder of Hugging Face, "
                                  "Megatron or torch.distributed.checkpoint");
   const CLI::Option* golden =
       add_path(*command, "GOLDEN", request.golden, "The checkpoint to hold it against");

@@ -61,7 +61,7 @@ Command add_show(CLI::App& app, ShowRequest& request) {
   CLI::App* command = app.add_subcommand(
       "show", "Look at a recording or a tensor file, or compare two tensor files");
   add_path(*command, "PATH", request.path,
-           "A recording; a .pt, .npy or .safetensors file; an Ascend kernel dump")
+           "A recording; a .pt, .npy, .ckpt or .safetensors file; an Ascend kernel dump")
       ->required();
   add_path(*command, "GOLDEN", request.golden, "A tensor file to hold it against");
   command->add_option("--name", request.records.name,
@@ -91,7 +91,7 @@ Command add_convert(CLI::App& app, Flags& flags) {
   CLI::App* command =
       app.add_subcommand("convert", "Convert a tensor file, or all in a folder")->alias("parse");
   add_path(*command, "PATH,-d,--dump_path", flags.path,
-           "A .pt, .npy or .safetensors file, an Ascend kernel dump, or a folder")
+           "A .pt, .npy, .ckpt or .safetensors file, an Ascend kernel dump, or a folder")
       ->required();
   command->add_option("-t,--type", flags.type, "The type to write; npy unless -o names a file")
       ->check(CLI::IsMember(std::vector<std::string>(kFileTypes.begin(), kFileTypes.end())));

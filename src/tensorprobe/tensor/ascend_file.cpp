@@ -4,7 +4,7 @@
 
 #include "tensorprobe/base/limits.h"
 #include "tensorprobe/tensor/ascend_tiles.h"
-#include "tensorprobe/tensor/byte_cursor.h"
+#include "tensorprobe/tensor/protobuf.h"
 
 namespace tensorprobe {
 namespace {
@@ -13,55 +13,9 @@ constexpr uint64_t kInt4 = 28;
 constexpr uint64_t kOutputField = 3;
 constexpr uint64_t kInputField = 4;
 
-// One field of a protobuf message.
-struct Field {
-  uint64_t number;
-  uint64_t value = 0;
-  std::string_view bytes;
-  bool has_bytes = false;
-};
-
-uint64_t read_varint(ByteCursor& cursor) {
-  uint64_t value = 0;
-  for (int shift = 0; shift < 64; shift += 7) {
-    const auto byte = cursor.read<uint8_t>();
-    value |= uint64_t{byte & 0x7FU} << shift;
-    if (byte < 0x80) return value;
-  }
-  fail("the header is damaged");
-}
-
-Field read_field(ByteCursor& cursor) {
-  const uint64_t tag = read_varint(cursor);
-  switch (tag & 7) {
-    case 0:
-      return {tag >> 3, read_varint(cursor)};
-    case 1:
-      return {tag >> 3, cursor.read<uint64_t>()};
-    case 2:
-      return {tag >> 3, 0, cursor.take(read_varint(cursor)), true};
-    case 5:
-      return {tag >> 3, cursor.read<uint32_t>()};
-    default:
-      fail("the header is damaged");
-  }
-}
-
-Shape read_shape(std::string_view message) {
-  Shape shape;
-  const auto add = [&](uint64_t extent) {
-    if (shape.size() == kMostAxes) fail("a shape has more than {} axes", kMostAxes);
-    shape.push_back(static_cast<int64_t>(extent));
-  };
-  for (ByteCursor cursor(message); !cursor.at_end();) {
-    const Field field = read_field(cursor);
-    if (field.number != 1) continue;
-    if (!field.has_bytes) add(field.value);
-    for (ByteCursor packed(field.bytes); !packed.at_end();) add(read_varint(packed));
-  }
-  row_major_strides(shape);  // Refuses an impossible shape.
-  return shape;
-}
+using protobuf::Field;
+using protobuf::read_field;
+using protobuf::read_shape;
 
 struct Entry {
   uint64_t dtype = 0;

@@ -3,6 +3,7 @@
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/limits.h"
 #include "tensorprobe/tensor/ascend_file.h"
+#include "tensorprobe/tensor/ckpt_file.h"
 #include "tensorprobe/tensor/npy_file.h"
 #include "tensorprobe/tensor/pt_archive.h"
 #include "tensorprobe/tensor/pt_file.h"
@@ -22,13 +23,15 @@ decltype(auto) naming(const InputFile& file, Work work) {
 
 StoredTensors list_tensors(const InputFile& file) {
   if (file.size() == 0) fail("the file is empty");
-  const std::string opening = file.read(0, std::min<uint64_t>(file.size(), 9));
+  const std::string opening = file.read(0, std::min<uint64_t>(file.size(), 16));
   const Path extension = file.path().extension();
   if (opening.starts_with("\x93NUMPY")) return list_npy(file);
   if (is_pt_opening(opening)) return list_pt(file);
+  if (is_ckpt_opening(opening)) return list_ckpt(file);
   if (extension == ".pt" || extension == ".pth") return list_pt(file);
   if (extension == ".npy") return list_npy(file);
-  if (extension == ".safetensors" || opening.ends_with('{')) return list_safetensors(file);
+  if (extension == ".safetensors" || (opening.size() > 8 && opening[8] == '{')) return list_safetensors(file);
+  if (extension == ".ckpt") return list_ckpt(file);
   try {
     return list_ascend_dump(file);
   } catch (const Error& error) {
