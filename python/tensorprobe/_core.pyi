@@ -315,6 +315,9 @@ class Monitor:
 def probe_config(
     config_file: Path | None, arguments: dict[str, object]
 ) -> MonitorConfig | None: ...
+def monitor_framework(config_file: Path, /) -> str | None:
+    """The "framework" of a config of the second monitor."""
+
 def float_at_most(bound: float, /) -> float: ...
 
 class Container(enum.Enum):

@@ -6,12 +6,12 @@ from torch import nn
 
 from tensorprobe import _core
 from tensorprobe._debugger import Capture, Debugger
+from tensorprobe._monitor.probe import GradientProbe
 from tensorprobe._msprobe_compare import compare, compare_distributed
 from tensorprobe.pytorch._capture import TorchCapture
 from tensorprobe.pytorch._compile_check import PrecisionChecker
 from tensorprobe.pytorch._dispatch import PtdbgDispatch
-from tensorprobe.pytorch._monitor.probe import GradientProbe
-from tensorprobe.pytorch._monitor.trainer import TrainerMon, TrainerMonitorV2
+from tensorprobe.pytorch._monitor import TrainerMon, TrainerMonitorV2, make_watch
 from tensorprobe.pytorch._random_calls import random_save
 from tensorprobe.pytorch._references import register_reference
 from tensorprobe.pytorch._seeding import seed_all
@@ -45,7 +45,9 @@ class PrecisionDebugger(Debugger):
 
     def _make_capture(self, config_file: Path | None, arguments: dict[str, object]) -> Capture:
         probe = _core.probe_config(config_file, arguments)
-        return TorchCapture(config_file, arguments) if probe is None else GradientProbe(probe)
+        if probe is not None:
+            return GradientProbe(probe, make_watch)
+        return TorchCapture(config_file, arguments)
 
     @classmethod
     def monitor(cls, model: nn.Module) -> None:

@@ -319,7 +319,7 @@ MonitorConfig second_config(const Settings& file, std::string_view default_forma
   config.digits.reset();
   const Keys keys{{"framework",
                    [](S s) {
-                     s.choice(std::array<std::string_view, 3>{"pytorch", "torch", "pt"});
+                     s.choice(std::array<std::string_view, 5>{"pytorch", "torch", "pt", "mindspore", "ms"});
                    }},
                   {"rank", [&](S s) { config.ranks = ranks_in(s); }},
                   {"async_write", [](S s) { s.flag(); }},

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from typing import Any
 
-from torch import Tensor
-
-from tensorprobe import _core
-from tensorprobe.pytorch._monitor.modules import program_frames
+from tensorprobe._monitor.communication import Traffic
 from tensorprobe.pytorch._session import Guard
 from tensorprobe.pytorch._shared_hooks import ModuleCall, module_calls
 from tensorprobe.pytorch._transfers import Pending, Transfers, operands
@@ -18,24 +14,17 @@ from tensorprobe.pytorch._transfers import Pending, Transfers, operands
 class Communication(Transfers):
     """A pending call's entry is its title."""
 
-    def __init__(self, monitor: _core.Monitor, guard: Guard) -> None:
+    def __init__(self, traffic: Traffic, guard: Guard) -> None:
         super().__init__(guard)
-        self._monitor = monitor
+        self._traffic = traffic
         self._callback: Callable[[], None] | None = None
-        self._logged: set[str] = set()
-        self.is_armed = False
-        self.configure()
-
-    def configure(self) -> None:
-        self._config = self._monitor.config
-        self._patterns = [_pattern(text) for text in self._config.communication_lines]
 
     def end_step(self) -> None:
         self.settle_completed()
         self._call_before_module(None)
 
     def _is_on(self) -> bool:
-        return self.is_armed
+        return self._traffic.is_armed
 
     def _call_before_module(self, callback: Callable[[], None] | None) -> None:
         if (callback is None) != (self._callback is None):
@@ -51,34 +40,11 @@ class Communication(Transfers):
 
     def _begin(self, name: str, arguments: dict[str, Any]) -> Pending | None:
         title, inputs, written = operands(name, arguments)
-        frames = program_frames() if self._patterns or self._config.communication_log else []
-        if self._patterns and not any(one.search(at) for one in self._patterns for at in frames):
-            return None
-        if self._config.communication_log:
-            report = "\n  ".join([f"{title} is called from", *frames])
-            if report not in self._logged:
-                self._logged.add(report)
-                _core.warn(report)
-            return None
-        if self._config.communication_inputs:
-            self._take(f"{title}.input", inputs)
-        return Pending(title, written)
-
-    def _take(self, name: str, tensors: list[Tensor]) -> None:
-        for tensor in tensors if self.is_armed else ():
-            self._monitor.take(self._monitor.series("cc", 0, name), tensor)
+        return Pending(title, written) if self._traffic.begin(title, inputs) else None
 
     def _read(self, pending: Pending) -> None:
-        self._take(f"{pending.entry}.output", pending.written)
+        self._traffic.end(pending.entry, pending.written)
 
     def _settle(self, pending: Pending, result: int | None) -> None:
         if not pending.is_read:
             self._guard.guarded(self._read, pending)
-
-
-def _pattern(text: str) -> re.Pattern[str]:
-    """A line that was copied from the log, brackets and all, matches too."""
-    try:
-        return re.compile(f"(?:{text})|{re.escape(text)}")
-    except re.error:
-        return re.compile(re.escape(text))

@@ -2,19 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
+from types import MappingProxyType
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from tensorprobe import _core
-from tensorprobe.pytorch import _device_summary, _host, _internals
+from tensorprobe._monitor.interfaces import Arrays
+from tensorprobe.pytorch import _device_summary, _host, _internals, _tensors
 from tensorprobe.pytorch._device_batches import MOST_BYTES, DeviceBatches
 from tensorprobe.pytorch._session import Guard
 
 
+class TorchArrays:
+    xp: Any = torch
+    tensor_type: type = Tensor
+    on_host: Mapping[str, Any] = MappingProxyType({"dtype": torch.float64, "device": "cpu"})
+
+    def unseen(self) -> AbstractContextManager[object]:
+        return _internals.own_operations()
+
+    def of(self, tensor: Tensor | None) -> Tensor | None:
+        return None if tensor is None else _tensors.unwrap(tensor).values
+
+    def tensor_of(self, array: Tensor) -> Tensor:
+        return array
+
+    def widened(self, array: Tensor) -> Tensor:
+        return array.detach().to(torch.promote_types(array.dtype, torch.float32))
+
+    def like(self, array: Tensor) -> Mapping[str, Any]:
+        return {"dtype": array.dtype, "device": array.device}
+
+
 class MonitorQueue(DeviceBatches):
+    arrays: Arrays = TorchArrays()
     monitor: _core.Monitor
     guard: Guard
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch.distributed as dist
 from torch import Tensor
+
+from tensorprobe._monitor.interfaces import AdamSettings, Held
 
 # Megatron's pairs of lists: the model's parameters, and those that its inner optimizer steps.
 _MASTERS = (
@@ -16,12 +18,7 @@ _MASTERS = (
 )
 
 
-class Held(NamedTuple):
-    tensor: Tensor | None
-    flat_group: Any = None  # Set if this is a rank's slice of the flattened tensor.
-
-
-class Holdings:
+class TorchHoldings:
     def __init__(self, optimizers: list[Any], reads_main_grad: bool) -> None:
         self._reads_main_grad, self._given = reads_main_grad, optimizers
         self._optimizers = [
@@ -103,8 +100,7 @@ class Holdings:
         found = state.get(key, state.get("momentum_buffer") if key == "exp_avg" else None)
         return Held(found, self._slices.get(id(parameter), (None, None))[1])
 
-    def adam_settings(self, parameter: Any) -> tuple[Any, tuple[float, float], float] | None:
-        """The count of steps, the betas and eps."""
+    def adam_settings(self, parameter: Any) -> AdamSettings | None:
         state, group = self._state(parameter), self._stepped.get(id(parameter), (0, 0, None))[2]
         if group is None:  # DeepSpeed steps flat copies, all alike.
             inner = getattr(next(iter(self._optimizers), None), "optimizer", None)

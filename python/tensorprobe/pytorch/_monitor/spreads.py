@@ -9,8 +9,9 @@ from typing import Any
 import torch.distributed as dist
 
 from tensorprobe._core import Spread
+from tensorprobe._monitor.members import ParameterMember
 from tensorprobe.pytorch import _internals
-from tensorprobe.pytorch._monitor.members import ParameterMember, is_ddp, is_distributed, is_fsdp1
+from tensorprobe.pytorch._monitor.members import is_ddp, is_distributed, is_fsdp1
 
 Groups = list[list[int]]
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import weakref
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
+from tensorprobe._monitor.steps import Listener, Steps
 from tensorprobe._patches import Patches
 from tensorprobe.pytorch import _internals
 
@@ -28,32 +28,16 @@ def stepping_optimizers(given: object) -> list[Any]:
     return found
 
 
-class Listener(Protocol):
-    def before_update(self, optimizer: Any) -> None: ...
-    def after_update(self, optimizer: Any) -> None: ...
-    def end_step(self, is_skipped: bool) -> None: ...
-    def meet(self, optimizer: Optimizer, is_first: bool) -> None:
-        """An optimizer that is not followed is about to step."""
-
-
-class Steps:
-    """With several optimizers, a step lasts until each has stepped, or one steps again."""
-
+class TorchSteps(Steps):
     def __init__(self, listener: Listener) -> None:
-        self._listener = listener
-        self._optimizers: list[Any] = []
-        self._met: weakref.WeakSet[Optimizer] = weakref.WeakSet()
-        self._stepping: set[int] = set()
-        self._stepped: set[int] = set()
-        self._is_skipped = False
-        self._updates = 0
+        super().__init__(listener)
         self._removers: list[Callable[[], None]] = []
         self._patches = Patches()
 
     def follow(self, optimizers: list[Any]) -> None:
         if optimizers and not self._optimizers:
             self._follow_scalers()
-        self._optimizers += optimizers
+        super().follow(optimizers)
         for optimizer in optimizers:
             if not isinstance(optimizer, Optimizer):
                 self._wrap(optimizer)
@@ -68,39 +52,14 @@ class Steps:
 
     @_internals.not_compiled
     def _on_any_step(self, optimizer: Optimizer, _args: object, _kwargs: object) -> None:
-        # One that steps within another's step is a part of that.
-        if _internals.is_tracing() or self._stepping or optimizer in self._met:
-            return
-        self._met.add(optimizer)
-        if all(optimizer is not own for own in self._optimizers):
-            self._listener.meet(optimizer, not self._optimizers)
+        if not _internals.is_tracing():
+            self._meet(optimizer)
 
     def remove(self) -> None:
-        self._optimizers, self._stepping, self._stepped = [], set(), set()
-        self._met.clear()
+        super().remove()
         self._patches.restore()
         while self._removers:
             self._removers.pop()()
-
-    def _begin(self, optimizer: Any) -> None:
-        if id(optimizer) in self._stepped:
-            self._finish()
-        if id(optimizer) not in self._stepping:
-            self._stepping.add(id(optimizer))
-            self._listener.before_update(optimizer)
-
-    def _end(self, optimizer: Any, is_skipped: bool) -> None:
-        self._updates += 1
-        self._is_skipped |= is_skipped
-        self._stepping.discard(id(optimizer))
-        self._stepped.add(id(optimizer))
-        self._listener.after_update(optimizer)
-        if len(self._stepped) == len(self._optimizers):
-            self._finish()
-
-    def _finish(self) -> None:
-        is_skipped, self._is_skipped, self._stepped = self._is_skipped, False, set()
-        self._listener.end_step(is_skipped)
 
     def _on_step(
         self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -147,7 +106,7 @@ class Steps:
         def step_or_skip(scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
             updates = self._updates
             result = step(scaler, optimizer, *args, **kwargs)
-            if updates == self._updates and any(optimizer is own for own in self._optimizers):
+            if updates == self._updates and self._follows(optimizer):
                 self._begin(optimizer)
                 self._end(optimizer, True)
             return result

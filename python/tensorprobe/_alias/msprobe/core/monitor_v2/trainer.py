@@ -1,5 +1,5 @@
-from tensorprobe import pytorch
+from tensorprobe._monitor import trainer
 
 
-class TrainerMonitorV2(pytorch.TrainerMonitorV2):
+class TrainerMonitorV2(trainer.TrainerMonitorV2):
     _default_format = "csv"

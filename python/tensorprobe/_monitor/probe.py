@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from tensorprobe import _core
+from tensorprobe._monitor.watch import Layout, MakeWatch
 from tensorprobe._service import Config
-from tensorprobe.pytorch._monitor.watch import Watch
 
 
 class GradientProbe:
     """It stands in for the debugger's capture, and takes no notice of `start`, `stop` or `step`."""
 
-    def __init__(self, config: _core.MonitorConfig) -> None:
-        self._watch = Watch(partial(_core.Monitor, config))
+    def __init__(self, config: _core.MonitorConfig, make_watch: MakeWatch) -> None:
+        self._watch = make_watch(partial(_core.Monitor, config))
 
-    def watch(self, model: Any) -> None:
-        self._watch.start(model, None)
+    def watch(self, model: Any, optimizer: Any = None) -> None:
+        self._watch.start(model, optimizer, Layout())
 
     def config(self) -> Config:
         return Config("grad_probe", "L1", str(self._watch.monitor.config.output))

@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
+import importlib
 import os
+import sys
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 from tensorprobe import _core
 from tensorprobe._debugger import StrPath, whole_number
-from tensorprobe.pytorch._monitor.watch import Watch
+from tensorprobe._monitor.watch import Layout, MakeMonitor, Watch
 
 Metrics = dict[str, dict[str, Any]]
+
+_FRAMEWORKS = {
+    **dict.fromkeys(("pytorch", "torch", "pt"), "pytorch"),
+    **dict.fromkeys(("mindspore", "ms"), "mindspore"),
+}
+
+
+def _watch_for(framework: str, make_monitor: MakeMonitor) -> Watch:
+    adapter = importlib.import_module(f"tensorprobe.{framework}._monitor")
+    watch: Watch = adapter.make_watch(make_monitor)
+    return watch
 
 
 class TrainerMon:
@@ -23,6 +36,7 @@ class TrainerMon:
     monitor.set_monitor(model, optimizer)
     """
 
+    _framework: ClassVar[str]
     _default_format: ClassVar[str] = "sqlite"
 
     def __init__(
@@ -38,7 +52,7 @@ class TrainerMon:
         is read if it has one, unless `params_have_main_grad` is false. `opt_ty` is not needed.
         """
         file = Path(os.fspath(config_file_path))
-        self._watch = Watch(partial(_core.Monitor, file, False, self._default_format))
+        self._watch = _watch_for(self._framework, partial(_core.Monitor, file, False, self._default_format))
         self._pipeline, self._reads_main_grad = process_group, bool(params_have_main_grad)
         self._optimizer: object = None
         self._checks: Counter[tuple[int, int]] = Counter()
@@ -60,11 +74,8 @@ class TrainerMon:
         self._watch.start(
             model,
             self._optimizer if optimizer is None else optimizer,
+            Layout(self._reads_main_grad, tp_group, dp_group, self._pipeline),
             first_step=whole_number(start_iteration, "start_iteration"),
-            reads_main_grad=self._reads_main_grad,
-            tp_group=tp_group,
-            dp_group=dp_group,
-            pp_group=self._pipeline,
         )
 
     monitor_gnorm_with_ad = set_monitor
@@ -131,21 +142,30 @@ class TrainerMon:
 class TrainerMonitorV2:
     """The same monitor, for the config of msprobe's second."""
 
+    _framework: ClassVar[str | None] = None  # Without one, `fr` or the config chooses.
     _default_format: ClassVar[str] = "sqlite"
 
     def __init__(self, config_path: StrPath, fr: str | None = None) -> None:
-        if fr not in (None, "pytorch", "torch", "pt"):
-            raise ValueError(f"this monitor is PyTorch's, so fr cannot be {fr!r}")
         file = Path(os.fspath(config_path))
-        self._watch = Watch(partial(_core.Monitor, file, True, self._default_format))
+        named = _core.monitor_framework(file) if fr is None else fr
+        if named is not None and named not in _FRAMEWORKS:
+            raise ValueError(f'fr must be "pytorch" or "mindspore", not {fr!r}')
+        framework = self._framework or _loaded_framework() if named is None else _FRAMEWORKS[named]
+        if self._framework not in (None, framework):
+            origin = f'{file}: "framework"' if fr is None else "fr"
+            raise ValueError(
+                f"{origin} cannot be {named!r} for the monitor of tensorprobe.{self._framework}; "
+                f"use that of tensorprobe.{framework}"
+            )
+        self._watch = _watch_for(framework, partial(_core.Monitor, file, True, self._default_format))
         self._steps_by_itself = False
 
     def start(self, model: Any = None, optimizer: Any = None, **context: Any) -> None:
         """Start to watch. Of `context`, `tp_group` and `dp_group` are read."""
         wish = self._watch.monitor.config.steps_by_itself
         self._steps_by_itself = optimizer is not None and wish is not False
-        groups: Mapping[str, Any] = {key: context.get(key) for key in ("tp_group", "dp_group")}
-        self._watch.start(model, optimizer, ends_steps=self._steps_by_itself, **groups)
+        layout = Layout(tp_group=context.get("tp_group"), dp_group=context.get("dp_group"))
+        self._watch.start(model, optimizer, layout, ends_steps=self._steps_by_itself)
 
     def step(self) -> None:
         """End a step, unless the optimizer does."""
@@ -155,3 +175,7 @@ class TrainerMonitorV2:
     def stop(self) -> None:
         """Take all hooks away and close the files."""
         self._watch.stop()
+
+
+def _loaded_framework() -> str:
+    return "mindspore" if "mindspore" in sys.modules and "torch" not in sys.modules else "pytorch"
