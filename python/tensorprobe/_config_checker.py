@@ -12,12 +12,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from tensorprobe import _core
+from tensorprobe import _core, _snapshots
 from tensorprobe._command import installed_packages, run_command
 from tensorprobe._msprobe_compare import StrPath
+from tensorprobe._random_calls import RandomCallCount
 
 # For each framework, its own module and our adapter.
-_ADAPTERS = {"pytorch": ("torch", "tensorprobe.pytorch._setup")}
+_ADAPTERS = {"pytorch": ("torch", "tensorprobe.pytorch._setup"), "mindspore": ("mindspore", "tensorprobe.mindspore._setup")}
 
 
 class ConfigChecker:
@@ -74,7 +75,7 @@ class ConfigChecker:
         """Count random calls from now to the end of the model's first call. Call it first."""
         adapter = _load(_adapter_names(fmk)[1])
         if ConfigChecker._tracked_calls is None:
-            ConfigChecker._tracked_calls = adapter.RandomCallCount()
+            ConfigChecker._tracked_calls = RandomCallCount(adapter.random_functions)
 
     @staticmethod
     def compare(bench_zip_path: StrPath, cmp_zip_path: StrPath, output_path: StrPath) -> None:
@@ -123,7 +124,7 @@ class ConfigChecker:
             if is_first:
                 self._take_start(called)
             with self._noting_failure("the model's inputs"):
-                self._adapter.take_inputs(self._taker, args, kwargs)
+                _snapshots.take_inputs(self._taker, self._adapter.TENSORS, args, kwargs)
             self.pack()
             self._batches += 1
             if self._batches == self._batch_limit:
@@ -145,9 +146,10 @@ class ConfigChecker:
         with self._noting_failure("the framework's switches"):
             self._taker.set_settings("switches", self._adapter.switches(called))
         with self._noting_failure("the generators' states"):
-            self._taker.set_settings("generators", self._adapter.generator_states())
+            states = self._adapter.generator_states() | _snapshots.host_generator_states()
+            self._taker.set_settings("generators", states)
         with self._noting_failure("the weights"):
-            self._adapter.take_weights(self._taker, models)
+            _snapshots.take_weights(self._taker, self._adapter.TENSORS, models)
 
     def _stop_tracking(self) -> None:
         if self._random_calls is not None:
@@ -158,15 +160,13 @@ class ConfigChecker:
         if os.getpid() == self._process:
             _core.warn(
                 "ConfigChecker: the model was never called, so the snapshot has no weights and no "
-                "inputs. A call of forward(), or one inside compiled code, is not seen."
+                "inputs. A call of forward() or construct(), or one inside compiled code, is not seen."
             )
 
 
 def _adapter_names(fmk: str) -> tuple[str, str]:
-    if fmk == "mindspore":
-        raise ValueError('MindSpore is not supported yet; fmk must be "pytorch"')
     if fmk not in _ADAPTERS:
-        raise ValueError(f'fmk must be "pytorch", not {fmk!r}')
+        raise ValueError(f'fmk must be "pytorch" or "mindspore", not {fmk!r}')
     return _ADAPTERS[fmk]
 
 

@@ -321,7 +321,8 @@ def test_random_save_logs_each_call(tmp_path):
         with torch.device("meta"):
             assert torch.rand(1).is_meta
     finally:
-        _random_calls._stop_listening(*_random_calls._listeners)
+        functions = _random_calls.random_functions
+        functions.stop_listening(*functions._listeners)
     torch.manual_seed(3)
     assert torch.equal(drawn[0], torch.randn(2))
     with next(tmp_path.glob("random_proc*.csv")).open(encoding="utf-8-sig", newline="") as file:

@@ -90,6 +90,12 @@ void bind_values(nb::module_& module) {
                             {to_json(arguments), "PrecisionDebugger"});
       },
       "config_file"_a.none(), "arguments"_a);
+  module.def("monitor_framework", [](const Path& file) -> std::optional<std::string> {
+    const Settings settings = read_settings(file);
+    second_config(settings, "api");  // Refuses a name that is not known.
+    const std::string* name = settings.values["framework"].string();
+    return name == nullptr ? std::nullopt : std::optional(*name);
+  });
 }
 
 void bind_steps(Class& type) {

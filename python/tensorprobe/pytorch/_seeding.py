@@ -6,7 +6,6 @@ import contextlib
 import functools
 import importlib
 import importlib.util
-import inspect
 import os
 import random
 import threading
@@ -17,6 +16,7 @@ import torch
 import torch.nn.functional as F
 
 from tensorprobe._patches import Patches
+from tensorprobe._random_calls import draws_of
 from tensorprobe.pytorch import _internals
 
 _patches = Patches()
@@ -34,7 +34,6 @@ TORCH_DRAWS = """bernoulli multinomial normal poisson rand rand_like randint ran
     randn_like randperm""".split()
 TENSOR_DRAWS = """bernoulli bernoulli_ cauchy_ exponential_ geometric_ log_normal_ multinomial
     normal_ random_ uniform_""".split()
-_NOT_DRAWS = ("seed", "getstate", "setstate", "get_state", "set_state")
 
 
 def seed_all(
@@ -128,16 +127,6 @@ def _pin_generators() -> None:
     if numpy := numpy_random():
         keep_numpy = functools.partial(_state_kept, numpy.get_state, numpy.set_state)
         _pin(numpy, draws_of(numpy), keep_numpy)
-
-
-def draws_of(module: Any) -> list[str]:
-    """The module's functions that are methods of its one hidden generator."""
-    generator = inspect.unwrap(module.random).__self__
-    return [
-        name
-        for name, value in vars(module).items()
-        if getattr(inspect.unwrap(value), "__self__", None) is generator and name not in _NOT_DRAWS
-    ]
 
 
 class _Opaque:

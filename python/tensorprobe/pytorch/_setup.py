@@ -3,36 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-import enum
 import functools
-import inspect
-import random
 import sys
 import weakref
-import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from tensorprobe._core import SnapshotTaker
 from tensorprobe._patches import Patches
+from tensorprobe._snapshots import Around, Tensors, View, checksum
 from tensorprobe.pytorch import _host, _internals, _seeding
 from tensorprobe.pytorch._host import place_in_job
-from tensorprobe.pytorch._random_calls import RandomCallCount
+from tensorprobe.pytorch._random_calls import random_functions
 
-__all__ = [
-    "RandomCallCount",
-    "checked_models",
-    "generator_states",
-    "place_in_job",
-    "switches",
-    "take_inputs",
-    "take_weights",
-    "watch",
-]
+__all__ = ["TENSORS", "checked_models", "generator_states", "place_in_job", "random_functions", "switches", "watch"]
 
 # Under torch. One that this version or this machine lacks is left out.
 _SWITCHES = {
@@ -58,24 +44,6 @@ _SWITCHES = {
     "threads": "get_num_threads",
     "grad_enabled": "is_grad_enabled",
 }
-_DEEPEST_INPUT = 8
-_MOST_INPUTS = 10_000
-_SCALARS = (
-    int,
-    float,
-    complex,
-    str,
-    bytes,
-    type(None),
-    enum.Enum,
-    slice,
-    torch.dtype,
-    torch.device,
-)
-
-_Around = Callable[
-    [nn.Module, tuple[Any, ...], dict[str, Any]], contextlib.AbstractContextManager[None]
-]
 
 
 def checked_models(model: object) -> list[nn.Module]:
@@ -85,7 +53,7 @@ def checked_models(model: object) -> list[nn.Module]:
     return models
 
 
-def watch(model: nn.Module, around: _Around) -> Callable[[], None]:
+def watch(model: nn.Module, around: Around) -> Callable[[], None]:
     """Run the model's calls inside `around(module, args, kwargs)`, until the result is called.
 
     A hook would be copied and pickled with the model, compiled with it, and would turn off
@@ -143,101 +111,30 @@ def switches(model: nn.Module) -> dict[str, object]:
 def generator_states() -> dict[str, object]:
     states: dict[str, object] = {"torch seed": torch.initial_seed()}
     with _internals.torch_function_disabled():
-        states["torch"] = _checksum(torch.get_rng_state().tolist())
+        states["torch"] = checksum(torch.get_rng_state().tolist())
         if (device := _seeding.initialised_accelerator()) is not None:
-            states["torch device"] = _checksum(device.get_rng_state().tolist())
-    # A Mersenne Twister makes its 624 words at the first draw.
-    words = random.getstate()[1]
-    states["random"] = _checksum(words, is_unused=words[-1] == 624)
-    if numpy_random := _seeding.numpy_random():
-        state = numpy_random.get_state(legacy=False)["state"]
-        if "key" in state and "pos" in state:
-            # NumPy's is a word earlier, with a fixed first word, if it was never seeded.
-            is_unused = state["pos"] == 624 or (state["pos"], state["key"][0]) == (623, 2**31)
-            states["np.random"] = _checksum([*state["key"].tolist(), state["pos"]], is_unused)
-        else:
-            states["np.random"] = _checksum(state)
+            states["torch device"] = checksum(device.get_rng_state().tolist())
     return states
 
 
-def _checksum(state: object, is_unused: bool = False) -> str:
-    return f"state {zlib.crc32(repr(state).encode()):08x}" + " (unused)" * bool(is_unused)
+def _named(model: nn.Module, item: str) -> Iterable[tuple[str, object]]:
+    return model.named_parameters() if item == "weights" else model.named_buffers()
 
 
-def take_weights(taker: SnapshotTaker, models: list[nn.Module]) -> None:
-    for item, named in (("weights", "named_parameters"), ("buffers", "named_buffers")):
-        taker.begin_step(item)
-        for index, model in enumerate(models):
-            for name, tensor in getattr(model, named)():
-                _take_tensor(taker, item, f"model{index}.{name}" if index else name, tensor)
+def _on_host(tensor: Tensor) -> tuple[object, View]:
+    if _is_freed(tensor):
+        raise ValueError("its memory has been freed")
+    values = _host.on_host(tensor)
+    return values, _host.view_of(values)
 
 
-def take_inputs(taker: SnapshotTaker, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
-    taker.begin_step("batches")
-    roots = [(f"args.{at}", value) for at, value in enumerate(args)]
-    roots += [(f"kwargs.{key}", value) for key, value in kwargs.items()]
-    leaves = (leaf for name, value in roots for leaf in _leaves(name, value, ()))
-    for count, (name, leaf) in enumerate(leaves):
-        if count == _MOST_INPUTS:
-            raise ValueError(f"there are more than {_MOST_INPUTS} of them")
-        if isinstance(leaf, str):
-            taker.add_text("batches", name, leaf)
-        else:
-            _take_tensor(taker, "batches", name, leaf)
-
-
-def _take_tensor(taker: SnapshotTaker, item: str, name: str, tensor: object) -> None:
-    try:
-        if _is_freed(tensor):
-            raise ValueError("its memory has been freed")
-        values = _host.on_host(tensor)
-        taker.add_tensor(item, name, _host.view_of(values))
-    except (ValueError, TypeError, RuntimeError) as error:
-        taker.add_unread(item, name, str(error))
-
-
-def _is_freed(tensor: object) -> bool:
+def _is_freed(tensor: Tensor) -> bool:
     """Sharding and offloading shrink a storage to nothing, and leave its tensors' shapes."""
-    if not isinstance(tensor, Tensor) or torch.nn.parameter.is_lazy(tensor):
+    if torch.nn.parameter.is_lazy(tensor):
         return False
     with _internals.torch_function_disabled():
         is_dense = tensor.layout is torch.strided and _internals.has_own_values(tensor)
         return is_dense and tensor.numel() > 0 and tensor.untyped_storage().nbytes() == 0
 
 
-def _leaves(name: str, value: Any, outer: tuple[int, ...]) -> Iterator[tuple[str, object]]:
-    """Each is a tensor, text, or what could not be looked into."""
-    numpy = sys.modules.get("numpy")
-    if numpy is not None and isinstance(value, numpy.ndarray | numpy.generic):
-        is_numeric = value.ndim > 0 and value.dtype.kind in "biufc" and value.dtype.isnative
-        with _internals.torch_function_disabled():
-            value = torch.from_numpy(value.copy()) if is_numeric else value.tolist()
-    if isinstance(value, Tensor) or len(outer) > _DEEPEST_INPUT:
-        yield name, value
-    elif isinstance(value, _SCALARS) or _is_flat_list(value):
-        yield name, value if isinstance(value, str) else repr(value)
-    elif isinstance(value, set | frozenset) and _is_flat_list(list(value)):
-        yield name, str(sorted(map(repr, value)))
-    elif inspect.isroutine(value) or isinstance(value, type):
-        yield name, f"the function {getattr(value, '__name__', '')}"
-    elif id(value) in outer or callable(value):
-        yield name, f"a {type(value).__name__}"
-    elif (members := _members(value)) is None:
-        yield name, value
-    else:
-        for key, member in members:
-            yield from _leaves(f"{name}.{key}", member, (*outer, id(value)))
-
-
-def _is_flat_list(value: object) -> bool:
-    return isinstance(value, list | tuple) and all(isinstance(one, _SCALARS) for one in value)
-
-
-def _members(value: Any) -> list[tuple[object, object]] | None:
-    if isinstance(value, Mapping):
-        return list(value.items())
-    if isinstance(value, list | tuple):
-        return list(enumerate(value))
-    if dataclasses.is_dataclass(value):
-        return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
-    return list(vars(value).items()) if hasattr(value, "__dict__") else None
+TENSORS = Tensors(Tensor, (torch.dtype, torch.device), _named, _on_host)

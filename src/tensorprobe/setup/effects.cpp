@@ -55,8 +55,11 @@ constexpr Rule kVariables[] = {
      "NCCL_MIN_NCHANNELS HCCL_ALGO HCCL_OP_EXPANSION_MODE",
      {kRounding, kCollectives}},
     {"HCCL_INTRA_ROCE_ENABLE", {kRounding, kCollectives, "0"}},
-    {"WORLD_SIZE", {kResults, kLayout, "1"}},
-    {"INF_NAN_MODE_ENABLE", {kResults, "It decides whether an overflow saturates or gives Inf."}},
+    {"MS_JIT MS_DISABLE_KERNEL_BACKOFF MS_DEV_GRAPH_KERNEL_FLAGS MS_ENABLE_LCCL "
+     "MS_ENABLE_INTERNAL_KERNELS MS_DISABLE_INTERNAL_KERNELS_LIST",
+     {kRounding, kKernels}},
+    {"WORLD_SIZE MS_WORKER_NUM", {kResults, kLayout, "1"}},
+    {"INF_NAN_MODE_ENABLE MS_ASCEND_CHECK_OVERFLOW_MODE", {kResults, "It decides whether an overflow saturates or gives Inf."}},
     {"CUDA_LAUNCH_BLOCKING ASCEND_LAUNCH_BLOCKING",
      {kPossible, "Waiting for each kernel changes no sound result, but it hides races.", "0"}},
     {"CUDA_VISIBLE_DEVICES ASCEND_RT_VISIBLE_DEVICES HIP_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES",
@@ -99,10 +102,13 @@ constexpr Rule kPackages[] = {
 };
 
 constexpr Rule kSwitches[] = {
-    {"default_dtype autocast", {kRounding, kPrecision}},
+    {"default_dtype autocast amp_level cell_dtypes precision_mode op_precision_mode reduce_precision gradient_fp32_sync", {kRounding, kPrecision}},
     {"training modules_in_eval",
      {kResults, "Dropout and batch norm act differently in train() and in eval()."}},
-    {"ranks", {kResults, kLayout}},
+    {"ranks parallel_mode full_batch", {kResults, kLayout}},
+    {"pipeline_stages enable_parallel_optimizer", {kRounding, kLayout}},
+    {"gradients_mean loss_repeated_mean", {kResults, "It decides whether the ranks' gradients are averaged or summed."}},
+    {"launch_blocking", {kPossible, "Waiting for each kernel changes no sound result, but it hides races."}},
     {"frozen_weights", {kResults, "A weight that needs no gradient is not trained.", "0"}},
     {"seed_all_rm_dropout seed_all_is_enhanced", {kResults, "It changes what is drawn at random."}},
     {"cuda_tf32_matmul cuda_tf32_convolution cuda_tf32_rnn npu_hf32_matmul npu_hf32_convolution",
@@ -113,7 +119,7 @@ constexpr Rule kSwitches[] = {
     {"deterministic cudnn_deterministic mkldnn_deterministic", {kRounding, kRepeatable}},
     {"cudnn_benchmark", {kRounding, "It lets cuDNN choose kernels by timing, anew in each run."}},
     {"threads", {kRounding, kThreads}},
-    {"compiled", {kRounding, "Compiled code fuses kernels, and may draw other random numbers."}},
+    {"compiled jit_level graph_kernel", {kRounding, "Compiled code fuses kernels, and may draw other random numbers."}},
     {"device cpu_capability cuda_version",
      {kRounding, "Other hardware or libraries run other kernels, and may draw other numbers."}},
     {"grad_enabled", {kPossible, "Without gradients, attention layers may take other kernels."}},

@@ -18,6 +18,7 @@ Path new_file_in(const Path& folder, const std::string& owner) {
 std::string api_name(std::string_view function) {
   const char* family = function.starts_with("random.")         ? "python"
                        : function.starts_with("np.")           ? "numpy"
+                       : function.starts_with("mindspore.")    ? "mindspore"
                        : function.starts_with("torch.Tensor.") ? "tensor"
                        : function.starts_with("torch.nn.")     ? "functional"
                                                                : "torch";

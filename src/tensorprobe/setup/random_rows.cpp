@@ -71,7 +71,7 @@ Rows compare_random_calls(const std::vector<RandomCalls>& target,
     row.why = holds(function, "seed") || holds(function, "rng")
                   ? "A seed decides all that is drawn after it."
                   : "Each call moves its generator on, so all later draws differ.";
-    if (row.calls[0] == row.calls[1] && holds(function, "torch.nn."))
+    if (row.calls[0] == row.calls[1] && holds(function, ".nn."))
       row.why = "Dropout drops another share of the values.";
   }
   return rows;

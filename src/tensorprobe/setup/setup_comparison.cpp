@@ -5,6 +5,7 @@
 #include <set>
 
 #include "tensorprobe/base/counted.h"
+#include "tensorprobe/setup/ports.h"
 #include "tensorprobe/setup/random_rows.h"
 #include "tensorprobe/setup/secrets.h"
 #include "tensorprobe/setup/setting_pairs.h"
@@ -34,7 +35,7 @@ bool is_quietly_withheld(const Row& row) {
 
 class Comparer {
  public:
-  Comparer(const Snapshot& target, const Snapshot& golden) : target_(target), golden_(golden) {}
+  Comparer(const Snapshot& target, const Snapshot& golden, bool is_port) : target_(target), golden_(golden), is_port_(is_port) {}
 
   SetupComparison run() {
     take_problems(target_, "target");
@@ -137,6 +138,7 @@ class Comparer {
 
   void add(Rows rows, int64_t rank, int64_t step) {
     for (Row& row : rows) {
+      if (is_port_) judge_as_port(row);
       const auto text = [](const std::optional<Entry>& side) {
         return side ? side->name + '\0' + side->value : "";
       };
@@ -157,6 +159,12 @@ class Comparer {
       result_.notes.push_back(fmt::format("Withheld as possible secrets, and so not compared: {}.",
                                           fmt::join(withheld, ", ")));
     }
+    if (is_port_) {
+      result_.notes.emplace_back(
+          "One is MindSpore and the other PyTorch, so their kernels round differently. Switches, "
+          "generators and packages that only one has are left out, and weights have PyTorch's "
+          "names.");
+    }
     if (common_forwards_) {
       result_.notes.push_back(
           fmt::format("One side has more forwards; both have {}.", *common_forwards_));
@@ -170,6 +178,7 @@ class Comparer {
 
   const Snapshot& target_;
   const Snapshot& golden_;
+  bool is_port_;
   SetupComparison result_;
   std::map<std::tuple<Item, int64_t, Outcome, std::string, std::string>, size_t> places_;
   std::optional<size_t> common_forwards_;
@@ -215,7 +224,10 @@ std::string_view verdict_name(SetupVerdict verdict) {
 }
 
 SetupComparison compare_setups(const Snapshot& target, const Snapshot& golden) {
-  return Comparer(target, golden).run();
+  if (!is_port(target, golden)) return Comparer(target, golden, false).run();
+  std::pair sides(target, golden);
+  make_comparable(sides.first, sides.second);
+  return Comparer(sides.first, sides.second, true).run();
 }
 
 void conclude(SetupComparison& comparison) {
