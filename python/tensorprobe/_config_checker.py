@@ -18,7 +18,10 @@ from tensorprobe._msprobe_compare import StrPath
 from tensorprobe._random_calls import RandomCallCount
 
 # For each framework, its own module and our adapter.
-_ADAPTERS = {"pytorch": ("torch", "tensorprobe.pytorch._setup"), "mindspore": ("mindspore", "tensorprobe.mindspore._setup")}
+_ADAPTERS = {
+    "pytorch": ("torch", "tensorprobe.pytorch._setup"),
+    "mindspore": ("mindspore", "tensorprobe.mindspore._setup"),
+}
 
 
 class ConfigChecker:
@@ -160,7 +163,7 @@ class ConfigChecker:
         if os.getpid() == self._process:
             _core.warn(
                 "ConfigChecker: the model was never called, so the snapshot has no weights and no "
-                "inputs. A call of forward() or construct(), or one inside compiled code, is not seen."
+                "inputs. A call of forward() or construct(), or one in compiled code, is not seen."
             )
 
 

@@ -102,7 +102,9 @@ def _leaves(
 ) -> Iterator[tuple[str, object]]:
     """Each is a tensor, an array, text, or what could not be looked into."""
     scalars = _SCALARS + tensors.scalar_types
-    if _is_array(value) and not (value.ndim and value.dtype.kind in "biufc" and value.dtype.isnative):
+    if _is_array(value) and not (
+        value.ndim and value.dtype.kind in "biufc" and value.dtype.isnative
+    ):
         value = value.tolist()
     if isinstance(value, tensors.tensor_type) or _is_array(value) or len(outer) > _DEEPEST_INPUT:
         yield name, value

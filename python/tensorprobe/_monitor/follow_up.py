@@ -10,7 +10,12 @@ from tensorprobe._debugger import Capture, Debugger, Start
 
 
 class FollowUp:
-    def __init__(self, monitor: _core.Monitor, models: list[Any], make_capture: Callable[[dict[str, object]], Capture]) -> None:
+    def __init__(
+        self,
+        monitor: _core.Monitor,
+        models: list[Any],
+        make_capture: Callable[[dict[str, object]], Capture],
+    ) -> None:
         self._capture: Capture | None = None
         if any(kind._instance for kind in Debugger.__subclasses__()):
             monitor.warn_once('"record_next_step" is ignored: the process has a debugger already')

@@ -52,7 +52,9 @@ class TrainerMon:
         is read if it has one, unless `params_have_main_grad` is false. `opt_ty` is not needed.
         """
         file = Path(os.fspath(config_file_path))
-        self._watch = _watch_for(self._framework, partial(_core.Monitor, file, False, self._default_format))
+        self._watch = _watch_for(
+            self._framework, partial(_core.Monitor, file, False, self._default_format)
+        )
         self._pipeline, self._reads_main_grad = process_group, bool(params_have_main_grad)
         self._optimizer: object = None
         self._checks: Counter[tuple[int, int]] = Counter()
@@ -157,7 +159,9 @@ class TrainerMonitorV2:
                 f"{origin} cannot be {named!r} for the monitor of tensorprobe.{self._framework}; "
                 f"use that of tensorprobe.{framework}"
             )
-        self._watch = _watch_for(framework, partial(_core.Monitor, file, True, self._default_format))
+        self._watch = _watch_for(
+            framework, partial(_core.Monitor, file, True, self._default_format)
+        )
         self._steps_by_itself = False
 
     def start(self, model: Any = None, optimizer: Any = None, **context: Any) -> None:

@@ -173,7 +173,9 @@ class Watch(ABC):
         records = self.guard.guarded(self.monitor.end_step, is_skipped)
         self.prepare()
         if records:
-            self._follow_up = self.guard.guarded(FollowUp, self.monitor, self._models, self._make_capture)
+            self._follow_up = self.guard.guarded(
+                FollowUp, self.monitor, self._models, self._make_capture
+            )
 
     def step(self) -> None:
         """End a step that no optimizer ends."""

@@ -14,7 +14,13 @@ import torch
 import torch.nn.functional as F
 
 from tensorprobe import _core
-from tensorprobe._random_calls import Functions, RandomFunctions, dropout_detail, no_detail, seed_detail
+from tensorprobe._random_calls import (
+    Functions,
+    RandomFunctions,
+    dropout_detail,
+    no_detail,
+    seed_detail,
+)
 from tensorprobe.pytorch import _host, _internals, _seeding
 
 

@@ -18,7 +18,15 @@ from tensorprobe.pytorch import _host, _internals, _seeding
 from tensorprobe.pytorch._host import place_in_job
 from tensorprobe.pytorch._random_calls import random_functions
 
-__all__ = ["TENSORS", "checked_models", "generator_states", "place_in_job", "random_functions", "switches", "watch"]
+__all__ = [
+    "TENSORS",
+    "checked_models",
+    "generator_states",
+    "place_in_job",
+    "random_functions",
+    "switches",
+    "watch",
+]
 
 # Under torch. One that this version or this machine lacks is left out.
 _SWITCHES = {

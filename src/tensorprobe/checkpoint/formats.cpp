@@ -64,7 +64,9 @@ Path latest_iteration(const Path& root) {
 Checkpoint open_file(const Path& path) {
   if (path.extension() == ".json") return read_indexed_files(path);
   StateFile state = read_state_file(path);
-  return {.format = std::move(state.format), .is_mindspore = state.is_mindspore, .weights = std::move(state.weights)};
+  return {.format = std::move(state.format),
+          .is_mindspore = state.is_mindspore,
+          .weights = std::move(state.weights)};
 }
 
 Checkpoint open_distributed(const Path& path, const std::vector<Path>& metadata) {

@@ -12,13 +12,36 @@ namespace tensorprobe::checkpoint {
 namespace {
 
 // An optimizer calls its state by one of these and the parameter's name.
-constexpr std::string_view kStatePrefixes[] = {
-    "moment1.",        "moment2.",        "vhat.",        "adam_m.",        "adam_v.",
-    "lamb_m.",         "lamb_v.",         "exp_avg.",     "exp_avg_sq.",    "max_exp_avg_sq.",
-    "exp_avg_sq_row_", "exp_avg_sq_col_", "exp_avg_sq_",  "exp_inf.",       "moments.",
-    "moment.",         "momentum_buf.",   "accum.",       "accum_update.",  "stat.",
-    "mean_square.",    "mean_grad.",      "prev.",        "step_size.",     "mu_",
-    "eta_",            "ax_.",            "ax.",          "linear.",        "accu_grads."};
+constexpr std::string_view kStatePrefixes[] = {"moment1.",
+                                               "moment2.",
+                                               "vhat.",
+                                               "adam_m.",
+                                               "adam_v.",
+                                               "lamb_m.",
+                                               "lamb_v.",
+                                               "exp_avg.",
+                                               "exp_avg_sq.",
+                                               "max_exp_avg_sq.",
+                                               "exp_avg_sq_row_",
+                                               "exp_avg_sq_col_",
+                                               "exp_avg_sq_",
+                                               "exp_inf.",
+                                               "moments.",
+                                               "moment.",
+                                               "momentum_buf.",
+                                               "accum.",
+                                               "accum_update.",
+                                               "stat.",
+                                               "mean_square.",
+                                               "mean_grad.",
+                                               "prev.",
+                                               "step_size.",
+                                               "mu_",
+                                               "eta_",
+                                               "ax_.",
+                                               "ax.",
+                                               "linear.",
+                                               "accu_grads."};
 
 constexpr std::string_view kCounters =
     "global_step learning_rate beta1_power beta2_power momentum state_step step_t afactor_step "

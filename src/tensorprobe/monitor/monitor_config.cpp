@@ -317,14 +317,15 @@ MonitorConfig second_config(const Settings& file, std::string_view default_forma
   MonitorConfig config = defaults(Dialect::kSecond, default_format);
   config.ops = {kMin, kMax, kMean, kNorm, kNans};
   config.digits.reset();
-  const Keys keys{{"framework",
-                   [](S s) {
-                     s.choice(std::array<std::string_view, 5>{"pytorch", "torch", "pt", "mindspore", "ms"});
-                   }},
-                  {"rank", [&](S s) { config.ranks = ranks_in(s); }},
-                  {"async_write", [](S s) { s.flag(); }},
-                  {"patch_optimizer_step", [&](S s) { config.steps_by_itself = s.flag(); }},
-                  {"monitors", [&](S s) { read_parts(config, s); }}};
+  const Keys keys{
+      {"framework",
+       [](S s) {
+         s.choice(std::array<std::string_view, 5>{"pytorch", "torch", "pt", "mindspore", "ms"});
+       }},
+      {"rank", [&](S s) { config.ranks = ranks_in(s); }},
+      {"async_write", [](S s) { s.flag(); }},
+      {"patch_optimizer_step", [&](S s) { config.steps_by_itself = s.flag(); }},
+      {"monitors", [&](S s) { read_parts(config, s); }}};
   read_object(config, {file.origin, "", file.values}, joined(common_keys(config), keys));
   return finished(std::move(config));
 }

@@ -35,7 +35,8 @@ bool is_quietly_withheld(const Row& row) {
 
 class Comparer {
  public:
-  Comparer(const Snapshot& target, const Snapshot& golden, bool is_port) : target_(target), golden_(golden), is_port_(is_port) {}
+  Comparer(const Snapshot& target, const Snapshot& golden, bool is_port)
+      : target_(target), golden_(golden), is_port_(is_port) {}
 
   SetupComparison run() {
     take_problems(target_, "target");

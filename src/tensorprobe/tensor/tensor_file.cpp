@@ -30,7 +30,8 @@ StoredTensors list_tensors(const InputFile& file) {
   if (is_ckpt_opening(opening)) return list_ckpt(file);
   if (extension == ".pt" || extension == ".pth") return list_pt(file);
   if (extension == ".npy") return list_npy(file);
-  if (extension == ".safetensors" || (opening.size() > 8 && opening[8] == '{')) return list_safetensors(file);
+  if (extension == ".safetensors" || (opening.size() > 8 && opening[8] == '{'))
+    return list_safetensors(file);
   if (extension == ".ckpt") return list_ckpt(file);
   try {
     return list_ascend_dump(file);
