@@ -12,18 +12,20 @@ import threading
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
 from tensorprobe import _core
-from tensorprobe._patches import Patches
 from tensorprobe._seeding import numpy_random
 
 # It is given the function's name, its seed or probability, and the caller's frame.
 _Listener = Callable[[str, str, FrameType], None]
 # That detail, from a call's arguments. None if the call draws nothing.
 Detail = Callable[[tuple[Any, ...], dict[str, Any]], str | None]
+# It is given a function, and returns what stands in for it.
+Watcher = Callable[[Callable[..., Any]], Callable[..., Any]]
 # Their owner, what it is called, and their names.
 Functions = tuple[object, str, list[str], Detail]
 
@@ -37,7 +39,6 @@ class RandomFunctions(ABC):
     def __init__(self, framework_file: str) -> None:
         folders = (Path(framework_file).parent, Path(__file__).parent)
         self.libraries = (*(f"{folder}{os.sep}" for folder in folders), random.__file__)
-        self._patches = Patches()
         self._listeners: list[_Listener] = []
 
     @abstractmethod
@@ -45,7 +46,7 @@ class RandomFunctions(ABC):
         """The framework's own."""
 
     @abstractmethod
-    def _replace(self, owner: object, name: str, watched: Callable[..., Any]) -> None: ...
+    def _replace(self, owner: object, name: str, watcher: Watcher) -> None: ...
 
     @abstractmethod
     def _is_tracing(self) -> bool: ...
@@ -69,14 +70,13 @@ class RandomFunctions(ABC):
     def _install(self) -> None:
         for owner, prefix, names, detail in self._functions() + _host_functions():
             for name in names:
-                watched = self._watched(getattr(owner, name), f"{prefix}.{name}", detail)
-                self._replace(owner, name, watched)
+                self._replace(owner, name, partial(self._watched, f"{prefix}.{name}", detail))
 
-    def _uninstall(self) -> None:
-        self._patches.restore()
+    @abstractmethod
+    def _uninstall(self) -> None: ...
 
     def _watched(
-        self, function: Callable[..., Any], name: str, detail: Detail
+        self, name: str, detail: Detail, function: Callable[..., Any]
     ) -> Callable[..., Any]:
         def watched(*args: Any, **kwargs: Any) -> Any:
             if self._is_tracing() or getattr(_inside, "is_set", False):

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 from tensorprobe import _core
-from tensorprobe._session import Guard
+from tensorprobe._capture.session import Guard
 
 # The count of steps, the betas and eps.
 AdamSettings = tuple[Any, tuple[float, float], float]

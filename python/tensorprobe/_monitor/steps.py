@@ -48,9 +48,12 @@ class Steps:
         if not self._follows(optimizer):
             self._listener.meet(optimizer, not self._optimizers)
 
-    def _begin(self, optimizer: Any) -> None:
+    def _end_if_repeated(self, optimizer: Any) -> None:
         if id(optimizer) in self._stepped:
             self._finish()
+
+    def _begin(self, optimizer: Any) -> None:
+        self._end_if_repeated(optimizer)
         if id(optimizer) not in self._stepping:
             self._stepping.add(id(optimizer))
             self._listener.before_update(optimizer)

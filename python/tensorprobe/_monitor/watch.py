@@ -82,6 +82,9 @@ class Watch(ABC):
     @abstractmethod
     def _settle_traffic(self) -> None: ...
 
+    def _read_optimizers(self) -> None:  # noqa: B027
+        """They end no steps, but may show what nothing else does."""
+
     @property
     def is_on(self) -> bool:
         return bool(self._models)
@@ -106,6 +109,8 @@ class Watch(ABC):
         if ends_steps:
             self._steps.follow(optimizers)
             self._steps.watch_others()
+        else:
+            self._read_optimizers()
         atexit.register(self.at_exit)
         # A worker of `multiprocessing` may skip atexit.
         self._finalizer = multiprocessing.util.Finalize(None, self.at_exit, exitpriority=0)

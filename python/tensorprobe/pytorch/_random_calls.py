@@ -6,22 +6,24 @@ The functions are replaced. A mode would see fewer of them, and turn off attenti
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 
 from tensorprobe import _core
+from tensorprobe._patches import Patches
 from tensorprobe._random_calls import (
     Functions,
     RandomFunctions,
+    Watcher,
     dropout_detail,
     no_detail,
     seed_detail,
 )
 from tensorprobe.pytorch import _host, _internals, _seeding
+
+_patches = Patches()
 
 
 class _TorchFunctions(RandomFunctions):
@@ -37,8 +39,9 @@ class _TorchFunctions(RandomFunctions):
             functions.append((F, "torch.nn.functional", [name], dropout_detail(name, *place)))
         return functions
 
-    def _replace(self, owner: object, name: str, watched: Callable[..., Any]) -> None:
-        _seeding.replace(self._patches, owner, name, _internals.not_compiled(watched))
+    def _replace(self, owner: object, name: str, watcher: Watcher) -> None:
+        watched = watcher(getattr(owner, name))
+        _seeding.replace(_patches, owner, name, _internals.not_compiled(watched))
 
     @_internals.not_compiled
     def _is_tracing(self) -> bool:
@@ -47,6 +50,9 @@ class _TorchFunctions(RandomFunctions):
     def _install(self) -> None:
         _internals.before_each_compilation(_give_way)
         super()._install()
+
+    def _uninstall(self) -> None:
+        _patches.restore()
 
 
 random_functions = _TorchFunctions(torch.__file__)

@@ -56,10 +56,16 @@ Message read_message(ByteCursor& file) {
   return message;
 }
 
+std::optional<DType> dtype_of(std::string_view name) {
+  if (name == "Int4") return DType::kInt8;  // MindSpore counts a pair as one element.
+  if (name == "Float8E4M3FN") return DType::kFloat8E4M3FN;
+  if (name == "Float8E5M2") return DType::kFloat8E5M2;
+  return parse_dtype(name);
+}
+
 CkptEntry entry_of(const Message& message) {
   CkptEntry entry{.name = std::string(message.name), .shape = message.shape};
-  // MindSpore counts a pair of 4-bit integers as one element.
-  const auto dtype = message.type == "Int4" ? DType::kInt8 : parse_dtype(message.type);
+  const std::optional<DType> dtype = dtype_of(message.type);
   entry.dtype = dtype.value_or(entry.dtype);
   if (message.is_table) {
     entry.refusal = "it is a MapParameter, whose rows are in no order";
