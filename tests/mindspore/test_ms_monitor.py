@@ -336,7 +336,7 @@ def test_a_step_that_a_loss_scaler_skips_counts(tmp_path, style):
             x, y = batch(0)
             (cell if style == "cell" else by_functions)(x, y * factor)
     rows = monitored.query(tmp_path, "SELECT * FROM steps")
-    assert [(row["step"], row["skipped"]) for row in rows] == [(0, 0), (1, 1), (2, 0)]
+    assert [(row["step"], row["is_skipped"]) for row in rows] == [(0, 0), (1, 1), (2, 0)]
     assert monitored.steps_of(tmp_path, "grad_reduced") == [0, 2]
 
 

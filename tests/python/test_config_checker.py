@@ -272,9 +272,9 @@ def test_failures_do_not_stop_the_job(tmp_path, check, capfd):
     assert "head.bias" in stored(tmp_path / "b.zip")["weights"][0]
 
 
-def test_mindspore_is_refused():
-    with pytest.raises(ValueError, match="MindSpore is not supported"):
-        ConfigChecker.apply_patches("mindspore")
+def test_an_unknown_framework_is_refused():
+    with pytest.raises(ValueError, match="fmk must be .* not 'jax'"):
+        ConfigChecker.apply_patches("jax")
 
 
 def test_megatrons_arguments_are_taken(tmp_path, monkeypatch):

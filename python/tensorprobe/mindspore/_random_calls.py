@@ -24,9 +24,9 @@ from tensorprobe.mindspore._compiler import Hook, compiler
 from tensorprobe.mindspore._diversion import Diversion, Handler, Replacement
 
 _DRAWS = """bernoulli bernoulli_ cauchy choice_with_mask exponential_ gamma gumbel_softmax laplace
-    log_normal multinomial multinomial_with_replacement normal normal_ poisson rand rand_like randint
-    randint_like randn randn_like random_ random_categorical random_gamma random_poisson randperm
-    rrelu shuffle standard_laplace standard_normal uniform uniform_""".split()
+    log_normal multinomial multinomial_with_replacement normal normal_ poisson rand rand_like
+    randint randint_like randn randn_like random_ random_categorical random_gamma random_poisson
+    randperm rrelu shuffle standard_laplace standard_normal uniform uniform_""".split()
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d")
 _DROPOUT_LAYERS = ("Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "DropoutExt", "Dropout2dExt")
 

@@ -105,8 +105,8 @@ class MindSporeWatch(Watch):
             self.take_gradients()
         elif self._is_armed and _wants_gradients(self.monitor.config):
             self.monitor.warn_once(
-                "the optimizer runs inside compiled code, so the monitor sees no gradients; call it "
-                "from Python, or give TrainOneStepCell return_grad=True"
+                "the optimizer runs inside compiled code, so the monitor sees no gradients; "
+                "call it from Python, or give TrainOneStepCell return_grad=True"
             )
         if count > 1:
             self.monitor.warn_once(
