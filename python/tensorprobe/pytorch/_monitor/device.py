@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from tensorprobe import _core
+from tensorprobe._capture.session import Guard
 from tensorprobe._monitor.interfaces import Arrays
 from tensorprobe.pytorch import _device_summary, _host, _internals, _tensors
 from tensorprobe.pytorch._device_batches import MOST_BYTES, DeviceBatches
-from tensorprobe.pytorch._session import Guard
 
 
 class TorchArrays:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from tensorprobe._capture.models import models_by_path
 from tensorprobe._debugger import Capture
 from tensorprobe._monitor.members import Members
 from tensorprobe._monitor.modules import Modules
@@ -18,7 +19,6 @@ from tensorprobe.pytorch import _internals
 from tensorprobe.pytorch._bridge import make_bridge
 from tensorprobe.pytorch._capture import TorchCapture
 from tensorprobe.pytorch._host import place_in_job
-from tensorprobe.pytorch._models import models_by_path
 from tensorprobe.pytorch._monitor.communication import Communication
 from tensorprobe.pytorch._monitor.device import MonitorQueue
 from tensorprobe.pytorch._monitor.holdings import TorchHoldings
@@ -27,7 +27,7 @@ from tensorprobe.pytorch._monitor.modules import TorchModules
 from tensorprobe.pytorch._monitor.spreads import Spreads
 from tensorprobe.pytorch._monitor.steps import TorchSteps, stepping_optimizers
 from tensorprobe.pytorch._monitor.weights import TorchWeights
-from tensorprobe.pytorch._session import Guard
+from tensorprobe.pytorch._session import PYTORCH, Guard
 
 _MEETINGS = itertools.count()
 
@@ -41,7 +41,8 @@ class TorchWatch(Watch):
         self._communication = Communication(self._traffic, self.guard)
 
     def _checked(self, model: object, optimizer: object) -> tuple[list[Any], list[Any]]:
-        models, optimizers = list(models_by_path(model).values()), stepping_optimizers(optimizer)
+        models = list(models_by_path(model, PYTORCH).values())
+        optimizers = stepping_optimizers(optimizer)
         if not models:
             raise TypeError("model must be a torch.nn.Module or a list of them, not nothing")
         return models, optimizers
