@@ -177,6 +177,14 @@ class Debugger:
         cls._current()._capture.unwrap_api(module, api)
 
     @classmethod
+    def _probe(cls, model: object, optimizer: object) -> None:
+        watch = getattr(cls._current()._capture, "watch_gradients", None)
+        if watch is not None:
+            watch(model, optimizer)
+        else:
+            cls._current()._warn('monitor() does nothing unless the task is "grad_probe"')
+
+    @classmethod
     def _current(cls) -> Debugger:
         if cls._instance is None:
             raise RuntimeError(f"construct a {cls.__name__} before calling its methods")

@@ -273,7 +273,7 @@ def test_failures_do_not_stop_the_job(tmp_path, check, capfd):
 
 
 def test_an_unknown_framework_is_refused():
-    with pytest.raises(ValueError, match="fmk must be .* not 'jax'"):
+    with pytest.raises(ValueError, match=r"fmk must be .* not 'jax'"):
         ConfigChecker.apply_patches("jax")
 
 

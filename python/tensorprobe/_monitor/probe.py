@@ -17,7 +17,7 @@ class GradientProbe:
     def __init__(self, config: _core.MonitorConfig, make_watch: MakeWatch) -> None:
         self._watch = make_watch(partial(_core.Monitor, config))
 
-    def watch(self, model: Any, optimizer: Any = None) -> None:
+    def watch_gradients(self, model: Any, optimizer: Any) -> None:
         self._watch.start(model, optimizer, Layout())
 
     def config(self) -> Config:

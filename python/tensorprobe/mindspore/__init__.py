@@ -1,16 +1,24 @@
 """Record or monitor a MindSpore run, and compare it with its PyTorch original."""
 
 from pathlib import Path
+from typing import Any
 
+from tensorprobe import _core
 from tensorprobe._debugger import Capture, Debugger
+from tensorprobe._monitor.probe import GradientProbe
 from tensorprobe.mindspore._callbacks import MsprobeInitStep, MsprobeStep
 from tensorprobe.mindspore._capture import MindSporeCapture
+from tensorprobe.mindspore._monitor import TrainerMon, TrainerMonitorV2, make_watch
+from tensorprobe.mindspore._random_calls import random_save
 from tensorprobe.mindspore._seeding import seed_all
 
 __all__ = [
     "MsprobeInitStep",
     "MsprobeStep",
     "PrecisionDebugger",
+    "TrainerMon",
+    "TrainerMonitorV2",
+    "random_save",
     "seed_all",
 ]
 
@@ -27,4 +35,12 @@ class PrecisionDebugger(Debugger):
     """
 
     def _make_capture(self, config_file: Path | None, arguments: dict[str, object]) -> Capture:
+        probe = _core.probe_config(config_file, arguments)
+        if probe is not None:
+            return GradientProbe(probe, make_watch)
         return MindSporeCapture(config_file, arguments)
+
+    @classmethod
+    def monitor(cls, opt: Any) -> None:
+        """With the task "grad_probe", sample the gradients of each call of this optimizer."""
+        cls._probe(opt, opt)

@@ -2,38 +2,25 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from types import MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
 from mindspore import communication
-from mindspore.communication import comm_func
 
 from tensorprobe._capture.session import Session
 from tensorprobe._core import Entry, Operator
-from tensorprobe._patches import Patches
-from tensorprobe.mindspore import _internals
+from tensorprobe.mindspore import _internals, _transfers
 
-# Where a function that returns no tensor puts its result. The first that it has counts.
-_DESTINATIONS = "output_tensor output output_tensor_list tensor_list gather_list tensor".split()
 _PEERS = ("dst", "src", "root_rank", "dest_rank", "src_rank")
-
-
-class _Pending(NamedTuple):
-    handle: object
-    entry: Entry
-    results: tuple[Any, ...]
-    written: list[Any]
 
 
 class Collectives:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._recorder = session.recorder
-        self._pending: list[_Pending] = []
-        self._patches = Patches()
-        self._watched: set[type] = set()
+        self._waits = _transfers.Waits(self._recorder.note_unknown_write)
 
     def run(
         self,
@@ -56,9 +43,7 @@ class Collectives:
 
     def forget(self) -> None:
         """Those that were never waited for keep their drafts, which have no outputs."""
-        self._pending.clear()
-        self._watched.clear()
-        self._patches.restore()
+        self._waits.forget()
 
     def _begin(
         self, entry: Entry, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -67,55 +52,15 @@ class Collectives:
         if isinstance(inner, MethodType):
             arguments = _internals.constructor_arguments(inner.__self__)
         else:
-            bound = inspect.signature(inner).bind(*args, **kwargs)
-            bound.apply_defaults()
-            arguments = dict(bound.arguments)
+            arguments = _transfers.arguments_of(inner, args, kwargs)
         entry.call.set_collective(_details(arguments, is_primitive=isinstance(inner, MethodType)))
         self._recorder.draft(entry.call)  # This may be where the job hangs.
         return arguments
 
     def _end(self, entry: Entry, arguments: dict[str, Any], result: Any) -> None:
-        parts = result if isinstance(result, tuple | list) else (result,)
-        results = tuple(_tensors_in(parts))
-        written = []
-        if not results and not entry.call.operator.lower().endswith("send"):
-            destination = next((key for key in _DESTINATIONS if key in arguments), "")
-            written = list(_tensors_in([arguments.get(destination)]))
-        handle = next((part for part in parts if callable(getattr(part, "wait", None))), None)
-        pending = _Pending(handle, entry, results, written)
-        if handle is None or handle is getattr(comm_func, "default_handle", None):
-            self._settle(pending)
-        else:
-            self._pending.append(pending)
-            self._watch(type(handle))
-
-    def _watch(self, kind: type[Any]) -> None:
-        """We never wait ourselves: the other side may come only after the program has gone on."""
-        if kind in self._watched:
-            return
-        self._watched.add(kind)
-        wait = kind.wait
-
-        def wait_and_record(handle: Any, *args: Any, **kwargs: Any) -> Any:
-            result = wait(handle, *args, **kwargs)
-            self._recorder.note_unknown_write()
-            for pending in [one for one in self._pending if one.handle is handle]:
-                self._pending = [one for one in self._pending if one is not pending]
-                self._session.guarded(self._settle, pending)
-            return result
-
-        self._patches.set(kind, "wait", wait_and_record)
-
-    def _settle(self, pending: _Pending) -> None:
-        self._recorder.leave(pending.entry, pending.results, pending.written)
-
-
-def _tensors_in(items: Any) -> Iterator[Any]:
-    for item in items:
-        if isinstance(item, _internals.TENSOR_BASE):
-            yield item
-        elif isinstance(item, tuple | list):
-            yield from _tensors_in(item)
+        results, written, handle = _transfers.outcome_of(entry.call.operator, arguments, result)
+        leave = partial(self._session.guarded, self._recorder.leave, entry, results, written)
+        self._waits.after(handle, leave)
 
 
 def _details(arguments: dict[str, Any], is_primitive: bool) -> dict[str, object]:

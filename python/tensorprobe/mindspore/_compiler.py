@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
 from mindspore import nn
@@ -66,6 +67,15 @@ class _Compiler:
         self._listeners += [listener] * is_wanted
         self._update()
 
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """For one who changes the functions that hooks may lie on."""
+        self._step_aside()
+        try:
+            yield
+        finally:
+            self._step_back()
+
     def _update(self) -> None:
         is_needed = bool(self._held or self._listeners)
         if is_needed and not self._is_patched:
@@ -114,11 +124,8 @@ class _Compiler:
 
     def _compiling(self, compile_graph: Callable[..., Any]) -> Callable[..., Any]:
         def compile_alone(*args: Any, **kwargs: Any) -> Any:
-            self._step_aside()
-            try:
+            with self.aside():
                 return compile_graph(*args, **kwargs)
-            finally:
-                self._step_back()
 
         return compile_alone
 

@@ -80,6 +80,20 @@ def autocast_dtype() -> object:
     return None if strategy is None else strategy.get_amp_dtype()
 
 
+def device_settings(device: str) -> dict[str, object]:
+    """Those that `device_context` sets, and that the context may not show."""
+    found = {"launch_blocking": _c_expression.RuntimeConf.get_instance().is_launch_blocking()}
+    precision = getattr(_c_expression, "AscendOpPrecisionConf", None)
+    if device == "Ascend" and precision is not None:
+        own = precision.get_instance()
+        found["precision_mode"] = own.precision_mode()
+        found["op_precision_mode"] = own.op_precision_mode()
+        # Where nothing was chosen, these are the documented defaults.
+        found["npu_hf32_matmul"] = own.matmul_allow_hf32() == "1"
+        found["npu_hf32_convolution"] = own.conv_allow_hf32() != "0"
+    return found
+
+
 # Operators
 
 

@@ -51,7 +51,7 @@ _NO_VALUES = frozenset(
     """.split()
 )
 # Primitives that communicate have the names of the functions that do the same.
-_COLLECTIVES = {
+COLLECTIVES = {
     "AllGather": "all_gather_into_tensor",
     "AllReduce": "all_reduce",
     "AlltoAll": "all_to_all_single",
@@ -78,6 +78,11 @@ def _writes_first(name: str) -> bool:
     return is_in_place or name in _WRITE_FIRST or name.startswith("inplace_")
 
 
+def communicates(name: str) -> bool:
+    """Of a function of a module for communication."""
+    return name.startswith(_COMMUNICATES) and "object" not in name
+
+
 def function_operator(prefix: str, namespace: str, name: str) -> Operator | None:
     """None for a function that is to be left alone."""
     if name in _NO_OPERATORS or (name.startswith("_") and not name.endswith("__")):
@@ -87,7 +92,7 @@ def function_operator(prefix: str, namespace: str, name: str) -> Operator | None
     subject, qualified = f"{prefix}.{name}", f"{namespace}.{name}"
     if not prefix.endswith("Distributed"):
         return Operator(subject, qualified, writes_first=_writes_first(name))
-    if name.startswith(_COMMUNICATES) and "object" not in name:
+    if communicates(name):
         return Operator(subject, qualified, is_collective=True, hazard=Hazard.WRITES)
     return None
 
@@ -111,10 +116,10 @@ def primitive_operator(primitive: Any) -> Operator:
     subject = ".".join(filter(None, ("Primitive", _attribute_of(primitive), name)))
     writes = primitive_writes(kind)
     return Operator(
-        f"Distributed.{_COLLECTIVES[name]}" if name in _COLLECTIVES else subject,
+        f"Distributed.{COLLECTIVES[name]}" if name in COLLECTIVES else subject,
         f"mindspore.ops.{name}" if is_own else f"{kind.__module__}.{kind.__qualname__}",
         writes_first=writes,
-        is_collective=name in _COLLECTIVES,
+        is_collective=name in COLLECTIVES,
         hazard=Hazard.WRITES if writes or _internals.has_side_effect(primitive) else Hazard.NONE,
         attributes=_internals.constructor_arguments(primitive),
     )

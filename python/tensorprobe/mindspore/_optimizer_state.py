@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from mindspore import Tensor, nn
 
-from tensorprobe.mindspore import _host, _internals
+from tensorprobe.mindspore import _host, _internals, _tensors
 
 _STATE_NAMES = {
     **dict.fromkeys(("moment1", "moments1"), "exp_avg"),
@@ -49,6 +49,14 @@ def steps_taken(optimizer: Any) -> int | None:
         return None
     # That of mint starts at -1.
     return int(_plain(counter)) + type(optimizer).__module__.startswith("mindspore.mint.")
+
+
+def fingerprint_of(optimizer: Any) -> object:
+    """Tensors do not count their changes. Most optimizers count their steps."""
+    if (steps := steps_taken(optimizer)) is not None:
+        return steps
+    smallest = _tensors.on_host(min(optimizer.parameters, key=lambda one: one.size))
+    return smallest.get_bytes()
 
 
 def _states(optimizer: Any, parameters: tuple[Any, ...]) -> Iterator[tuple[str, tuple[Any, ...]]]:

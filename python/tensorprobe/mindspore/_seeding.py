@@ -11,6 +11,7 @@ from mindspore import mint, nn, ops
 
 from tensorprobe._patches import Patches
 from tensorprobe._seeding import seed_process
+from tensorprobe.mindspore._compiler import compiler
 
 _patches = Patches()
 _undo: list[tuple[Any, Any, Any, Any]] = []
@@ -29,10 +30,11 @@ def seed_all(seed: int = 1234, mode: bool = False, rm_dropout: bool = False) -> 
     mindspore.manual_seed(seed)
     if bool(mode) != (mindspore.get_context("deterministic") == "ON"):
         mindspore.set_deterministic(bool(mode))
-    _restore_dropout()
     options["seed_all_rm_dropout"] = bool(rm_dropout)
-    if rm_dropout:
-        _remove_dropout()
+    with compiler.aside():
+        _restore_dropout()
+        if rm_dropout:
+            _remove_dropout()
 
 
 # What stands in for dropout has a source that MindSpore's compiler can read.

@@ -39,18 +39,10 @@ _CONTEXT = {
     "reduce_precision": "enable_reduce_precision",
     "infer_boost": "infer_boost",
 }
-_CONTEXT_OF_DEVICE = {
-    "Ascend": {
-        "precision_mode": "precision_mode",
-        "op_precision_mode": "op_precision_mode",
-        "npu_hf32_matmul": "matmul_allow_hf32",
-        "npu_hf32_convolution": "conv_allow_hf32",
-    },
-    "GPU": {
-        "cuda_tf32_matmul": "matmul_allow_tf32",
-        "cuda_tf32_convolution": "conv_allow_tf32",
-        **{key: key for key in ("conv_fprop_algo", "conv_dgrad_algo", "conv_wgrad_algo")},
-    },
+_GPU_CONTEXT = {
+    "cuda_tf32_matmul": "matmul_allow_tf32",
+    "cuda_tf32_convolution": "conv_allow_tf32",
+    **{key: key for key in ("conv_fprop_algo", "conv_dgrad_algo", "conv_wgrad_algo")},
 }
 _PARALLEL_CONTEXT = """parallel_mode gradients_mean gradient_fp32_sync loss_repeated_mean full_batch
     enable_parallel_optimizer pipeline_stages""".split()
@@ -108,7 +100,7 @@ def switches(called: Called) -> dict[str, object]:
     model, device = called.model, mindspore.get_context("device_target")
     found = {"framework": "mindspore", "device": device.lower(), **_seeding.options}
     found["deterministic"] = _host.numerical_settings()["deterministic"]
-    for name, key in (_CONTEXT | _CONTEXT_OF_DEVICE.get(device, {})).items():
+    for name, key in (_CONTEXT | (_GPU_CONTEXT if device == "GPU" else {})).items():
         with contextlib.suppress(ValueError):  # This version lacks it.
             found[name] = mindspore.get_context(key)
     found |= _internals.device_settings(device)

@@ -11,11 +11,11 @@ from tensorprobe._capture.base import RecordingCapture
 from tensorprobe._capture.chain import ModuleCall
 from tensorprobe._capture.steps import ModelSteps
 from tensorprobe._core import Hidden
-from tensorprobe.mindspore import _internals, _tensors
+from tensorprobe.mindspore import _internals
 from tensorprobe.mindspore._compiler import Hook, compiler
 from tensorprobe.mindspore._dialect import Dialect
 from tensorprobe.mindspore._diversion import Diversion, Handler
-from tensorprobe.mindspore._optimizer_state import steps_taken
+from tensorprobe.mindspore._optimizer_state import fingerprint_of
 from tensorprobe.mindspore._shared_hooks import OPTIMIZER_TYPES, optimizer_calls
 
 
@@ -64,15 +64,7 @@ class CellSteps(ModelSteps):
 
     def _read_versions(self) -> int:
         with Hidden():
-            return hash(tuple(map(_fingerprint, self._optimizers)))
-
-
-def _fingerprint(optimizer: Any) -> object:
-    """Tensors do not count their changes. Most optimizers count their steps."""
-    if (steps := steps_taken(optimizer)) is not None:
-        return steps
-    smallest = _tensors.on_host(min(optimizer.parameters, key=lambda one: one.size))
-    return smallest.get_bytes()
+            return hash(tuple(map(fingerprint_of, self._optimizers)))
 
 
 def _after(owner: type, name: str, then: Callable[[Any], None]) -> Diversion:

@@ -52,11 +52,7 @@ class PrecisionDebugger(Debugger):
     @classmethod
     def monitor(cls, model: nn.Module) -> None:
         """With the task "grad_probe", sample the model's gradients before each of its updates."""
-        capture = cls._current()._capture
-        if isinstance(capture, GradientProbe):
-            capture.watch(model)
-        else:
-            cls._current()._warn('monitor() does nothing unless the task is "grad_probe"')
+        cls._probe(model, None)
 
 
 def module_dump(module: nn.Module, dump_name: str) -> None:
