@@ -90,7 +90,7 @@ def draw(_net):
     ("options", "name", "effect"),
     [
         ({"seed": 2}, "mindspore.set_seed", "results"),
-        ({"dropout": 0.5}, "mindspore.nn.Dropout.construct", "results"),
+        ({"dropout": 0.5}, "mindspore.nn.Dropout", "results"),
         ({"tokens": TOKENS[::-1].copy()}, "args.0", "results"),
         ({"change": draw}, "mindspore.ops.randn", "results"),
         ({"change": freeze}, "frozen_weights", "results"),
@@ -113,7 +113,15 @@ def test_a_model_inside_compiled_code_is_seen_from_outside(tmp_path):
         return ops.dropout(net(x)).sum()
 
     find = ms.value_and_grad(forward, None, net.trainable_params())
-    double, step = ms.jit(lambda x: x * 2), ms.jit(lambda x: find(x)[0])
+
+    @ms.jit
+    def double(x):
+        return x * 2
+
+    @ms.jit
+    def step(x):
+        return find(x)[0]
+
     ConfigChecker.apply_patches("mindspore")
     ConfigChecker(net, output_zip_path=tmp_path / "a.zip", fmk="mindspore", batches=1)
     step(double(ops.ones((1, 2))))
@@ -155,11 +163,15 @@ def test_a_port_is_compared_where_the_frameworks_can_agree(tmp_path, capfd):
 
 
 def test_random_save_goes_on_past_a_compilation(tmp_path):
+    @ms.jit
+    def compiled(x):
+        return ops.dropout(x, 0.5)
+
     drawn = ops.randn
     random_save(tmp_path)
     try:
         drawn(2)
-        assert ms.jit(lambda x: ops.dropout(x, 0.5))(ops.ones(3)).shape == (3,)
+        assert compiled(ops.ones(3)).shape == (3,)
         np.random.rand()
         ops.dropout(ops.ones(2), 0.5)
     finally:

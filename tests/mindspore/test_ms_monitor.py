@@ -16,7 +16,7 @@ import monitored
 from monitored import EVERYTHING, OPS, WEIGHTS, assert_figures, config_file, figures, of_kinds
 from tensorprobe._alias.msprobe.core.monitor_v2.trainer import TrainerMonitorV2 as AnyMonitorV2
 from tensorprobe._command import run_command
-from tensorprobe.mindspore import PrecisionDebugger, TrainerMon, TrainerMonitorV2
+from tensorprobe.mindspore import PrecisionDebugger, TrainerMon, TrainerMonitorV2, seed_all
 
 ALL = EVERYTHING | {"mg_direction": True, "ur_distribution": True, "ops": OPS}
 NAMES = ["fc1.weight", "fc1.bias", "fc2.weight", "fc2.bias"]
@@ -47,7 +47,7 @@ def wide(tensor):
 
 
 def small_model(**more):
-    ms.set_seed(1)
+    seed_all(1)
     layers = {"fc1": nn.Dense(4, 8), "act": nn.Tanh(), **more, "fc2": nn.Dense(8, 2)}
     return nn.SequentialCell(OrderedDict(layers)).set_train()
 
@@ -122,7 +122,7 @@ def weights_of(model):
     [
         (nn.Adam, loop),
         (nn.AdamWeightDecay, one_step_cell),
-        (mint.optim.Adam, loop),
+        (optim.Adam, loop),
         (optim.AdamW, loop),
     ],
 )
@@ -223,6 +223,7 @@ def test_a_cell_with_its_own_loss_under_model_train(tmp_path):
 @pytest.mark.parametrize("is_recomputed", [False, True])
 def test_the_run_stays_the_same_beside_the_recorder(tmp_path, is_recomputed):
     def run(watch):
+        seed_all(1)  # A dropout layer takes its seed when it is made.
         model = small_model(drop=nn.Dropout(p=0.3), norm=nn.BatchNorm1d(8))
         if is_recomputed:
             model.act.recompute()
@@ -291,11 +292,11 @@ def test_bfloat16_needs_no_numpy(tmp_path):
         def construct(self, gradients):
             return True
 
-    model = nn.Dense(
-        4, 3, dtype=ms.bfloat16, weight_init=Tensor(np.eye(3, 4) * 3, ms.bfloat16), has_bias=False
-    )
+    model = nn.Dense(4, 3, Tensor(np.eye(3, 4) * 3, ms.float32), has_bias=False)
+    model.weight.set_dtype(ms.bfloat16)
     optimizer = Keeper(0.1, model.trainable_params())
     with monitoring(tmp_path, model, optimizer, **ALL):
+        assert model.weight.dtype == ms.bfloat16
         optimizer((Tensor(np.full((3, 4), 0.5), ms.bfloat16),))
     expected = named(0, "grad_reduced", {"weight": np.full((3, 4), 0.5)})
     expected |= named(0, "param_origin", {"weight": np.eye(3, 4) * 3})
@@ -310,10 +311,19 @@ def test_trend_finds_the_first_nan(tmp_path, capfd):
         train(step, 2)
         model.fc2.bias.set_data(Tensor([0, np.nan], ms.float32))
         train(step, 1)
-    assert "fc2.output" in capfd.readouterr().err
+    assert "fc2.bias holds NaN" in capfd.readouterr().err
     assert run_command(["trend", str(tmp_path / "run"), "-o", str(tmp_path / "out")]) == 1
     first = json.loads((tmp_path / "out/summary.json").read_text())["findings"][0]
     assert (first["step"], first["module"]) == (2, "fc2")
+
+
+class ScaledStep(nn.TrainOneStepWithLossScaleCell):
+    def get_overflow_status(self, status, gradients):  # MindSpore's own needs a device.
+        return Tensor(not are_finite(gradients))
+
+
+def are_finite(gradients):
+    return all(np.isfinite(one.asnumpy()).all() for one in gradients)
 
 
 @pytest.mark.parametrize("style", ["functions", "cell"])
@@ -323,14 +333,14 @@ def test_a_step_that_a_loss_scaler_skips_counts(tmp_path, style):
 
     def by_functions(x, y):
         gradients = gradients_of(model)(x, y)[1]
-        is_finite = Tensor(all(np.isfinite(one.asnumpy()).all() for one in gradients))
+        is_finite = Tensor(are_finite(gradients))
         scaler.adjust(is_finite)
         if is_finite:
             optimizer(gradients)
 
     manager = nn.DynamicLossScaleUpdateCell(2.0, 2, 100)
     with_loss = nn.WithLossCell(model, nn.MSELoss())
-    cell = nn.TrainOneStepWithLossScaleCell(with_loss, optimizer, manager)
+    cell = ScaledStep(with_loss, optimizer, manager)
     with monitoring(tmp_path, model, optimizer, **WEIGHTS):
         for factor in (1, np.inf, 1):
             x, y = batch(0)

@@ -47,8 +47,9 @@ def steps_taken(optimizer: Any) -> int | None:
     counter = getattr(optimizer, "state_step", None)
     if not isinstance(counter, Tensor) or counter.size != 1:
         return None
-    # That of mint starts at -1.
-    return int(_plain(counter)) + type(optimizer).__module__.startswith("mindspore.mint.")
+    # Those of mint's AdamW and FusedAdamW start at -1.
+    modules = [kind.__module__ for kind in type(optimizer).__mro__]
+    return int(_plain(counter)) + any(".mint." in one and one.endswith("adamw") for one in modules)
 
 
 def fingerprint_of(optimizer: Any) -> object:

@@ -11,6 +11,7 @@ from typing import Any
 import mindspore
 from mindspore import mint, nn, ops
 
+from tensorprobe._capture.chain import ModuleCall
 from tensorprobe._random_calls import (
     Functions,
     RandomFunctions,
@@ -22,13 +23,14 @@ from tensorprobe._random_calls import (
 from tensorprobe.mindspore import _host, _seeding
 from tensorprobe.mindspore._compiler import Hook, compiler
 from tensorprobe.mindspore._diversion import Diversion, Handler, Replacement
+from tensorprobe.mindspore._shared_hooks import cell_calls
 
 _DRAWS = """bernoulli bernoulli_ cauchy choice_with_mask exponential_ gamma gumbel_softmax laplace
     log_normal multinomial multinomial_with_replacement normal normal_ poisson rand rand_like
     randint randint_like randn randn_like random_ random_categorical random_gamma random_poisson
     randperm rrelu shuffle standard_laplace standard_normal uniform uniform_""".split()
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d")
-_DROPOUT_LAYERS = ("Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "DropoutExt", "Dropout2dExt")
+_DROPOUT_LAYERS = tuple(kind for name, kind in vars(nn).items() if name.startswith("Dropout"))
 
 
 class _MindSporeFunctions(RandomFunctions):
@@ -44,8 +46,6 @@ class _MindSporeFunctions(RandomFunctions):
             functions.append((owner, f"mindspore.{name}", _present(owner, _DRAWS), no_detail))
         for owner, name in ((ops, "ops"), (mint.nn.functional, "mint.nn.functional")):
             functions.append((owner, f"mindspore.{name}", _present(owner, _DROPOUTS), _of_function))
-        for name in _present(nn, _DROPOUT_LAYERS):
-            functions.append((getattr(nn, name), f"mindspore.nn.{name}", ["construct"], _of_layer))
         return functions
 
     def _replace(self, owner: object, name: str, watcher: Watcher) -> None:
@@ -63,10 +63,21 @@ class _MindSporeFunctions(RandomFunctions):
     def _install(self) -> None:
         super()._install()
         compiler.put(self._hooks)
+        cell_calls(nn.Cell).add(self._on_cell)
 
     def _uninstall(self) -> None:
+        if self._hooks:
+            cell_calls(nn.Cell).remove(self._on_cell)
         compiler.lift(self._hooks)
         self._hooks = []
+
+    def _on_cell(
+        self, call: ModuleCall, cell: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        if isinstance(cell, _DROPOUT_LAYERS):
+            name = type(cell).__name__.removesuffix("Ext")
+            call = self._watched(f"mindspore.nn.{name}", _of_layer, call)
+        return call(cell, args, kwargs)
 
 
 def _handler(watcher: Watcher, function: Any) -> Handler:

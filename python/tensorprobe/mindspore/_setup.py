@@ -36,9 +36,9 @@ _CONTEXT = {
     "jit_level": "jit_level",
     "graph_kernel": "enable_graph_kernel",
     "graph_kernel_flags": "graph_kernel_flags",
-    "reduce_precision": "enable_reduce_precision",
     "infer_boost": "infer_boost",
 }
+_ASCEND_CONTEXT = {"reduce_precision": "enable_reduce_precision"}
 _GPU_CONTEXT = {
     "cuda_tf32_matmul": "matmul_allow_tf32",
     "cuda_tf32_convolution": "conv_allow_tf32",
@@ -80,10 +80,10 @@ def watch(model: Any, around: Around) -> Callable[[], None]:
         return lambda _result, _error: stack.close()
 
     def stop() -> None:
-        cell_calls().remove(on_cell)
+        cell_calls(nn.Cell).remove(on_cell)
         compiler.listen(on_compiled, False)
 
-    cell_calls().add(on_cell)
+    cell_calls(nn.Cell).add(on_cell)
     compiler.listen(on_compiled, True)
     return stop
 
@@ -100,7 +100,8 @@ def switches(called: Called) -> dict[str, object]:
     model, device = called.model, mindspore.get_context("device_target")
     found = {"framework": "mindspore", "device": device.lower(), **_seeding.options}
     found["deterministic"] = _host.numerical_settings()["deterministic"]
-    for name, key in (_CONTEXT | (_GPU_CONTEXT if device == "GPU" else {})).items():
+    of_device = {"Ascend": _ASCEND_CONTEXT, "GPU": _GPU_CONTEXT}.get(device, {})
+    for name, key in (_CONTEXT | of_device).items():
         with contextlib.suppress(ValueError):  # This version lacks it.
             found[name] = mindspore.get_context(key)
     found |= _internals.device_settings(device)

@@ -36,7 +36,7 @@ class CellCalls(ModuleChain):
 
 
 @functools.cache
-def cell_calls(module_type: type = nn.Cell) -> CellCalls:
+def cell_calls(module_type: type, /) -> CellCalls:
     """An optimizer is a Cell too, and comes by here after `optimizer_calls`."""
     return CellCalls(module_type)
 

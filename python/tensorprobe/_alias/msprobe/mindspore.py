@@ -1,6 +1,12 @@
 import sys
 
+from tensorprobe import mindspore
 from tensorprobe.mindspore import *  # noqa: F403
+
+
+class TrainerMon(mindspore.TrainerMon):  # type: ignore[no-redef]
+    _default_format = "csv"
+
 
 # Some programs import a class from the module that defines it.
 for _name in (

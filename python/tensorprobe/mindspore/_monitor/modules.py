@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from mindspore import nn
+
 from tensorprobe._capture.chain import ModuleCall
 from tensorprobe._monitor.interfaces import Queue
 from tensorprobe._monitor.members import Members
@@ -26,7 +28,7 @@ class GradMode:
 
 class Cells(Modules):
     def __init__(self, queue: Queue, members: Members, grad_mode: GradMode) -> None:
-        super().__init__(queue, members, cell_calls())
+        super().__init__(queue, members, cell_calls(nn.Cell))
         self._link, self._grad_mode = self._on_cell, grad_mode
         self._cells = {id(one.module): one.module for one in members.modules}
         self._roots = [one.module for one in members.modules if not one.path]

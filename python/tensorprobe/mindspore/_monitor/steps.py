@@ -36,7 +36,7 @@ class MindSporeSteps(steps.Steps):
         self._callees: dict[int, tuple[object, list[Any]]] = {}
         self._hooks: list[Hook] = [
             Diversion(amp.DynamicLossScaler.adjust, self._on_adjust),
-            Diversion(nn.TrainOneStepWithLossScaleCell.construct, self._on_scaled_step),
+            Diversion(nn.TrainOneStepWithLossScaleCell.process_loss_scale, self._on_overflow),
         ]
 
     def follow(self, optimizers: list[Any]) -> None:
@@ -90,14 +90,15 @@ class MindSporeSteps(steps.Steps):
 
         return handle
 
-    def _on_scaled_step(self, construct: Callable[..., Any]) -> Handler:
+    def _on_overflow(self, process: Callable[..., Any]) -> Handler:
+        """Subclasses with a `construct` of their own ask this too whether to skip."""
+
         def handle(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            updates, optimizer = self._updates, args[0].optimizer
-            self._guard.guarded(self._meet, optimizer)
-            result = construct(*args, **kwargs)
-            if updates == self._updates:
-                self._skip([optimizer])
-            return result
+            is_skipped = process(*args, **kwargs)
+            if self._guard.guarded(bool, is_skipped):
+                self._guard.guarded(self._meet, args[0].optimizer)
+                self._skip([args[0].optimizer])
+            return is_skipped
 
         return handle
 
