@@ -192,6 +192,35 @@ def test_micro_steps_add_up_and_clipping_comes_between(tmp_path):
     assert {key[3] for key in of_kinds(figures(tmp_path), "actv")} == {0, 1, 2}
 
 
+class Halves(nn.Cell):
+    def __init__(self, whole):
+        super().__init__(auto_prefix=False)
+        self.front, self.fc2 = (
+            nn.SequentialCell(OrderedDict(fc1=whole.fc1, act=whole.act)),
+            whole.fc2,
+        )
+
+    def construct(self, x):
+        return self.fc2(self.front(x))
+
+
+@pytest.mark.parametrize("is_reentrant", [True, False])
+def test_a_recomputation_counts_once(tmp_path, is_reentrant):
+    model = Halves(small_model())
+    model.front.recompute(use_reentrant=is_reentrant)
+    optimizer = nn.SGD(model.trainable_params())
+    values, flows, gradients = by_hand(model, *batch(0))
+    with monitoring(tmp_path, model, optimizer, ops=OPS, **EVERYTHING):
+        train(loop(model, optimizer), 1)
+    found = with_figures(tmp_path, "actv", "actv_grad", "grad_unreduced")
+    outer = {"input", "output"}
+    found = {(*key[:2], key[2].removeprefix("front."), key[3]): row for key, row in found.items()}
+    found = {key: row for key, row in found.items() if key[2].lstrip(".") not in outer}
+    found.pop((0, "actv_grad", "fc1.input", 0), None)  # Only a reentrant pass works it out.
+    expected = named(0, "actv", values, 0) | named(0, "actv_grad", flows, 0)
+    assert_figures(found, expected | named(0, "grad_unreduced", gradients))
+
+
 class WithOwnLoss(nn.Cell):
     def __init__(self):
         super().__init__()

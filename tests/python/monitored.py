@@ -66,7 +66,7 @@ def oracle(tensor):
 
 def assert_figures(found, expected):
     """Both are by key, and must have the same keys. `expected` holds results of `oracle`."""
-    assert found.keys() == expected.keys()
+    assert found.keys() == expected.keys(), found.keys() ^ expected.keys()
     for key, own in expected.items():
         slack = 1e-6 * max(abs(own["max"]), abs(own["min"]))
         near = {name: pytest.approx(own[name], 1e-5, slack) for name in own.keys() - {"shape"}}

@@ -248,7 +248,8 @@ bool Monitor::end_step(bool is_skipped) {
       return catalog_.series[point.series].kind == Kind::kActivation;
     };
     if (config_.activations && writes() && std::ranges::none_of(step_.points, is_activation))
-      warn_once("the monitor saw no activation in a step: is the model in evaluation mode?");
+      warn_once(
+          "the monitor saw no activation in a step: is the model in evaluation mode, or compiled?");
   }
   samples_.clear();
   if (meeting_ && file_.is_watched()) {

@@ -156,7 +156,8 @@ bool msprobe_tracks(std::string_view function) {
       "random.random random.randint random.uniform random.choice np.random.rand np.random.randint "
       "np.random.choice np.random.normal torch.rand torch.randint torch.randn torch.rand_like "
       "torch.randint_like torch.randn_like torch.manual_seed torch.Tensor.exponential_ "
-      "torch.Tensor.geometric_ torch.Tensor.log_normal_ torch.Tensor.cauchy_");
+      "torch.Tensor.geometric_ torch.Tensor.log_normal_ torch.Tensor.cauchy_ "
+      "mindspore.manual_seed mindspore.ops.rand mindspore.ops.randint mindspore.ops.randn");
 }
 
 }  // namespace tensorprobe::setup

@@ -10,6 +10,8 @@ namespace tensorprobe::setup {
 namespace {
 
 constexpr std::string_view kDropout = "dropout";
+// MindSpore sets it to 1 as it loads, behind Python's back.
+constexpr std::string_view kThreads = "OMP_NUM_THREADS";
 
 std::string_view switch_of(const Process& process, std::string_view name) {
   const auto switches = process.settings.find(Item::kSwitches);
@@ -26,6 +28,12 @@ bool is_of_host(std::string_view function) {
 
 void keep_common(Entries& own, const Entries& other) {
   std::erase_if(own, [&](const Entry& entry) { return find_entry(other, entry.name) == nullptr; });
+}
+
+void forget_threads(Process& process) {
+  if (!process.has(Item::kEnvironment)) return;
+  std::erase_if(process.settings[Item::kEnvironment],
+                [](const Entry& entry) { return entry.name == kThreads; });
 }
 
 // What is drawn before the first call shows in the weights, the inputs and the generators' states.
@@ -64,8 +72,10 @@ void name_as_pytorch(std::vector<Held>& own, std::vector<Held>& theirs) {
 }
 
 void make_comparable(Process& mindspore, Process& pytorch) {
-  keep_comparable_draws(mindspore);
-  keep_comparable_draws(pytorch);
+  for (Process* side : {&mindspore, &pytorch}) {
+    keep_comparable_draws(*side);
+    forget_threads(*side);
+  }
   for (const Item item : {Item::kSwitches, Item::kGenerators, Item::kPackages}) {
     if (!mindspore.has(item) || !pytorch.has(item)) continue;
     keep_common(mindspore.settings[item], pytorch.settings[item]);
@@ -78,6 +88,17 @@ void make_comparable(Process& mindspore, Process& pytorch) {
       if (other != pytorch.tensors[item].end()) name_as_pytorch(held, other->second);
     }
   }
+}
+
+void fit_to_msprobe(Process& own, const Process& theirs) {
+  const auto variables = theirs.settings.find(Item::kEnvironment);
+  if (variables != theirs.settings.end() && find_entry(variables->second, kThreads) == nullptr)
+    forget_threads(own);
+  if (!own.has(Item::kWeights) || !own.has(Item::kBuffers)) return;
+  // It counts a batch norm's statistics among the weights.
+  for (auto& [step, buffers] : own.tensors[Item::kBuffers])
+    std::ranges::move(buffers, std::back_inserter(own.tensors[Item::kWeights][step]));
+  own.tensors.erase(Item::kBuffers);
 }
 
 bool holds_integers(const std::optional<Entry>& entry) {
@@ -98,6 +119,16 @@ void make_comparable(Snapshot& target, Snapshot& golden) {
     const auto other = golden.ranks.find(rank);
     if (other == golden.ranks.end()) continue;
     is_mindspore(own) ? make_comparable(own, other->second) : make_comparable(other->second, own);
+  }
+}
+
+void fit_mindspore_to_msprobe(Snapshot& target, Snapshot& golden) {
+  const bool is_golden_theirs = golden.origin == Origin::kMsprobe;
+  const Snapshot& theirs = is_golden_theirs ? golden : target;
+  if (theirs.origin != Origin::kMsprobe) return;
+  for (auto& [rank, own] : (is_golden_theirs ? target : golden).ranks) {
+    if (is_mindspore(own) && theirs.ranks.contains(rank))
+      fit_to_msprobe(own, theirs.ranks.at(rank));
   }
 }
 

@@ -11,6 +11,9 @@ bool is_port(const Snapshot& target, const Snapshot& golden);
 // Leaves in each what the other framework has too, under PyTorch's names.
 void make_comparable(Snapshot& target, Snapshot& golden);
 
+// If one is msprobe's and the other ours of MindSpore, gives ours the form of theirs.
+void fit_mindspore_to_msprobe(Snapshot& target, Snapshot& golden);
+
 // Judges a row of the two again.
 void judge_as_port(Row& row);
 

@@ -225,10 +225,11 @@ std::string_view verdict_name(SetupVerdict verdict) {
 }
 
 SetupComparison compare_setups(const Snapshot& target, const Snapshot& golden) {
-  if (!is_port(target, golden)) return Comparer(target, golden, false).run();
-  std::pair sides(target, golden);
-  make_comparable(sides.first, sides.second);
-  return Comparer(sides.first, sides.second, true).run();
+  auto [own_target, own_golden] = std::pair(target, golden);
+  const bool are_ports = is_port(target, golden);
+  if (are_ports) make_comparable(own_target, own_golden);
+  fit_mindspore_to_msprobe(own_target, own_golden);
+  return Comparer(own_target, own_golden, are_ports).run();
 }
 
 void conclude(SetupComparison& comparison) {

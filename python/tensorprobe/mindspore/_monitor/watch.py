@@ -128,5 +128,5 @@ def _contents_of(cell: Any) -> Contents:
         return {one.name: one for one in cell.parameters}, {}
     # A Cell that keeps a tuple of its descendants' parameters lists them under their paths.
     parameters = {name: one for name, one in cell._params.items() if "." not in name}
-    children = cell._cells.items()
+    children = [item for item in cell._cells.items() if item[0] != "_recompute_cell"]
     return parameters, {name: one for name, one in children if not isinstance(one, OPTIMIZER_TYPES)}
