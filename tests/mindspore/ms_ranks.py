@@ -1,12 +1,18 @@
-"""Usage: ms_ranks.py FOLDER. One rank of a job that is recorded twice, once with a fault."""
+"""Usage: ms_ranks.py FOLDER. One rank of a job that is recorded twice, once with a fault.
 
+A monitor begins before the first recording, and ends within the second.
+"""
+
+import json
 import sys
+from pathlib import Path
 
 import mindspore as ms
 from mindspore import communication, nn, ops
 from mindspore.mint import distributed
 
 from tensorprobe._debugger import Start
+from tensorprobe.mindspore import TrainerMonitorV2
 from tensorprobe.mindspore._capture import MindSporeCapture
 
 ms._c_expression.disable_multi_thread()
@@ -29,9 +35,17 @@ class Net(nn.Cell):
         return ops.sin(shared)
 
 
+config = Path(sys.argv[1], f"monitor{rank}.json")
+parts = {"cc": {"enabled": True, "cc_pre_hook": True}}
+config.write_text(json.dumps({"output_dir": sys.argv[1], "monitors": parts}))
+monitor = TrainerMonitorV2(config)
+monitor.start(Net(1.0))
 for name, scale in (("golden", 1.0), ("target", 1.0 + rank)):
     capture = MindSporeCapture(None, {"dump_path": f"{sys.argv[1]}/{name}", "level": "mix"})
     net = Net(scale)
     capture.start(Start(net))
+    if name == "target":
+        monitor.step()
+        monitor.stop()
     print(net(ops.full((4,), 0.25 * (rank + 1), dtype=ms.float32)))
     capture.close(finished=True)

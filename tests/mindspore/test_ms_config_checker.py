@@ -1,7 +1,9 @@
 """ConfigChecker on MindSpore jobs, and on a port against its PyTorch original."""
 
 import csv
+import json
 import random
+import zipfile
 
 import mindspore as ms
 import numpy as np
@@ -124,7 +126,7 @@ def test_a_model_inside_compiled_code_is_seen_from_outside(tmp_path):
 
     ConfigChecker.apply_patches("mindspore")
     ConfigChecker(net, output_zip_path=tmp_path / "a.zip", fmk="mindspore", batches=1)
-    step(double(ops.ones((1, 2))))
+    step(double(Tensor([[1.0, 1.0]])))
     snapshot = stored(tmp_path / "a.zip")
     assert snapshot["batches"][0]["args.0"]["Max"] == 2
     assert snapshot["weights"][0]["0.bias"]["Max"] == net[0].bias.asnumpy().max()
@@ -160,6 +162,21 @@ def test_a_port_is_compared_where_the_frameworks_can_agree(tmp_path, capfd):
     answer = port(tmp_path, capfd, rm_dropout=False)
     assert findings(answer) == {"dropout": "results"} and "rm_dropout=True" in answer.out
     assert "another share" in port(tmp_path, capfd, rm_dropout=False, dropout=0.75).out
+
+
+def test_msprobes_zip_has_the_moving_statistics_among_its_weights(tmp_path, capfd):
+    net = nn.BatchNorm1d(2)
+    ConfigChecker(net, output_zip_path=tmp_path / "ours.zip", fmk="mindspore", batches=1)
+    net(Tensor(np.ones((2, 2)), ms.float32))
+    values = {"gamma": 1, "beta": 0, "moving_mean": 0, "moving_variance": 2}
+    weights = {
+        name: {"max": one, "min": one, "mean": one, "norm": one * 2**0.5}
+        for name, one in values.items()
+    }
+    with zipfile.ZipFile(tmp_path / "theirs.zip", "w") as theirs:
+        theirs.writestr("weights/step0/rank0/weight.json", json.dumps(weights))
+    answer = check_config(capfd, tmp_path / "out", tmp_path / "ours.zip", tmp_path / "theirs.zip")
+    assert findings(answer) == {"moving_variance": "results"}
 
 
 def test_random_save_goes_on_past_a_compilation(tmp_path):

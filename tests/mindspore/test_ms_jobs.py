@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from monitored import figures
 from programs import folders
 from recordings import compare, load, own, records, run, run_python
 
@@ -158,3 +159,14 @@ def test_a_fault_on_one_rank_is_followed_through_the_collectives(tmp_path):
     answer = compare(tmp_path / "target", tmp_path / "golden", tmp_path / "out")
     causes = [(cause["name"], cause["rank"]) for cause in answer.summary["findings"]]
     assert causes == [("Tensor.__mul__.0.forward", 1)]
+
+    rows = figures(tmp_path, rank=1).items()
+    carried = {name: (row["min"], row["max"]) for (_, _, name, _), row in rows}
+    expected = {
+        "all_reduce.input": (np.tanh(0.5), total + 1),
+        "all_reduce.output": (total, 2 * total + 2),
+        "broadcast.input": (total + 1, total + 1),
+        "broadcast.output": (total + 1, total + 1),
+    }
+    assert carried.keys() == expected.keys()
+    np.testing.assert_allclose([carried[name] for name in expected], [*expected.values()], 1e-6)

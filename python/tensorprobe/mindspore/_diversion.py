@@ -45,8 +45,8 @@ def _template(free_count: int) -> CodeType:
     return code
 
 
-# The diversion that lies over another, by the id of the lower one's code.
-_above: dict[int, Diversion] = {}
+# Those on each function, the lowest first.
+_stacks: dict[FunctionType, list[Diversion]] = {}
 
 
 class Diversion:
@@ -71,25 +71,28 @@ class Diversion:
         function: Any = self._function
         if function.__code__ is not self._code:
             self._prepare()  # Somebody has changed it, as seed_all may.
-        if self._code.co_filename == __file__:
-            _above[id(self._code)] = self
+        _stacks.setdefault(function, []).append(self)
         function.__code__ = self._stand_in
         if not self._was_wrapper:
             function.__wrapped__ = self._original  # For inspect, and so for MindSpore's parser.
 
     def lift(self) -> None:
+        """The recorder, a monitor and a snapshot each come and go in their own time."""
+        stack = _stacks.pop(self._function, [self])
+        at = stack.index(self)
+        for diversion in reversed(stack[at:]):
+            diversion._take_off()
+        if at:
+            _stacks[self._function] = stack[:at]
+        for diversion in stack[at + 1 :]:
+            diversion.put()
+
+    def _take_off(self) -> None:
         function: Any = self._function
-        # The recorder, a monitor and a snapshot each come and go in their own time.
-        above = _above.pop(id(self._stand_in), None)
-        if above is not None:
-            above.lift()
-        _above.pop(id(self._code), None)
         if function.__code__ is self._stand_in:
             function.__code__ = self._code
         if not self._was_wrapper:
             vars(function).pop("__wrapped__", None)
-        if above is not None:
-            above.put()
 
 
 class Replacement:
