@@ -17,6 +17,7 @@ from tensorprobe.mindspore._capture import MindSporeCapture
 
 ms._c_expression.disable_multi_thread()
 ms.set_device("CPU")
+ms.Tensor(1.0) * 2  # See conftest.py.
 communication.init("mccl")
 rank = communication.get_rank()
 
