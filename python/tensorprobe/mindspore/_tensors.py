@@ -25,19 +25,31 @@ def unwrap(tensor: Any) -> Unwrapped:
     if device.startswith("meta"):
         return known._replace(unread="meta")
     if device == "cpu" and not host_is_device():
-        return known._replace(values=tensor)
+        return known._replace(values=on_host(tensor))
     return known._replace(values=on_host(tensor), address=_internals.data_ptr(tensor))
 
 
 def on_host(tensor: Any) -> Any:
     if _internals.TENSOR_BASE.device.__get__(tensor) == "CPU" and not host_is_device():
-        return tensor
+        return tensor if _has_address(tensor) else _with_address(tensor)
     with _internals.own_operations():
         return _internals.TENSOR_BASE.move_to(Tensor.contiguous(tensor), "CPU", True)
 
 
+def _has_address(tensor: Any) -> bool:
+    return _internals.data_ptr(tensor) != 0 or 0 in tensor._shape
+
+
+def _with_address(tensor: Any) -> Any:
+    """In MindSpore 2.7 a tensor has none until an operator has used it."""
+    with _internals.own_operations():
+        return tensor.reshape(tensor._shape)
+
+
 def view_of(tensor: Any) -> View:
     """The memory of a host tensor, which must outlive the use of the result."""
+    if not _has_address(tensor):
+        raise ValueError("the tensor has no memory")
     return _internals.data_ptr(tensor), str(tensor.dtype), tensor._shape, _internals.stride(tensor)
 
 

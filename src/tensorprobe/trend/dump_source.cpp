@@ -24,8 +24,9 @@ std::optional<Series> series_of(const Record& record, const Leaf& leaf, bool has
                            leaf.slot.substr(std::min(leaf.slot.find('.'), leaf.slot.size()));
   if (record.kind == RecordKind::kModule) return Series{kind, 0, record.module + "." + slot};
   // Fresh memory holds anything, and so does a buffer that waits for a message.
-  const bool is_unset =
-      record.name.find("empty") != std::string::npos || record.name.starts_with("Distributed.") || record.name.starts_with("MintDistributed.");
+  const bool is_unset = record.name.find("empty") != std::string::npos ||
+                        record.name.starts_with("Distributed.") ||
+                        record.name.starts_with("MintDistributed.");
   if (has_modules || !leaf.is_output || is_unset) return std::nullopt;
   return Series{kind, 0, record.name.substr(0, record.name.rfind('.')) + "." + slot};
 }

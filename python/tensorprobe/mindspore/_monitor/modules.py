@@ -33,6 +33,8 @@ class Cells(Modules):
         self._cells = {id(one.module): one.module for one in members.modules}
         self._roots = [one.module for one in members.modules if not one.path]
         self._checked: set[object] = set()
+        if self._monitor.config.activation_gradients and not _internals.SHOWS_GRAPH:
+            self._monitor.warn_once("the gradients of activations need MindSpore 2.8 or later")
 
     def arm(self) -> None:
         super().arm()

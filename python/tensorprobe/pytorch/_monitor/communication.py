@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorprobe._capture.chain import ModuleCall
-from tensorprobe._monitor.communication import Traffic
 from tensorprobe._capture.session import Guard
+from tensorprobe._monitor.communication import Traffic
 from tensorprobe.pytorch._shared_hooks import module_calls
 from tensorprobe.pytorch._transfers import Pending, Transfers, operands
 
