@@ -18,6 +18,12 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(autouse=True)
+def _elsewhere(tmp_path_factory, monkeypatch):
+    """A graph that fails to compile leaves files in the working folder."""
+    monkeypatch.chdir(tmp_path_factory.getbasetemp())
+
+
+@pytest.fixture(autouse=True)
 def _seeded():
     mindspore.set_seed(0)
     mindspore.manual_seed(0)

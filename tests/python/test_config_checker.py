@@ -272,9 +272,9 @@ def test_failures_do_not_stop_the_job(tmp_path, check, capfd):
     assert "head.bias" in stored(tmp_path / "b.zip")["weights"][0]
 
 
-def test_mindspore_is_refused():
-    with pytest.raises(ValueError, match="MindSpore is not supported"):
-        ConfigChecker.apply_patches("mindspore")
+def test_an_unknown_framework_is_refused():
+    with pytest.raises(ValueError, match=r"fmk must be .* not 'jax'"):
+        ConfigChecker.apply_patches("jax")
 
 
 def test_megatrons_arguments_are_taken(tmp_path, monkeypatch):
@@ -321,7 +321,8 @@ def test_random_save_logs_each_call(tmp_path):
         with torch.device("meta"):
             assert torch.rand(1).is_meta
     finally:
-        _random_calls._stop_listening(*_random_calls._listeners)
+        functions = _random_calls.random_functions
+        functions.stop_listening(*functions._listeners)
     torch.manual_seed(3)
     assert torch.equal(drawn[0], torch.randn(2))
     with next(tmp_path.glob("random_proc*.csv")).open(encoding="utf-8-sig", newline="") as file:

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -74,6 +75,15 @@ class _Compiler:
         self._wrapper = wrapper
         self._update()
 
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """For one who changes the functions that hooks may lie on."""
+        self._step_aside()
+        try:
+            yield
+        finally:
+            self._step_back()
+
     def _update(self) -> None:
         is_needed = bool(self._held or self._listeners or self._wrapper)
         if is_needed and not self._is_patched:
@@ -124,12 +134,9 @@ class _Compiler:
 
     def _compiling(self, compile_graph: Callable[..., Any]) -> Callable[..., Any]:
         def compile_alone(*args: Any, **kwargs: Any) -> Any:
-            self._step_aside()
-            try:
+            with self.aside():
                 run = partial(compile_graph, *args, **kwargs)
                 return self._wrapper(args[1], run) if self._wrapper and args[1:] else run()
-            finally:
-                self._step_back()
 
         return compile_alone
 

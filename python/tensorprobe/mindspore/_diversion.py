@@ -45,6 +45,10 @@ def _template(free_count: int) -> CodeType:
     return code
 
 
+# Those on each function, the lowest first.
+_stacks: dict[FunctionType, list[Diversion]] = {}
+
+
 class Diversion:
     """`handler_of` is given a function that does what the diverted one did."""
 
@@ -67,11 +71,23 @@ class Diversion:
         function: Any = self._function
         if function.__code__ is not self._code:
             self._prepare()  # Somebody has changed it, as seed_all may.
+        _stacks.setdefault(function, []).append(self)
         function.__code__ = self._stand_in
         if not self._was_wrapper:
             function.__wrapped__ = self._original  # For inspect, and so for MindSpore's parser.
 
     def lift(self) -> None:
+        """The recorder, a monitor and a snapshot each come and go in their own time."""
+        stack = _stacks.pop(self._function, [self])
+        at = stack.index(self)
+        for diversion in reversed(stack[at:]):
+            diversion._take_off()
+        if at:
+            _stacks[self._function] = stack[:at]
+        for diversion in stack[at + 1 :]:
+            diversion.put()
+
+    def _take_off(self) -> None:
         function: Any = self._function
         if function.__code__ is self._stand_in:
             function.__code__ = self._code

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from mindspore import Tensor, nn
 
-from tensorprobe.mindspore import _host, _internals
+from tensorprobe.mindspore import _host, _internals, _tensors
 
 _STATE_NAMES = {
     **dict.fromkeys(("moment1", "moments1"), "exp_avg"),
@@ -47,8 +47,17 @@ def steps_taken(optimizer: Any) -> int | None:
     counter = getattr(optimizer, "state_step", None)
     if not isinstance(counter, Tensor) or counter.size != 1:
         return None
-    # That of mint starts at -1.
-    return int(_plain(counter)) + type(optimizer).__module__.startswith("mindspore.mint.")
+    # Those of mint's AdamW and FusedAdamW start at -1.
+    modules = [kind.__module__ for kind in type(optimizer).__mro__]
+    return int(_plain(counter)) + any(".mint." in one and one.endswith("adamw") for one in modules)
+
+
+def fingerprint_of(optimizer: Any) -> object:
+    """Tensors do not count their changes. Most optimizers count their steps."""
+    if (steps := steps_taken(optimizer)) is not None:
+        return steps
+    smallest = _tensors.on_host(min(optimizer.parameters, key=lambda one: one.size))
+    return smallest.get_bytes()
 
 
 def _states(optimizer: Any, parameters: tuple[Any, ...]) -> Iterator[tuple[str, tuple[Any, ...]]]:
