@@ -186,10 +186,8 @@ def _models_in(holder: Any, depth: int = 0) -> Iterator[Any]:
         yield from _models_in(item, depth + 1)
 
 
-def _holds_cells(callee: object) -> bool:
-    return any(
-        model is not callee or any(True for _ in model.cells()) for model in _models_in(callee)
-    )
+def _holds_cells(callee: Any) -> bool:
+    return any(model is not callee or list(callee.cells()) for model in _models_in(callee))
 
 
 def _name_of(callee: object) -> str:
