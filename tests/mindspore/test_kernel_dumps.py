@@ -63,7 +63,7 @@ def test_a_fault_is_mapped_to_its_line(graphs, tmp_path, fault, module, operator
 
 
 def test_a_learning_rate_is_found_in_the_update(graphs, tmp_path):
-    cause = compare(graphs / "lr", graphs / "golden", tmp_path).cause
+    (cause,) = compare(graphs / "lr", graphs / "golden", tmp_path).summary["findings"]
     assert (cause["phase"], cause["step"]) == ("optimizer", 0)
     assert "0.011" in cause["message"]
 

@@ -87,7 +87,9 @@ class RecordMaker {
     Frames& frames = trace_.stacks.emplace_back();
     const IrNode& ir = launch.graph->ir.nodes[launch.node];
     std::transform(ir.frames.rbegin(), ir.frames.rend(), std::back_inserter(frames), frame_text);
-    frames.push_back(frame_text({launch.graph->ir.path.string(), ir.line, launch.name, ir.op}));
+    // Beside the framework's own frames it would be taken for the user's line.
+    if (frames.empty() || !std::ranges::all_of(frames, is_framework))
+      frames.push_back(frame_text({launch.graph->ir.path.string(), ir.line, launch.name, ir.op}));
     return static_cast<int>(trace_.stacks.size() - 1);
   }
 
