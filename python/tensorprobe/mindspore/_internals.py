@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -48,8 +49,10 @@ after_backward_pass: Callable[[Callable[[], None]], None] = (
     _engine.queue_backward_final_callback if SHOWS_GRAPH else lambda _: None
 )
 # That of 2.8 has no id, but its text holds its number, or its parameter's name.
-node_id: Callable[[Any], int] = getattr(
-    getattr(_c_expression, "BackwardNodePy", None), "_unique_id", lambda node: abs(hash(repr(node)))
+node_id: Callable[[Any], int] = (
+    operator.methodcaller("_unique_id")
+    if hasattr(getattr(_c_expression, "BackwardNodePy", None), "_unique_id")
+    else lambda node: abs(hash(repr(node)))
 )
 ENGINE_ENTRY = (type(_api._pynative_executor), "grad")
 CUSTOM_FUNCTION: Any = mindspore.common._grad_function._Function

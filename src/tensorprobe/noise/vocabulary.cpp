@@ -6,6 +6,7 @@
 
 #include "tensorprobe/base/word_list.h"
 #include "tensorprobe/noise/operator_family.h"
+#include "tensorprobe/recording/parameter_names.h"
 
 namespace tensorprobe {
 namespace {
@@ -171,13 +172,11 @@ bool is_layout(std::string_view operation) {
 }
 
 std::string common_path(std::string_view path) {
-  static const Synonyms parts{
-      "weight gamma embedding_table", "bias beta",      "running_mean moving_mean",
-      "running_var moving_variance",  "linear1 dense1", "linear2 dense2"};
+  static const Synonyms parts{"linear1 dense1", "linear2 dense2"};
   std::string common;
   while (!path.empty()) {
     const std::string_view part = path.substr(0, path.find('.'));
-    common.append(common.empty() ? "" : ".").append(parts(part));
+    common.append(common.empty() ? "" : ".").append(pytorch_parameter_name(parts(part)));
     path.remove_prefix(std::min(part.size() + 1, path.size()));
   }
   return common;
