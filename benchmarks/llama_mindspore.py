@@ -77,6 +77,9 @@ class Llama(nn.Cell):
 
 class Training:
     def __init__(self, hidden: int, sequence: int) -> None:
+        # Its threads spin while they wait for each other. On a few cores that makes a plain step
+        # so slow that any recorder would seem free.
+        ms._c_expression.disable_multi_thread()
         ms.set_seed(0)
         Tensor(1.0) * 2  # With NumPy 2, as the peer has it, another first operator may raise.
         self.sequence = sequence
@@ -86,7 +89,7 @@ class Training:
 
     def step(self, tokens: Tensor) -> None:
         self.optimizer(self.differentiate(tokens)[1])
-        self.model.head.weight.asnumpy()  # Operators run behind the program's back until now.
+        self.model.head.weight.asnumpy()  # It waits for the update.
 
     def seconds(self, step) -> float:
         tokens = Tensor(np.random.randint(VOCABULARY, size=(4, self.sequence)), ms.int32)

@@ -28,8 +28,8 @@ ROWS = [
     Row("md5, mix, compute-bound", COMPUTE_BOUND, {"statistics": {"summary_mode": "md5"}}, 30, 1.5),
     Row("tensor, mix, compute-bound", COMPUTE_BOUND, {"task": "tensor"}, 12, 5),
     Row("a step that is not selected", LAUNCH_BOUND, {"step": [0, 1_000_000]}, 500, 1.01),
-    Row("MindSpore, mix, compute-bound", COMPUTE_BOUND, {}, 30, 1.3, "mindspore"),
-    Row("MindSpore, L0, compute-bound", COMPUTE_BOUND, {"level": "L0"}, 30, 1.3, "mindspore"),
+    Row("MindSpore, mix, compute-bound", COMPUTE_BOUND, {}, 20, 1.3, "mindspore"),
+    Row("MindSpore, L0, compute-bound", COMPUTE_BOUND, {"level": "L0"}, 20, 1.3, "mindspore"),
     Row("MindSpore, mix, launch-bound", LAUNCH_BOUND, {}, 60, 3, "mindspore"),
 ]
 

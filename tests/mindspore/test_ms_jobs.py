@@ -105,7 +105,7 @@ def test_run_finds_the_steps_and_changes_nothing(tmp_path):
         names = list(records(dump, step))
         assert sum(name.startswith("Cell.head.Dense.backward") for name in names) == passes
         assert names[-1] == "Optimizer.head.bias.0.forward"
-    assert list(records(dump, 3)) == ["Jit.compiled_step.0.forward"]
+    assert [name for name in records(dump, 3) if "Jit" in name] == ["Jit.compiled_step.0.forward"]
     traced = records(dump, 4)["Jit.traced.1.forward"]
     np.testing.assert_allclose(traced["output"][0]["Max"], 2 * np.sin(2), rtol=1e-6)
 

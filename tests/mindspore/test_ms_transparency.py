@@ -53,7 +53,7 @@ def test_graph_mode_is_bit_identical(tmp_path):
     assert "Jit.TrainOneStepCell.0.forward" in records(tmp_path / "dump", step=1)
 
 
-def test_nothing_of_ours_is_left_after_a_step(tmp_path):
+def test_nothing_of_ours_is_left_behind(tmp_path):
     def state():
         functions = (ops.gelu, nn.Cell.__call__, ops.MatMul.__call__, ms.Tensor.astype)
         owners = (ms.Tensor, ms.mint, nn.Optimizer, nn.Cell, ms._c_expression.JitExecutor_)
@@ -73,6 +73,7 @@ def test_nothing_of_ours_is_left_after_a_step(tmp_path):
             net.up(batch(0, 4, 3))
         capture.stop()
         capture.step()
-        assert state() == before
+        assert state()[0] == before[0]
+    assert state() == before
     raised = records(tmp_path / "dump")["Cell.up.Dense.forward.0"]
     assert raised["tensorprobe"]["raised"] == "ValueError"

@@ -9,6 +9,7 @@ from tensorprobe._monitor.probe import GradientProbe
 from tensorprobe._msprobe_compare import ms_compare, ms_compare_distributed, ms_graph_compare
 from tensorprobe.mindspore._callbacks import MsprobeInitStep, MsprobeStep
 from tensorprobe.mindspore._capture import MindSporeCapture
+from tensorprobe.mindspore._graph_saving import save, save_grad, step
 from tensorprobe.mindspore._kernel_dump import KernelDump
 from tensorprobe.mindspore._monitor import TrainerMon, TrainerMonitorV2, make_watch
 from tensorprobe.mindspore._random_calls import random_save
@@ -24,7 +25,10 @@ __all__ = [
     "ms_compare_distributed",
     "ms_graph_compare",
     "random_save",
+    "save",
+    "save_grad",
     "seed_all",
+    "step",
 ]
 
 

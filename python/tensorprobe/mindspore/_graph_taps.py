@@ -64,7 +64,7 @@ def _number(index: int) -> Any:
     return Tensor([index], mindspore.int64)
 
 
-def _readable(tensor: Any) -> Any:
+def readable(tensor: Any) -> Any:
     tensor = ops.stop_gradient(tensor)
     if tensor.dtype == mindspore.bfloat16:  # NumPy has none.
         return ops.cast(tensor, mindspore.float32)
@@ -115,7 +115,7 @@ def _watched(value: Any, watches: Any, first: int) -> Any:
 
 def gradient_hook(key: int, index: int) -> Callable[[Any], Any]:
     def show(gradient: Any) -> Any:
-        return ops.depend(gradient, _gradient_op(_number(key), _number(index), _readable(gradient)))
+        return ops.depend(gradient, _gradient_op(_number(key), _number(index), readable(gradient)))
 
     return show
 
@@ -132,9 +132,9 @@ def _showing(key: int, parameters: tuple[Any, ...]) -> Callable[..., Any]:
         if not results:
             return output
         site = _site(key, _form((args, kwargs)), _form(output))
-        token = _open_op(site, _readable(results[0]))
+        token = _open_op(site, readable(results[0]))
         for index, value in enumerate(results + _tensors((args, kwargs)) + parameters):
-            token = _value_op(token, _number(index), _readable(value))
+            token = _value_op(token, _number(index), readable(value))
         return _watched(ops.depend(output, token), watches, 0)
 
     return show

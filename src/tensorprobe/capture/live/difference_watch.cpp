@@ -116,7 +116,8 @@ bool DifferenceWatch::agrees(const Record& record, const TensorPair& input) cons
 double DifferenceWatch::unseen_noise(const Subject& subject, const Entry& entry) const {
   const bool lacks_forward = entry.record->is_gradient && subject.forward == nullptr;
   const bool reads_more = subject.nature == Nature::kExchanges || subject.call.has_children ||
-                          subject.call.stem.starts_with("Compiled.");
+                          subject.call.stem.starts_with("Compiled.") ||
+                          subject.call.stem.starts_with("Jit.");
   const double inherited = subject.forward != nullptr ? subject.forward->gaps.least_noise : 0;
   return std::max(inherited, reads_more || lacks_forward ? ambient_ : 0);
 }
