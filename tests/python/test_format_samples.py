@@ -27,3 +27,10 @@ def test_v1_journal_opens(v1, tmp_path):
     answer = compare(v1 / "killed", v1 / "golden", tmp_path)
     assert answer.verdict == "inconclusive"
     assert answer.summary["coverage"]["compared"] == len(records(v1 / "golden"))
+
+
+def test_v1_of_mindspore_opens_with_its_tensors(v1, tmp_path):
+    answer = compare(v1 / "mindspore_target", v1 / "mindspore_golden", tmp_path)
+    assert answer.cause["name"] == "Cell.1.LayerNorm.forward.0"
+    assert answer.summary["coverage"]["compared"] == len(records(v1 / "mindspore_golden"))
+    assert answer.summary["evidence"]["tensors"] == 4

@@ -12,6 +12,16 @@ namespace tensorprobe {
 
 using enum RecordKind;
 
+namespace {
+
+// msprobe's free benchmark for MindSpore lists full names, such as mindspore.ops.add.
+bool lists_operator(const Config& config, const Record& record) {
+  return record.kind == kCall && record.op.starts_with("mindspore.") &&
+         std::ranges::count(config.list, record.op) > 0;
+}
+
+}  // namespace
+
 bool Selection::matches(const std::vector<std::string>& patterns, const std::string& name,
                         bool counts) {
   bool found = false;
@@ -71,10 +81,9 @@ void Selection::enter(Call& call) {
   // At these levels a listed module or call brings all that is inside it.
   const bool passes_down = config_.level == Level::kMix || config_.level == Level::kL2;
   const Call* parent = call.parent.get();
+  const bool is_listed_in_full = lists_operator(config_, record);
   const auto is_listed = [&](const std::string& name, bool is_gradient, bool counts) {
-    // msprobe's free benchmark for MindSpore lists full names, such as mindspore.ops.add.
-    if (record.kind == kCall && record.op.starts_with("mindspore.") &&
-        std::ranges::count(config_.list, record.op) > 0) {
+    if (is_listed_in_full) {
       if (counts) matched_.insert(record.op);
       return true;
     }
