@@ -1,12 +1,16 @@
-import csv
+import re
+from functools import partial
 
 import mindspore as ms
 import numpy as np
 import pytest
 from mindspore import amp, mint, nn, ops
 
+import free_benchmarks
+from free_benchmarks import names
 from ms_recordings import record
 from ms_small_jobs import Job
+from tensorprobe.mindspore._free_benchmark import benchmark
 
 CHECKS = [
     *(
@@ -17,19 +21,7 @@ CHECKS = [
 ]
 
 
-def flagged(path, run_step, steps=1, model=None, **options):
-    settings = {"level": "L1", "task": "free_benchmark", "options": options}
-    dump = record(path / "dump", model, run_step, steps=steps, **settings)
-    assert not list(dump.rglob("dump_error_info.log"))
-    rows = []
-    for table in sorted(dump.glob("step*/rank0/free_benchmark.csv")):
-        with table.open(newline="") as file:
-            rows += csv.DictReader(file)
-    return rows
-
-
-def names(rows):
-    return [row["api_name"] for row in rows]
+flagged = partial(free_benchmarks.flagged, record=record)
 
 
 def tensor(values, dtype=ms.float32):
@@ -137,9 +129,18 @@ def test_checking_changes_nothing(mode, stage, plain_state, tmp_path, capfd):
     assert rows == []
 
 
-def test_a_second_run_that_raises_spares_the_gradient(tmp_path, capfd):
-    certain, results = tensor([1, 0.5]), []
-    gradient = ms.grad(lambda x: ops.binary_cross_entropy(x, certain))
-    flagged(tmp_path, lambda _: results.append(gradient(certain)), pert_mode="add_noise")
-    assert results[0].tolist() == gradient(certain).tolist()
+def test_a_kernel_that_refuses_values_gets_no_changed_ones(tmp_path, capfd):
+    """After a few calls it shares its work among threads, where an error aborts the process."""
+    certain, loss = tensor(np.ones((4, 5))), nn.BCELoss()
+    flagged(tmp_path, lambda _: [loss(certain, certain) for _ in range(9)], pert_mode="add_noise")
+    said = capfd.readouterr().err
+    assert "9 calls could not be checked" in said and "a call raised" not in said
+
+
+def test_a_second_run_that_raises_spares_the_gradient(tmp_path, capfd, monkeypatch):
+    monkeypatch.setattr(benchmark, "_REFUSES_VALUES", re.compile("nothing"))
+    x, definite, results = tensor([1, 0.5]), tensor([[9, 2, 0], [2, 1, 0], [0, 0, 1]]), []
+    gradient = ms.grad(lambda x: x * x * ops.cholesky(definite).sum())
+    flagged(tmp_path, lambda _: results.append(gradient(x)), pert_mode="change_value")
+    assert results[0].tolist() == gradient(x).tolist()
     assert "random numbers may differ" in capfd.readouterr().err

@@ -54,6 +54,7 @@ def in_torch(value):
 KNOWN = [case for case in CASES if case[0] in REFERENCES]
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_every_reference_takes_the_arguments_of_its_cases():
     assert {qualified for qualified, _, _ in KNOWN} == REFERENCES.keys()
     for qualified, args, kwargs in KNOWN:

@@ -1,36 +1,13 @@
-import csv
-
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from free_benchmarks import flagged, names
 from jobs import Job
-from recordings import record
 
 MODES = ["improve_precision", "add_noise", "bit_noise", "change_value", "no_change", "to_cpu"]
-
-
-def flagged(path, run_step, steps=1, model=None, **options):
-    record(
-        path / "dump",
-        model,
-        run_step,
-        steps=steps,
-        level="L1",
-        task="free_benchmark",
-        options=options,
-    )
-    rows = []
-    for table in sorted(path.glob("dump/step*/rank0/free_benchmark.csv")):
-        with table.open(newline="") as file:
-            rows += csv.DictReader(file)
-    return rows
-
-
-def names(rows):
-    return [row["api_name"] for row in rows]
 
 
 def hilbert(size):

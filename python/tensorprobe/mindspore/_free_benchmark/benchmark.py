@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import inspect
+import re
 from contextlib import AbstractContextManager
 from numbers import Number
 from typing import Any
@@ -49,6 +50,10 @@ _HAVE_FLOAT64 = frozenset(
     square std sub sum tanh var Add AddN BatchMatMul BiasAdd CumSum Dense Div Gather GeLU LayerNorm
     LogSoftmax MatMul Mul ReLU RealDiv ReduceMax ReduceMean ReduceSum Softmax Sub
     """.split()
+)
+# Their kernels refuse some values, and to do so in one of MindSpore's threads aborts the process.
+_REFUSES_VALUES = re.compile(
+    r"(?i)binary_?cross_?entropy(grad)?|matrix_?power|.*(cholesky|solve|mvlgamma).*"
 )
 _AFTER_ERROR = (
     "free benchmark: a call raised when it was run again. MindSpore may then restart the "
@@ -126,6 +131,8 @@ class MindSporeBenchmark(FreeBenchmark):
         return variant_of(call, mode)
 
     def _rerun(self, call: Invocation, variant: Variant) -> tuple[Run, Results]:
+        if variant.changes_values and _REFUSES_VALUES.fullmatch(call.name):
+            raise NotImplementedError("its kernel may abort the job on a changed input")
         try:
             return rerun(call, variant)
         except LeftOut:

@@ -51,7 +51,11 @@ def _with_first_changed(call: Invocation, mode: str) -> Variant | None:
     if (size := _core.perturb(view_of(changed), mode)) is None:
         return None
     changed = moved(changed, first.device)
-    return Variant(lambda one: copy_of(changed if one is first else one), call.autocast, size)
+
+    def place(tensor: Tensor) -> Tensor:
+        return copy_of(changed if tensor is first else tensor)
+
+    return Variant(place, call.autocast, size, changes_values=True)
 
 
 def variant_of(call: Invocation, mode: str) -> Variant | None:

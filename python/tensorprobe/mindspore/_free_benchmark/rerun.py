@@ -40,6 +40,7 @@ class Variant(NamedTuple):
     autocast: Any
     input_change: float = 0
     widens: bool = False
+    changes_values: bool = False
 
 
 def copy_of(tensor: Tensor) -> Tensor:

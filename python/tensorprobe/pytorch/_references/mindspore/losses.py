@@ -33,6 +33,15 @@ def _reduced(function: Function) -> Function:
     return lambda input, target, reduction="mean": function(input, target, reduction=reduction)
 
 
+def kl_div(
+    input: Tensor, target: Tensor, reduction: str = "mean", log_target: bool = False
+) -> Tensor:
+    """PyTorch means to change what "mean" is."""
+    if reduction == "mean":
+        return F.kl_div(input, target, reduction="none", log_target=log_target).mean()
+    return F.kl_div(input, target, reduction=reduction, log_target=log_target)
+
+
 def _cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -77,7 +86,8 @@ def _with_hard_labels(logits: Tensor, labels: Tensor, *, is_grad: bool = False) 
 
 
 OPS: Table = {
-    **alike(F, "kl_div l1_loss mse_loss soft_margin_loss", _reduced),
+    "kl_div": _reduced(kl_div),
+    **alike(F, "l1_loss mse_loss soft_margin_loss", _reduced),
     "binary_cross_entropy": lambda logits, labels, weight=None, reduction="mean": (
         F.binary_cross_entropy(logits, labels, weight, reduction=reduction)
     ),

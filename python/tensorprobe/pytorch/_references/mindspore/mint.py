@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from tensorprobe.pytorch._references.mindspore import activations, elementwise, losses
 from tensorprobe.pytorch._references.mindspore.layers import batch_norm
@@ -16,6 +17,25 @@ from tensorprobe.pytorch._references.mindspore.spelling import (
     with_long_indices,
 )
 
+
+def _cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
+    return torch.linalg.cross(input, other, dim=input.shape.index(3) if dim is None else dim)
+
+
+def _triangular_solve(
+    b: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
+) -> tuple[Tensor, Tensor]:
+    solution = torch.linalg.solve_triangular(
+        A.mT if transpose else A, b, upper=upper != transpose, unitriangular=unitriangular
+    )
+    return solution, A.expand(*solution.shape[:-2], -1, -1).clone()
+
+
+def _softmax(input: Tensor, dim: int | None = None, dtype: torch.dtype | None = None) -> Tensor:
+    implied = 0 if input.dim() in (0, 1, 3) else 1
+    return F.softmax(input, implied if dim is None else dim, dtype=dtype)
+
+
 _MINT: Table = {
     **alike(
         torch,
@@ -23,7 +43,7 @@ _MINT: Table = {
         abs acos acosh add addbmm addcdiv addcmul addmm addmv allclose amax amin arange arccos
         arccosh arcsin arcsinh arctan arctan2 arctanh argmax argmin asin asinh atan atan2
         atanh baddbmm bincount bitwise_and bitwise_not bitwise_or bitwise_xor bmm broadcast_to cat
-        cdist ceil chunk clamp clip clone concat conv2d cos cosh count_nonzero cross cummax cummin
+        cdist ceil chunk clamp clip clone concat conv2d cos cosh count_nonzero cummax cummin
         cumprod cumsum diag diff div divide dot dstack einsum eq equal erf erfc erfinv exp exp2
         expm1 fix flatten flip float_power floor fmod frac full full_like gcd ge
         greater greater_equal gt histc hstack imag inverse isclose isfinite isinf isnan isneginf
@@ -33,7 +53,7 @@ _MINT: Table = {
         not_equal ones ones_like outer permute polar pow ravel real reciprocal remainder
         repeat_interleave reshape roll round rsqrt searchsorted select sigmoid sign sin sinh
         softmax sort split sqrt square squeeze stack std std_mean sub sum swapaxes t tan tanh tile
-        topk trace transpose triangular_solve tril triu trunc unbind unique unique_consecutive
+        topk trace transpose tril triu trunc unbind unique unique_consecutive
         unsqueeze var var_mean vdot where xlogy zeros zeros_like all any
         """,
     ),
@@ -42,6 +62,7 @@ _MINT: Table = {
     "argsort": lambda input, dim=-1, descending=False, stable=False: input.argsort(
         dim=dim, descending=descending, stable=stable
     ),
+    "cross": _cross,
     "eye": lambda n, m=None, dtype=None: torch.eye(n, n if m is None else m, dtype=dtype),
     "maximum": lambda input, other: torch.maximum(tensor(input), tensor(other)),
     "median": lambda input, dim=None, keepdim=False: (
@@ -51,6 +72,7 @@ _MINT: Table = {
     "prod": lambda input, dim=None, keepdim=False, *, dtype=None: (
         input.prod(dtype=dtype) if dim is None else input.prod(dim, keepdim, dtype=dtype)
     ),
+    "triangular_solve": _triangular_solve,
 }
 
 _FUNCTIONAL: Table = {
@@ -62,7 +84,7 @@ _FUNCTIONAL: Table = {
         conv3d conv_transpose2d dropout dropout2d elu elu_ embedding fold gelu glu grid_sample
         group_norm hardshrink hardsigmoid hardswish hardtanh hardtanh_ interpolate layer_norm
         leaky_relu linear logsigmoid max_pool2d mish normalize pad pixel_shuffle prelu relu relu6
-        relu_ selu sigmoid softplus softshrink tanh threshold threshold_ unfold upsample
+        relu_ selu sigmoid softplus softshrink tanh threshold threshold_ unfold upsample=interpolate
         """,
     ),
     **alike(F, "max_unpool2d one_hot", with_long_indices),
@@ -82,9 +104,7 @@ _FUNCTIONAL: Table = {
     "cosine_embedding_loss": lambda input1, input2, target, margin=0.0, reduction="mean": (
         F.cosine_embedding_loss(input1, input2, target, margin, reduction=reduction)
     ),
-    "kl_div": lambda input, target, reduction="mean", log_target=False: F.kl_div(
-        input, target, reduction=reduction, log_target=log_target
-    ),
+    "kl_div": losses.kl_div,
     "log_softmax": lambda input, dim=None, *, dtype=None: F.log_softmax(input, dim, dtype=dtype),
     "nll_loss": with_long_indices(
         lambda input, target, weight=None, ignore_index=-100, reduction="mean": F.nll_loss(
@@ -95,7 +115,7 @@ _FUNCTIONAL: Table = {
     "smooth_l1_loss": lambda input, target, reduction="mean", beta=1.0: F.smooth_l1_loss(
         input, target, reduction=reduction, beta=beta
     ),
-    "softmax": lambda input, dim=None, dtype=None: F.softmax(input, dim, dtype=dtype),
+    "softmax": _softmax,
     **{name: losses.OPS[name] for name in losses.AS_IN_MINT},
 }
 
