@@ -19,7 +19,7 @@ from tensorprobe.pytorch._references.mindspore.spelling import (
 
 
 def _cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
-    return torch.linalg.cross(input, other, dim=input.shape.index(3) if dim is None else dim)
+    return torch.cross(input, other, input.shape.index(3) if dim is None else dim)
 
 
 def _triangular_solve(
