@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pytest
 
+import ascend_dumps
 import graph_dumps
 import tensorprobe
 from graph_dumps import kernels, write, write_ir
@@ -45,6 +46,40 @@ def test_a_fault_is_found_in_its_step_and_rank(tmp_path, layout, saved):
     assert place == ["Kernel.Exp.1.forward", "act", 10, 3]
     assert answer.summary["coverage"]["compared"] == 4 * 4
     assert compare(*runs, tmp_path / "out", "--rank", "0").status == 0
+
+
+def raw_dump(root, kernels, tile=None):
+    """One file for each launch. With `tile`, its matrices lie in the device's own layout."""
+
+    def entry(value):
+        is_tiled = tile and value.ndim == 2
+        return ascend_dumps.fractal_nz(value, tile) if is_tiled else ascend_dumps.plain(value)
+
+    folder = root / "rank_0/Net/0/0"
+    folder.mkdir(parents=True)
+    for time, (op, name, inputs, output) in enumerate(kernels, 1_700_000_000_000_000):
+        data = ascend_dumps.dump_file([entry(value) for value in inputs], [entry(output)])
+        (folder / f"{op}.{name.replace('/', '_')}.3.2.{time}").write_bytes(data)
+    write_ir(root / "rank_0")
+    return root
+
+
+@pytest.mark.parametrize("tile", [None, 16])
+def test_raw_kernel_files_compare_with_npy_files(tmp_path, tile):
+    golden, out = dump(tmp_path / "golden", kernels(), saved="tensor"), tmp_path / "out"
+    good = compare(raw_dump(tmp_path / "good", kernels(), tile), golden, out)
+    assert (good.status, good.summary["coverage"]["compared"]) == (0, 4)
+    bad = compare(raw_dump(tmp_path / "bad", kernels(too_small), tile), golden, out)
+    assert (bad.cause["name"], bad.cause["module"]) == ("Kernel.Exp.1.forward", "act")
+
+
+def test_a_raw_kernel_file_that_is_cut_short_is_no_pass(tmp_path):
+    cut, golden = (raw_dump(tmp_path / name, kernels()) for name in ("cut", "golden"))
+    file = next(cut.rglob("Sub.*"))
+    file.write_bytes(file.read_bytes()[:-8])
+    answer = compare(cut, golden, tmp_path / "out")
+    assert answer.status == 2
+    assert file.name in answer.out + answer.err
 
 
 def test_msprobes_flags_choose_steps_and_ranks(tmp_path):
