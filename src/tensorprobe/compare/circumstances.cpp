@@ -98,6 +98,24 @@ bool shows_all_uses(const Graph& graph) {
          std::ranges::all_of(graph.nodes(), is_linked);
 }
 
+const Graph* run_without_calls(const StepPair& pair) {
+  if (!pair.has_mindspore()) return nullptr;
+  const auto has_calls = [](const Graph& graph) {
+    return std::ranges::any_of(graph.nodes(), [](const Node& node) {
+      return node.record->kind == RecordKind::kCall && !node.is_outside_modules() &&
+             !node.record->name.starts_with("Jit.");
+    });
+  };
+  const auto has_modules = [](const Graph& graph) {
+    return std::ranges::any_of(
+        graph.nodes(), [](const Node& node) { return node.record->kind == RecordKind::kModule; });
+  };
+  const bool has_target_calls = has_calls(pair.target);
+  if (has_target_calls == has_calls(pair.golden)) return nullptr;
+  const Graph& other = has_target_calls ? pair.golden : pair.target;
+  return has_modules(other) ? &other : nullptr;
+}
+
 bool takes_other_integers(const StepPair& pair, size_t node) {
   for (Port port{node, 0}; port.leaf < pair.cells[node].size(); ++port.leaf) {
     const Json* argument = pair.leaf(port).argument;

@@ -21,6 +21,10 @@ bool padded_outputs_agree(const StepPair& pair, double rounding);
 // Whether a tensor that no record takes in was indeed not used.
 bool shows_all_uses(const Graph& graph);
 
+// In a port, the run that has only modules on record, as a static graph has, while the other also
+// has the calls in them. Else null. It reads all records.
+const Graph* run_without_calls(const StepPair& pair);
+
 // A choice may come back as a number that the program read out of a tensor.
 bool takes_other_integers(const StepPair& pair, size_t node);
 

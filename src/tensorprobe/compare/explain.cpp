@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 
+#include "tensorprobe/compare/circumstances.h"
 #include "tensorprobe/compare/port_traps.h"
 #include "tensorprobe/compare/settings.h"
 #include "tensorprobe/recording/names.h"
@@ -435,6 +436,9 @@ Finding explain_arrival(const StepPair& pair, const Precision& precision, Port t
                         Origins origins) {
   const Cell& cell = pair.cell(tensor);
   const double error_in = cell.expected;
+  // That a run has no record of a call does not show that it has not made it.
+  const Graph* without_calls = run_without_calls(pair);
+  if (without_calls != nullptr) origins = {};
   if (auto finding = explain_different_calls(pair, precision, tensor, origins)) {
     if (is_nan_or_inf(pair, tensor)) finding->kind = kNanOrInf;
     return with_errors(std::move(*finding), pair, tensor, error_in);
@@ -462,6 +466,11 @@ Finding explain_arrival(const StepPair& pair, const Precision& precision, Port t
     finding.kind = kInput;
     finding.phase = Phase::kInput;
     finding.message = fmt::format("The runs are given different data: {} {}.", leaf.slot, how);
+  } else if (without_calls != nullptr) {
+    finding.message =
+        fmt::format("Its {} {}. The {} has only modules on record, so look at the code {}.",
+                    leaf.slot, how, without_calls == &pair.target ? "target" : "golden run",
+                    leaf.is_output ? "of this module" : "that makes this input");
   } else {
     finding.message = fmt::format("Its {} {}, and no recorded call made it: it comes from {}.",
                                   leaf.slot, how, unseen_source(pair, record));

@@ -21,6 +21,12 @@ Noise weight_noise(const Measurement& measured, const TensorInfo& weight, double
   return {distance, 0, measured.error() > 0.015 ? 3 : 1.5};
 }
 
+bool stands_for_its_calls(const StepPair& pair, size_t node) {
+  const Node* golden = pair.golden_node(node);
+  return pair.target[node].record->kind == RecordKind::kModule && golden != nullptr &&
+         !golden->has_children && run_without_calls(pair) == &pair.golden;
+}
+
 }  // namespace
 
 bool Judge::is_training_data(const Node& node) const {
@@ -152,7 +158,16 @@ Lineage Judge::arrive(Port port, bool is_used) {
     }
     return result;
   }
-  if (is_familiar(port, result) || !is_used) return result;
+  if (is_familiar(port, result)) return result;
+  // The calls that would carry the difference on have no counterparts, so the module stands in.
+  if (stands_for_its_calls(pair_, port.node)) {
+    if (leaf.is_output && !result.is_tainted() && inputs_.is_tainted()) {
+      result.cause = inputs_.cause;
+      if (from) lineage(from).cause = inputs_.cause;
+    }
+  } else if (!is_used) {
+    return result;
+  }
   if (!pair_.target.trace().is_ours && is_overwritten(node, leaf)) result.is_garbage = true;
   if (result.is_garbage && !reads_values(node, leaf)) return result;
   trace_unseen_origin(port, result);
