@@ -1,4 +1,4 @@
-"""A graph has only its Cells on record, and its original also has the calls between them."""
+"""Ports that are compiled, so that only their Cells are on record, or that swap their axes."""
 
 import mindspore as ms
 import numpy as np
@@ -51,3 +51,26 @@ def test_a_mistake_between_cells_is_found_at_the_next_cell(tmp_path, gain):
             assert answer.cause["module"] == "down"
             assert "code that makes this input" in answer.cause["message"]
             assert len(answer.summary["findings"]) == 1
+
+
+class Swapped(Port):
+    def construct(self, x):
+        x = x.swapaxes(0, 1)
+        return self.head(x + self.down(ops.tanh(self.up(x) * self.gain))).swapaxes(0, 1)
+
+
+@pytest.mark.parametrize("level", ["mix", "L0"])
+@pytest.mark.parametrize("gain", [1.0, 1.5])
+def test_a_port_may_keep_the_sequence_first(tmp_path, gain, level):
+    source, ported, x = Original(), Swapped(gain), X.reshape(2, 4, 8)
+    runs = (
+        ms_recordings.record(tmp_path / "a", ported, lambda _: ported(ms.Tensor(x)), level=level),
+        recordings.record(tmp_path / "b", source, lambda _: source(torch.tensor(x)), level=level),
+    )
+    answer = compare(*runs, tmp_path / "out")
+    if gain == 1:
+        assert answer.verdict == "within_noise", answer.out
+    elif level == "L0":
+        assert answer.cause["module"] == "down"
+    else:
+        assert answer.cause["name"] == "Tensor.__mul__.0.forward"

@@ -71,8 +71,14 @@ void Judge::trace_unseen_origin(Port port, Lineage& lineage) {
   const Leaf& leaf = pair_.leaf(port);
   const bool is_gradient = is_parameter_gradient(node, leaf);
   const bool is_after_backward = is_past_gradients_ || is_gradient;
-  if (lineage.is_tainted() ||
-      (tolerance_.has_known_origin(port) && !(is_after_backward && pair_.is_between_tools()))) {
+  if (lineage.is_tainted()) return;
+  // A compiled call is on record as one, without the way from its Cells to its result.
+  const Port from = node.producers[port.leaf];
+  const bool is_compiled = from && !pair_.target[from.node].record->is_gradient &&
+                           pair_.target[from.node].record->name.starts_with("Jit.") &&
+                           run_without_calls(pair_) == &pair_.target;
+  if (tolerance_.has_known_origin(port) && !is_compiled &&
+      !(is_after_backward && pair_.is_between_tools())) {
     return;
   }
   // The weights are as they were when the step began, but a buffer need not be.

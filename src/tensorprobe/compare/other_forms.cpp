@@ -73,6 +73,29 @@ void unpair_tensors(StepPair& pair, size_t index, std::set<std::string>& paramet
   }
 }
 
+Measurement measure_in_any_order(TensorInfo target, TensorInfo golden) {
+  target.sketch = golden.sketch = {};
+  return measure(target, golden, nullptr, false);
+}
+
+// One such module, with those around it, may have lost a transposition. Two that follow each other
+// show a convention.
+bool has_other_axis_order(const StepPair& pair) {
+  const std::string* first = nullptr;
+  for (size_t index = 0; index < pair.target.size(); ++index) {
+    const Node& node = pair.target[index];
+    if (node.record->kind != RecordKind::kModule || node.record->is_gradient) continue;
+    const Port result{index, first_result(node)};
+    if (result.leaf == kNone || pair.is_target_only(result) ||
+        !is_permuted(pair.leaf(result).tensor->shape, pair.golden_leaf(result)->tensor->shape)) {
+      continue;
+    }
+    if (first == nullptr) first = &node.record->module;
+    if (!node.record->module.empty() && !is_inside(*first, node.record->module)) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 void unpair_other_forms(StepPair& pair, const Mappings& mappings) {
@@ -93,6 +116,25 @@ void unpair_other_forms(StepPair& pair, const Mappings& mappings) {
       pair.alignment.golden_of[index] = kNone;
       pair.alignment.is_certain[index] = false;
       std::ranges::fill(pair.cells[index], Cell{});
+    }
+  }
+}
+
+void allow_other_axis_order(StepPair& pair) {
+  if (!has_other_axis_order(pair)) return;
+  for (size_t index = 0; index < pair.target.size(); ++index) {
+    const Node& node = pair.target[index];
+    if (node.record->kind == RecordKind::kUpdate) continue;
+    for (Port port{index, 0}; port.leaf < node.leaves.size(); ++port.leaf) {
+      const Leaf& leaf = pair.leaf(port);
+      if (leaf.tensor == nullptr || pair.is_target_only(port)) continue;
+      const TensorInfo& golden = *pair.golden_leaf(port)->tensor;
+      Measurement& measured = pair.cell(port).measurement;
+      // A call may have flattened the axes, but what a module takes or returns shows them.
+      const bool may_be_reordered =
+          node.record->kind == RecordKind::kCall || is_permuted(leaf.tensor->shape, golden.shape);
+      if (may_be_reordered && measured.error() > kUnrelated && parameter_name(node, leaf).empty())
+        measured = measure_in_any_order(*leaf.tensor, golden);
     }
   }
 }

@@ -14,4 +14,8 @@ void unpair_other_forms(StepPair& pair, const Mappings& mappings);
 // kNone.
 bool is_activated_in_one(const StepPair& pair, size_t node);
 
+// Where a port hands its activations from module to module with their axes in another order, as
+// with the sequence first, this measures them anew by their statistics, which ignore the order.
+void allow_other_axis_order(StepPair& pair);
+
 }  // namespace tensorprobe

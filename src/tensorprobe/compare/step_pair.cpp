@@ -256,6 +256,7 @@ StepPair::StepPair(Graph target_graph, Graph golden_graph, const Location& place
     if (!is_gradient && has_mindspore()) unpair_other_forms(*this, mappings);
   }
   Measurer(*this).run(progress);
+  if (has_mindspore()) allow_other_axis_order(*this);
 }
 
 bool StepPair::is_port(const Node& of_target, const Node& of_golden) const {
