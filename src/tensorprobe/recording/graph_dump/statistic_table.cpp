@@ -135,6 +135,7 @@ DumpedTensor StatisticColumns::tensor(const Row& row) const {
   };
   const std::string side = lowered(cell(row, "io"));
   if (side != "input" && side != "output") fail("\"{:.40}\" is neither input nor output", side);
+  if (cell(row, "op type").empty() || cell(row, "op name").empty()) fail("it names no kernel");
   DumpedTensor tensor{std::string(cell(row, "op type")),
                       std::string(cell(row, "op name")),
                       whole("task id"),
