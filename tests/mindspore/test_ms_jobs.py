@@ -55,6 +55,26 @@ model = ms.Model(net, nn.MSELoss(), nn.SGD(net.trainable_params(), 0.1))
 debugger = PrecisionDebugger(dump_path="dump", level="mix", step=[0, 2])
 model.train(1, data, callbacks=[MsprobeInitStep(), MsprobeStep(debugger)], dataset_sink_mode=False)
 """
+OF_TWO_FRAMEWORKS = """
+class Rows:
+    def __len__(self):
+        return 4
+    def __getitem__(self, index):
+        return ops.sin(ops.ones(4)).asnumpy()
+def rows():
+    yield from (Rows()[index] for index in range(4))
+def transform(row):
+    return ops.cos(ms.Tensor(row)).asnumpy()
+net = Net()
+net(x)
+for source, workers in ((Rows(), 1), (Rows(), 2), (rows, 1)):
+    threads = {"num_parallel_workers": workers, "python_multiprocessing": False}
+    data = ms.dataset.GeneratorDataset(source, "x", **threads).map(transform)
+    assert len([*data.create_dict_iterator(1, output_numpy=True)]) == 4
+from tensorprobe.pytorch import seed_all
+import torch
+torch.nn.Linear(2, 2)(torch.ones(2))
+"""
 # It has the make of MSAdapter, which itself needs an older MindSpore.
 TORCH_ON_MINDSPORE = """
 import sys, types
@@ -108,6 +128,19 @@ def test_run_finds_the_steps_and_changes_nothing(tmp_path):
     assert [name for name in records(dump, 3) if "Jit" in name] == ["Jit.compiled_step.0.forward"]
     traced = records(dump, 4)["Jit.traced.1.forward"]
     np.testing.assert_allclose(traced["output"][0]["Max"], 2 * np.sin(2), rtol=1e-6)
+
+
+def test_run_records_one_framework_and_no_dataset(tmp_path):
+    # Each adapter is imported before its framework is.
+    (tmp_path / "job.py").write_text("import tensorprobe.mindspore" + NET + OF_TWO_FRAMEWORKS)
+    done = run("run", "-o", "dump", "--", sys.executable, "job.py", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "only those of the first, mindspore, are recorded" in done.stderr
+    assert "Exception ignored" not in done.stderr
+    assert folders(tmp_path / "dump") == ["step0/rank0"]
+    names = records(tmp_path / "dump").keys()
+    assert "Functional.tanh.0.forward" in names
+    assert not [name for name in names if ".sin." in name or ".cos." in name]
 
 
 def test_the_callbacks_of_model_train(tmp_path):

@@ -8,8 +8,9 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from types import FrameType
-from typing import Any
+from typing import Any, ClassVar
 
+from tensorprobe import _core
 from tensorprobe._capture.base import RecordingCapture
 from tensorprobe._debugger import Start
 
@@ -22,12 +23,15 @@ class ModelSteps(ABC):
     An adapter calls the `_on_` methods, and adds each new optimizer to `_optimizers`.
     """
 
+    # A rank has one recording, so of a program's frameworks only the first to run a model gets it.
+    _chosen: ClassVar[ModelSteps | None] = None
+
     def __init__(self, capture: RecordingCapture, module_type: type) -> None:
         self._capture = capture
         self._module_type = module_type
         self._lock = threading.RLock()
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._trains = False
+        self._trains = self._has_lost = False
         self.forget()
         capture.watch_outermost(self._on_model)
 
@@ -59,6 +63,8 @@ class ModelSteps(ABC):
         self._has_gradients = self._is_over = False
 
     def uninstall(self) -> None:
+        if ModelSteps._chosen is self:
+            ModelSteps._chosen = None
         self._capture.watch_outermost(None)
 
     def _on_backward(self, _first: object) -> None:
@@ -88,6 +94,17 @@ class ModelSteps(ABC):
         owned = ({*map(id, self._parameters_of(model))} for model in self._trained.values())
         return any(own & awaited and not own & updated for own in owned)
 
+    def _claim(self) -> bool:
+        chosen = ModelSteps._chosen = ModelSteps._chosen or self
+        if chosen is not self and not self._has_lost:
+            self._has_lost = True
+            _core.warn(
+                "this program runs models of two frameworks, and only those of the first, "
+                f"{chosen._module_type.__module__.partition('.')[0]}, are recorded; to record both, "
+                "give each a PrecisionDebugger with a dump_path of its own, without tensorprobe run"
+            )
+        return chosen is self
+
     def _on_model(self, callee: object, is_alone: bool) -> None:
         """`is_alone` is false while another thread is inside a model."""
         if self._is_aside():
@@ -97,6 +114,8 @@ class ModelSteps(ABC):
             model = self._capture.models.owner_of(callee) if is_module else None
             if model is not None and next(iter(self._parameters_of(model)), None) is None:
                 return  # A loss, a metric or a transform.
+            if not self._claim():
+                return
             # A part of a model, or a compiled helper, may well be called twice in one pass.
             key = id(callee) if model is callee else (id(callee), _call_site())
             is_again = key in (self._called if model is callee else self._called[:1])

@@ -10,12 +10,28 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 _FOLDER = Path(__file__).resolve().parent
+_ADAPTERS = {"torch": "pytorch", "mindspore": "mindspore"}
+_unfinished: set[str] = set()
+
+
+def _after_framework(package: str) -> None:
+    adapter = _ADAPTERS[package]
+    if f"tensorprobe.{adapter}" in sys.modules:
+        _unfinished.add(adapter)  # It is the adapter that has imported its framework.
+    else:
+        _attach(adapter)
+
+
+def _after_adapter(package: str) -> None:
+    adapter = package.rpartition(".")[2]
+    if adapter in _unfinished:
+        _attach(adapter)
 
 
 def _attach(adapter: str) -> None:
@@ -31,8 +47,8 @@ def _attach(adapter: str) -> None:
 class _AfterImport:
     """A finder that leaves the finding to the others, and has the loader call us afterwards."""
 
-    def __init__(self, package: str, adapter: str) -> None:
-        self._package, self._adapter = package, adapter
+    def __init__(self, package: str, then: Callable[[str], None]) -> None:
+        self._package, self._then = package, then
         self._is_searching = False
 
     def find_spec(
@@ -56,7 +72,7 @@ class _AfterImport:
             execute(module)
             if module.__name__ == self._package and self in sys.meta_path:
                 sys.meta_path.remove(self)
-                _attach(self._adapter)
+                self._then(self._package)
 
         loader.exec_module = execute_and_attach
 
@@ -72,7 +88,7 @@ def _run_hidden_sitecustomize() -> None:
 if __name__ == "sitecustomize":
     if "TENSORPROBE_RUN" in os.environ:
         sys.meta_path[:0] = [
-            _AfterImport("torch", "pytorch"),
-            _AfterImport("mindspore", "mindspore"),
+            *(_AfterImport(name, _after_framework) for name in _ADAPTERS),
+            *(_AfterImport(f"tensorprobe.{name}", _after_adapter) for name in _ADAPTERS.values()),
         ]
     _run_hidden_sitecustomize()

@@ -15,6 +15,7 @@ from tensorprobe.mindspore._bridge import make_bridge
 from tensorprobe.mindspore._calls import Calls
 from tensorprobe.mindspore._cells import Cells
 from tensorprobe.mindspore._collectives import Collectives
+from tensorprobe.mindspore._datasets import hide_datasets
 from tensorprobe.mindspore._dialect import current_dialect
 from tensorprobe.mindspore._free_benchmark.benchmark import MindSporeBenchmark
 from tensorprobe.mindspore._graph_cells import GraphCells
@@ -35,6 +36,7 @@ class MindSporeCapture(RecordingCapture):
         self._collectives = Collectives(session)
         self._free_benchmark = MindSporeBenchmark(session)
         self._resume_threads: Callable[[], None] = lambda: None
+        hide_datasets()
         if recorder.enable_dataloader:
             self._warn("enable_dataloader has no effect in MindSpore; use MsprobeStep, or step()")
 

@@ -117,6 +117,16 @@ def device_settings(device: str) -> dict[str, object]:
     return found
 
 
+def dataset_functions() -> tuple[list[Any], list[Any]]:
+    """Those through which a dataset runs the program's code: generators of rows, and others."""
+    module = optional_module("mindspore.dataset.engine.datasets_user_defined")
+    transforms = optional_module("mindspore.dataset.transforms.py_transforms_util")
+    names = ("_iter_fn", "_generator_fn", "_cpp_sampler_fn", "_generator_worker_loop")
+    *sources, loop = (getattr(module, name, None) for name in names)
+    transform = vars(getattr(transforms, "FuncWrapper", object)).get("__call__")
+    return [*filter(None, sources)], [*filter(None, (loop, transform))]
+
+
 # Operators
 
 

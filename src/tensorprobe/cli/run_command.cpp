@@ -108,7 +108,7 @@ int run_recorded(RunRequest request, const Framework& framework) {
   // The other nodes of a job may hold the selected ranks, and a switch may never have been thrown.
   const bool may_be_meant = config.dump_enable.has_value() || !config.ranks.ranges.empty();
   warn(
-      "nothing was recorded here: no Python process called a torch.nn.Module in a selected step "
+      "nothing was recorded here: no Python process called a Module or a Cell in a selected step "
       "and rank. Python's options -E, -I and -S keep tensorprobe out.");
   return status == 0 && !may_be_meant ? kCouldNotJudge : status;
 }
