@@ -98,10 +98,11 @@ class ModelSteps(ABC):
         chosen = ModelSteps._chosen = ModelSteps._chosen or self
         if chosen is not self and not self._has_lost:
             self._has_lost = True
+            first = chosen._module_type.__module__.partition(".")[0]
             _core.warn(
-                "this program runs models of two frameworks, and only those of the first, "
-                f"{chosen._module_type.__module__.partition('.')[0]}, are recorded; to record both, "
-                "give each a PrecisionDebugger with a dump_path of its own, without tensorprobe run"
+                f"this program runs models of two frameworks, and only those of the first, {first},"
+                " are recorded; to record both, give each a PrecisionDebugger with a dump_path of "
+                "its own, without tensorprobe run"
             )
         return chosen is self
 
