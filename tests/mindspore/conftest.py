@@ -9,8 +9,6 @@ from mindspore import _c_expression
 # Its threads spin while they wait for each other, which makes an operator take milliseconds on a
 # busy machine. The programs that run in processes of their own keep them.
 _c_expression.disable_multi_thread()
-# With NumPy 2 the first operator that takes a number may raise. This one does not.
-mindspore.Tensor(1.0) * 2
 
 
 def pytest_collection_finish():
