@@ -190,6 +190,7 @@ def replace(old, new):
         ("statistic", replace("(4,8)", "(4,-8)")),
         ("statistic", replace("input,0", "input,99999999999")),
         ("statistic", replace("null", "many")),
+        ("statistic", replace("\nExp,", "\n,")),
     ],
 )
 def test_damage_is_never_a_pass(tmp_path, saved, damage):
