@@ -133,8 +133,18 @@ class Calls:
 def _functions_of(module: Any) -> list[tuple[str, FunctionType]]:
     """A function's own name comes before its other names."""
     members = vars(module).items() if module else ()
-    found = [(name, value) for name, value in members if isinstance(value, FunctionType)]
+    found = [
+        (name, value)
+        for name, value in members
+        if isinstance(value, FunctionType) and not _is_machinery(name, value)
+    ]
     return sorted(found, key=lambda item: item[0] != item[1].__name__)
+
+
+def _is_machinery(name: str, function: FunctionType) -> bool:
+    """A module of operators also holds what it has imported to define them."""
+    homes = ("mindspore.graph.", "mindspore.common.", "mindspore._", "mindspore.ops._utils")
+    return name == function.__name__ and (function.__module__ or "").startswith(homes)
 
 
 def _is_collective(function: FunctionType) -> bool:

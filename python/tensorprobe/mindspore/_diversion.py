@@ -45,17 +45,26 @@ def _template(free_count: int) -> CodeType:
     return code
 
 
-# Those on each function, the lowest first.
-_stacks: dict[FunctionType, list[Diversion]] = {}
+# The uppermost on each function. Thousands come and go with each step, so that allocates nothing.
+_tops: dict[FunctionType, Diversion | None] = {}
 
 
 class Diversion:
     """`handler_of` is given a function that does what the diverted one did."""
 
-    __slots__ = ("_code", "_function", "_handler_of", "_original", "_stand_in", "_was_wrapper")
+    __slots__ = (
+        "_below",
+        "_code",
+        "_function",
+        "_handler_of",
+        "_original",
+        "_stand_in",
+        "_was_wrapper",
+    )
 
     def __init__(self, function: FunctionType, handler_of: Callable[[Any], Handler]) -> None:
         self._function, self._handler_of = function, handler_of
+        self._below: Diversion | None = None
         self._prepare()
 
     def _prepare(self) -> None:
@@ -71,28 +80,25 @@ class Diversion:
         function: Any = self._function
         if function.__code__ is not self._code:
             self._prepare()  # Somebody has changed it, as seed_all may.
-        _stacks.setdefault(function, []).append(self)
+        self._below, _tops[function] = _tops.get(function), self
         function.__code__ = self._stand_in
         if not self._was_wrapper:
             function.__wrapped__ = self._original  # For inspect, and so for MindSpore's parser.
 
     def lift(self) -> None:
         """The recorder, a monitor and a snapshot each come and go in their own time."""
-        stack = _stacks.pop(self._function, [self])
-        at = stack.index(self)
-        for diversion in reversed(stack[at:]):
-            diversion._take_off()
-        if at:
-            _stacks[self._function] = stack[:at]
-        for diversion in stack[at + 1 :]:
-            diversion.put()
-
-    def _take_off(self) -> None:
         function: Any = self._function
+        top = _tops.get(function)
+        if top is not None and top is not self:
+            top.lift()
+            self.lift()
+            top.put()
+            return
+        _tops[function], self._below = self._below, None
         if function.__code__ is self._stand_in:
             function.__code__ = self._code
         if not self._was_wrapper:
-            vars(function).pop("__wrapped__", None)
+            function.__dict__.pop("__wrapped__", None)
 
 
 class Replacement:
