@@ -27,6 +27,22 @@ bool stands_for_its_calls(const StepPair& pair, size_t node) {
          !golden->has_children && run_without_calls(pair) == &pair.golden;
 }
 
+bool is_unmade_weight(const Node& node, size_t leaf, const std::string& parameter) {
+  return !node.producers[leaf] && !parameter.empty() &&
+         !is_parameter_gradient(node, node.leaves[leaf]);
+}
+
+// How a framework packs its buffers is its own affair. What it unpacks is judged where it is used.
+bool is_packed_buffer(const Node& node, size_t leaf) {
+  return !node.producers[leaf] && node.record->op.starts_with("torch.ops.c10d");
+}
+
+void inherit_cause(const Lineage& inputs, Lineage& result, Lineage* origin) {
+  if (result.is_tainted() || !inputs.is_tainted()) return;
+  result.cause = inputs.cause;
+  if (origin != nullptr) origin->cause = inputs.cause;
+}
+
 }  // namespace
 
 bool Judge::is_training_data(const Node& node) const {
@@ -144,7 +160,7 @@ Lineage Judge::arrive(Port port, bool is_used) {
   Expectation expected = tolerance_.of_arrival(port);
   if (is_common) expected.allow(pair_.cell(from).allowed * cell.measurement.size);
   const std::string parameter = parameter_name(node, leaf);
-  const bool is_weight = !from && !parameter.empty() && !is_parameter_gradient(node, leaf);
+  const bool is_weight = is_unmade_weight(node, port.leaf, parameter);
   // A true difference does not become noise by being handed on.
   const bool has_failed = is_common && result.suspect != kNone &&
                           suspects_[result.suspect].is_real &&
@@ -166,20 +182,14 @@ Lineage Judge::arrive(Port port, bool is_used) {
   }
   if (is_familiar(port, result)) return result;
   // The calls that would carry the difference on have no counterparts, so the module stands in.
-  if (stands_for_its_calls(pair_, port.node)) {
-    if (leaf.is_output && !result.is_tainted() && inputs_.is_tainted()) {
-      result.cause = inputs_.cause;
-      if (from) lineage(from).cause = inputs_.cause;
-    }
-  } else if (!is_used) {
-    return result;
-  }
+  const bool stands_in = stands_for_its_calls(pair_, port.node);
+  if (!stands_in && !is_used) return result;
+  Lineage* const origin = from ? &lineage(from) : nullptr;
+  if (stands_in && leaf.is_output) inherit_cause(inputs_, result, origin);
   if (!pair_.target.trace().is_ours && is_overwritten(node, leaf)) result.is_garbage = true;
   if (result.is_garbage && !reads_values(node, leaf)) return result;
   trace_unseen_origin(port, result);
-  // How a framework packs its buffers is its own affair. What it unpacks is judged where it is
-  // used.
-  if (!from && node.record->op.starts_with("torch.ops.c10d")) result.is_flipped = true;
+  if (is_packed_buffer(node, port.leaf)) result.is_flipped = true;
   if (is_excused(port, result)) return result;
   result.is_garbage = false;
   blame(port, result, false,

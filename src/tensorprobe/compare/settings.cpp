@@ -119,7 +119,8 @@ std::vector<Setting> settings_of(const Node& node) {
     if (name.empty() || leaf.argument == nullptr) continue;
     const std::string& type = (*leaf.argument)["type"].text();
     if (type.ends_with(".dtype") || type.ends_with(".device")) continue;
-    convert(node, settings.emplace_back(std::string(name), (*leaf.argument)["value"], index));
+    convert(node,
+            settings.emplace_back(Setting{std::string(name), (*leaf.argument)["value"], index}));
   }
   for (const auto& [name, fallback] : signature) {
     if (!fallback.is_null() && node.record->has_inputs &&
