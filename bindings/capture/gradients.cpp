@@ -75,9 +75,9 @@ void Gradients::on_node(const Hook& hook, nb::handle incoming, nb::handle outgoi
     for (size_t index = hook.visits.size(); incoming.is_valid() && index-- > 0;) {
       come_in(hook.visits[index], incoming, pass);
     }
-    if (!outgoing.is_valid()) return;
-    const nb::object given = watch_.api.aligned(hook.number, outgoing);
-    for (size_t index = 0; index < hook.visits.size(); ++index) {
+    const nb::object given =
+        outgoing.is_valid() ? watch_.api.aligned(hook.number, outgoing) : nb::object();
+    for (size_t index = 0; given.is_valid() && index < hook.visits.size(); ++index) {
       go_out(hook.visits[index], given, pass);
     }
   });
