@@ -82,6 +82,8 @@ class Training:
         ms._c_expression.disable_multi_thread()
         ms.set_seed(0)
         Tensor(1.0) * 2  # With NumPy 2, as the peer has it, another first operator may raise.
+        # msprobe takes its norms with an operator that the CPU build has no kernel for.
+        ms.mint.norm = lambda tensor: Tensor(np.linalg.norm(tensor.asnumpy().ravel()))
         self.sequence = sequence
         self.model = Llama(hidden, sequence).set_train()
         self.optimizer = nn.AdamWeightDecay(self.model.trainable_params())
