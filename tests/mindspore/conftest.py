@@ -25,3 +25,12 @@ def _elsewhere(tmp_path_factory, monkeypatch):
 def _seeded():
     mindspore.set_seed(0)
     mindspore.manual_seed(0)
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False
+
+
+def pytest_collection_modifyitems(items):
+    """That file has hundreds of operators raise, after which a later compilation may fail."""
+    items.sort(key=lambda item: item.path.name == "test_ms_references.py")
