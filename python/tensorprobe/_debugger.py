@@ -11,8 +11,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol
 
-from tensorprobe import _core
 from tensorprobe._service import Config, Service
+from tensorprobe._warn_once import WarnOnce
 
 StrPath = str | os.PathLike[str]
 
@@ -51,7 +51,7 @@ class Debugger:
     service: Service
     _capture: Capture
     _settings: dict[str, object]
-    _warned: set[str]
+    _warn: WarnOnce
 
     def __new__(cls, *_args: object, **_kwargs: object) -> Any:
         return cls._instance or super().__new__(cls)
@@ -89,7 +89,7 @@ class Debugger:
 
     def _set_up(self, config_file: Path | None, arguments: dict[str, object]) -> None:
         self._capture = self._make_capture(config_file, arguments)
-        self._settings, self._warned = {"config_path": config_file, **arguments}, set()
+        self._settings, self._warn = {"config_path": config_file, **arguments}, WarnOnce()
         self.config = self._capture.config()
         self.service = Service(self.config, self._capture.stop)
         type(self)._instance = self
@@ -194,11 +194,6 @@ class Debugger:
     def _follow_dump_path(self) -> None:
         if (path := self.config._take_move()) is not None:
             self._capture.move_to(Path(path))
-
-    def _warn(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            _core.warn(message)
 
     def _close(self) -> None:
         # Python sets last_value when an exception has ended the program.

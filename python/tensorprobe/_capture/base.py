@@ -8,13 +8,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from tensorprobe import _core, _debugger
+from tensorprobe import _debugger
 from tensorprobe._capture.custom_apis import CustomApis
 from tensorprobe._capture.models import Models, models_by_path
 from tensorprobe._capture.saving import Saving
 from tensorprobe._capture.session import Session
 from tensorprobe._debugger import Start
 from tensorprobe._service import Config
+from tensorprobe._warn_once import WarnOnce
 
 
 class Host(NamedTuple):
@@ -51,7 +52,7 @@ class RecordingCapture(ABC):
         self._given: dict[str, Any] = {}
         self._rank: int | None = None
         self._has_opened = False
-        self._warned: set[str] = set()
+        self._warn = WarnOnce()
         self._stepper: Stepper | None = None
 
     @abstractmethod
@@ -149,11 +150,6 @@ class RecordingCapture(ABC):
             self._warn(f"save() skips {name!r}: {reason}")
         elif is_selected and self._open(Start()):
             self._session.guarded(self._saving.save, variable, name, with_gradient)
-
-    def _warn(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            _core.warn(message)
 
     def _open(self, start: Start) -> bool:
         if not self._recorder.selects_step():

@@ -12,8 +12,8 @@ from typing import Any
 
 from mindspore import nn
 
-from tensorprobe import _core
 from tensorprobe._capture.session import Session
+from tensorprobe._warn_once import WarnOnce
 from tensorprobe.mindspore import _graph_taps, _internals
 from tensorprobe.mindspore._compiler import CompiledCall, compiler
 from tensorprobe.mindspore._dialect import is_scaffold
@@ -30,7 +30,7 @@ class GraphCells:
         self._session, self._given = session, given
         self._records = GraphRecords(session, lambda: bool(given()), _tapped)
         self._is_wanted = session.recorder.records_modules
-        self._warned: set[str] = set()
+        self._warn = WarnOnce()
         self._is_late = _internals.has_compiled()
         self._compiled: set[int] = set()
         if self._is_wanted:
@@ -136,11 +136,6 @@ class GraphCells:
             if isinstance(gradient, _internals.TENSOR_BASE):
                 _internals.data_ptr(gradient)  # It waits for the graph.
         self._records.write()
-
-    def _warn(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            _core.warn(message)
 
 
 def _tap_cell(cell: Any, root: Any, with_call: bool, with_gradients: bool, taps: ExitStack) -> None:

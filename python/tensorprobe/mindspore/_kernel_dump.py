@@ -12,6 +12,7 @@ from mindspore import nn
 from tensorprobe import _core
 from tensorprobe._debugger import Start
 from tensorprobe._service import Config
+from tensorprobe._warn_once import WarnOnce
 from tensorprobe.mindspore import _host, _internals
 
 _VARIABLE = "MINDSPORE_DUMP_CONFIG"
@@ -26,7 +27,7 @@ class KernelDump:
         self._step = 0
         self._is_on = self._has_started = self._has_selected = False
         self._counts_steps = False  # Else MindSpore does, and takes each run of a graph for one.
-        self._warned: set[str] = set()
+        self._warn = WarnOnce()
         if _internals.has_compiled():
             self._warn(
                 'level "L2" records nothing: MindSpore\'s dumper cannot be turned on once a graph '
@@ -134,8 +135,3 @@ class KernelDump:
         # The dumper's own switches, _dump_start and _dump_stop, do nothing on the CPU.
         is_dumped = self._is_on and self._settings.has_step(self._step)
         _internals.set_dump_iteration(self._step if is_dumped else _core.IDLE_ITERATION)
-
-    def _warn(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            _core.warn(message)

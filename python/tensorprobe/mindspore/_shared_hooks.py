@@ -17,22 +17,31 @@ from tensorprobe.mindspore._diversion import Diversion, Replacement, copy_of
 OPTIMIZER_TYPES = (nn.Optimizer, optim.Optimizer)
 
 
-class CellCalls(ModuleChain):
+class _HookedChain(ModuleChain):
+    """Its hooks lead to `_call`, and are in place while anybody is on the chain."""
+
+    def __init__(self, plain: ModuleCall, hooks: list[Hook]) -> None:
+        super().__init__(plain, self._use)
+        self._call, self._hooks = plain, hooks
+
+    def _use(self, call: ModuleCall | None) -> None:
+        self._call = call or self._plain
+        (compiler.put if call else compiler.lift)(self._hooks)
+
+
+class CellCalls(_HookedChain):
     """`call_module` is what `__call__` does by itself."""
 
     def __init__(self, module_type: type) -> None:
         function: Any = module_type.__call__
         self.call_module = call_module = copy_of(function)
-        self._call: ModuleCall = lambda cell, args, kwargs: call_module(cell, *args, **kwargs)
-        self._hooks = [Diversion(function, lambda _: self._on_call)]
-        super().__init__(self._call, self._use)
+        super().__init__(
+            lambda cell, args, kwargs: call_module(cell, *args, **kwargs),
+            [Diversion(function, lambda _: self._on_call)],
+        )
 
     def _on_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._call(args[0], args[1:], kwargs)
-
-    def _use(self, call: ModuleCall | None) -> None:
-        self._call = call or self._plain
-        (compiler.put if call else compiler.lift)(self._hooks)
 
 
 @functools.cache
@@ -41,18 +50,15 @@ def cell_calls(module_type: type, /) -> CellCalls:
     return CellCalls(module_type)
 
 
-class _OptimizerCalls(ModuleChain):
+class _OptimizerCalls(_HookedChain):
     def __init__(self) -> None:
         def call(optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
             return self._call(optimizer, args, kwargs)
 
-        self._call: ModuleCall = lambda cell, args, kwargs: nn.Cell.__call__(cell, *args, **kwargs)
-        self._hooks = [Replacement(kind, "__call__", call) for kind in OPTIMIZER_TYPES]
-        super().__init__(self._call, self._use)
-
-    def _use(self, call: ModuleCall | None) -> None:
-        self._call = call or self._plain
-        (compiler.put if call else compiler.lift)(self._hooks)
+        super().__init__(
+            lambda cell, args, kwargs: nn.Cell.__call__(cell, *args, **kwargs),
+            [Replacement(kind, "__call__", call) for kind in OPTIMIZER_TYPES],
+        )
 
 
 optimizer_calls = _OptimizerCalls()

@@ -14,8 +14,7 @@ import torch.nn.functional as F
 
 from tensorprobe._patches import Patches
 from tensorprobe._random_calls import draws_of
-from tensorprobe._seeding import numpy_random as numpy_random
-from tensorprobe._seeding import seed_process
+from tensorprobe._seeding import numpy_random, seed_process
 from tensorprobe.pytorch import _internals
 
 _patches = Patches()

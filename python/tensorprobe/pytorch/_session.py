@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from torch import Tensor, nn
 
 from tensorprobe._capture import session
@@ -21,8 +19,3 @@ PYTORCH = session.Framework(
     has_gradient=lambda tensor: tensor.requires_grad,
     on_gradient=lambda tensor, hook: tensor.register_hook(hook).remove,
 )
-
-
-class Guard(session.Guard):
-    def __init__(self, note_gap: Callable[[str], None]) -> None:
-        super().__init__(note_gap, PYTORCH.hidden)

@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 
 from tensorprobe._capture.models import models_by_path
+from tensorprobe._capture.session import Guard
 from tensorprobe._debugger import Capture
 from tensorprobe._monitor.members import Members
 from tensorprobe._monitor.modules import Modules
@@ -27,7 +28,7 @@ from tensorprobe.pytorch._monitor.modules import TorchModules
 from tensorprobe.pytorch._monitor.spreads import Spreads
 from tensorprobe.pytorch._monitor.steps import TorchSteps, stepping_optimizers
 from tensorprobe.pytorch._monitor.weights import TorchWeights
-from tensorprobe.pytorch._session import PYTORCH, Guard
+from tensorprobe.pytorch._session import PYTORCH
 
 _MEETINGS = itertools.count()
 
@@ -36,7 +37,7 @@ class TorchWatch(Watch):
     def __init__(self, make_monitor: MakeMonitor) -> None:
         queue = MonitorQueue()
         queue.monitor = make_monitor(make_bridge(queue))
-        queue.guard = Guard(queue.monitor.note_gap)
+        queue.guard = Guard(queue.monitor.note_gap, PYTORCH.hidden)
         super().__init__(queue, TorchSteps(self))
         self._communication = Communication(self._traffic, self.guard)
 
