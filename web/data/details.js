@@ -107,7 +107,7 @@ export function readDetails(input, outline, row) {
   const details = {
     target: outline.hasTarget(row) ? readCall(input) : null,
     golden: hasGolden ? readCall(input) : null,
-    goldenStack: hasGolden ? input.count() : 0,
+    goldenStack: hasGolden ? outline.stackList[input.count()] : 0,
     slots: [],
   };
   for (let direction = input.count(); direction !== 0; direction = input.count()) {

@@ -49,8 +49,8 @@ export class Outline {
   /** @type {Map<number, Names>} */ #otherNames = new Map();
   /** @type {Map<number, number>} For a cause, the number of its finding. */ findings = new Map();
 
-  /** @param {Part} part */
-  constructor(part) {
+  /** @param {Part} part @param {number[]} stackList */
+  constructor(part, stackList) {
     const size = part.rows;
     this.size = size;
     this.targetRows = part.targetRows;
@@ -58,6 +58,7 @@ export class Outline {
     this.kind = new Uint8Array(size);
     this.status = new Uint8Array(size);
     this.nan = new Uint8Array(size);
+    this.stackList = stackList;
     this.stack = new Uint32Array(size);
     /** The record that a gradient's record differentiates. */
     this.forward = new Int32Array(size);
@@ -85,7 +86,7 @@ export class Outline {
         const names = { name: input.text(), module: input.text(), subject: input.text() };
         this.#otherNames.set(row, names);
       }
-      this.stack[row] = input.count();
+      this.stack[row] = this.stackList[input.count()];
       this.forward[row] = input.link(row);
       this.producers.read(input, row);
       this.handedOn.read(input, row);

@@ -40,15 +40,17 @@ export class Report {
   /** @type {Cache<Promise<Details[]>>} */ #blocks = new Cache(8);
   /** @type {Cache<Promise<Piece>>} */ #pieces = new Cache(Infinity);
   #parts;
+  #stackLists;
 
   static async open() {
     return new Report(...await Promise.all([readHead(), readStacks()]));
   }
 
-  /** @param {Head} head @param {Frame[][]} stacks */
-  constructor(head, stacks) {
+  /** @param {Head} head @param {{stacks: Frame[][], lists: number[][]}} index */
+  constructor(head, { stacks, lists }) {
     this.head = head;
     this.stacks = stacks;
+    this.#stackLists = lists;
     this.findings = head.summary.findings;
     this.isComparison = head.runs.length > 1;
     this.statusWords = statusWords(this.isComparison);
@@ -92,7 +94,7 @@ export class Report {
     const [branches, ...blocks] = await Promise.all(
       Array.from({ length }, (_, at) => loadPiece(part.tree + at)),
     );
-    const outline = new Outline(part);
+    const outline = new Outline(part, this.#stackLists[part.index]);
     for (const block of blocks) outline.readBlock(new Unpacker(block), this.head.blockRows);
     outline.markCauses(part, this.findings);
     return { part, outline, tree: new Tree(new Unpacker(branches), outline) };

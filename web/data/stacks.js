@@ -2,9 +2,18 @@ import { loadPiece, Unpacker } from "web/data/unpacker.js";
 
 /** @typedef {{file: string, line: number, name: string, code: string, isFramework: boolean}} Frame */
 
-/** By their numbers. Stack 0 is empty, and the innermost frame comes first. */
+/**
+ * `stacks` are by their numbers. Stack 0 is empty, and the innermost frame comes first. A part's
+ * pieces name a stack by its place in the part's list of such numbers.
+ */
 export async function readStacks() {
   const input = new Unpacker(await loadPiece("stacks"));
+  const listOfPart = input.list(() => input.count());
+  const lists = input.list(() => {
+    let last = 0;
+    return [0, ...input.list(() => (last = input.link(last)) + 1)];
+  });
+  const stacks = input.list(() => input.list(() => input.count()));
   /** @type {Frame[]} */
   const frames = input.list(() => ({
     file: input.text(),
@@ -13,7 +22,10 @@ export async function readStacks() {
     code: input.text(),
     isFramework: input.count() === 1,
   }));
-  return [[], ...input.list(() => input.list(() => frames[input.count()]))];
+  return {
+    stacks: [[], ...stacks.map((stack) => stack.map((frame) => frames[frame]))],
+    lists: listOfPart.map((list) => lists[list]),
+  };
 }
 
 /** The frames that the user wrote, or all if there are none. @param {Frame[]} stack */

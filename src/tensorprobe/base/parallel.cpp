@@ -8,37 +8,56 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 namespace tensorprobe {
+namespace {
+
+// How many threads are at work for the outermost call that this thread is in.
+thread_local std::atomic<int>* crew_of_thread = nullptr;
+
+bool enlist(std::atomic<int>& crew, int most) {
+  int size = crew;
+  while (size < most && !crew.compare_exchange_weak(size, size + 1)) continue;
+  return size < most;
+}
+
+}  // namespace
 
 int available_cores() {
   cpu_set_t cores;
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
+// A call within another starts only as many threads as keep all of them together within `threads`.
 void parallel_for(size_t count, int threads, const std::function<void(size_t)>& work) {
   std::atomic<size_t> next = 0;
   std::exception_ptr failure;
   std::once_flag failed;
+  std::atomic<int> own_crew = 1;
+  std::atomic<int>& crew = crew_of_thread != nullptr ? *crew_of_thread : own_crew;
   const auto drain = [&] {
+    std::atomic<int>* const outer = std::exchange(crew_of_thread, &crew);
     try {
       for (size_t index = next++; index < count; index = next++) work(index);
     } catch (...) {
       std::call_once(failed, [&] { failure = std::current_exception(); });
       next = count;
     }
+    crew_of_thread = outer;
+    --crew;
   };
   {
     std::vector<std::jthread> helpers;
-    const size_t wanted = std::min(count, static_cast<size_t>(std::max(threads, 1)));
     try {
-      while (helpers.size() + 1 < wanted) helpers.emplace_back(drain);
+      while (helpers.size() + 1 < count && enlist(crew, threads)) helpers.emplace_back(drain);
     } catch (const std::system_error&) {
-      // The process is out of threads. Those that started share the work.
+      --crew;  // The process is out of threads. Those that started share the work.
     }
     drain();
   }
+  ++crew;
   if (failure) std::rethrow_exception(failure);
 }
 

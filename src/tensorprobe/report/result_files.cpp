@@ -21,14 +21,15 @@ constexpr std::string_view kDraftHeader =
     "# A guess at which modules are the same: <in the target>: <in the golden run>.\n"
     "# Correct it, and give it to compare with --cell_mapping.\n";
 
-void write_header(OutputFile& file, TableForm form) {
+std::string header_of(TableForm form) {
   CsvRows header;
   for (const std::string& column : form.columns()) header.word(column);
   header.end_row();
-  file.write(header.bytes());
+  return std::string(header.bytes());
 }
 
-void write_csv(OutputFile& file, const StepPair& pair, TableForm form) {
+void write_csv(const StepPair& pair, TableForm form,
+               const std::function<void(std::string_view)>& write) {
   constexpr size_t kBlock = 128;
   const size_t records = record_count(pair);
   std::vector<CsvRows> blocks(static_cast<size_t>(available_cores()));
@@ -39,10 +40,13 @@ void write_csv(OutputFile& file, const StepPair& pair, TableForm form) {
     }
   };
   parallel_in_order((records + kBlock - 1) / kBlock, blocks.size(), format,
-                    [&](size_t worker) { file.write(blocks[worker].bytes()); });
+                    [&](size_t worker) { write(blocks[worker].bytes()); });
 }
 
 void write_xlsx(const Path& path, const StepPair& pair, TableForm form) {
+  // Some builds of libxlsxwriter are not safe in several threads.
+  static std::mutex one_at_a_time;
+  const std::scoped_lock lock(one_at_a_time);
   Workbook book(path);
   book.begin_table("", form.columns(), row_count(pair));
   for (size_t at = 0; at < record_count(pair); ++at) write_rows(pair, form, at, book);
@@ -66,12 +70,13 @@ Json::Object paired_rows(const StepPair& pair) {
 
 ResultFiles::ResultFiles(Outputs outputs) : outputs_(std::move(outputs)), time_(time_for_names()) {
   make_folders(outputs_.folder);
-  written_.push_back(outputs_.folder / kSummaryFile);
-  if (!outputs_.has_msprobe_names)
-    table_.emplace(written_.emplace_back(outputs_.folder / kTableFile));
+  if (!outputs_.has_msprobe_names) table_.emplace(outputs_.folder / kTableFile);
 }
 
-void ResultFiles::start(const Pairing& pairing) { pairing_ = pairing; }
+void ResultFiles::start(const Pairing& pairing) {
+  pairing_ = pairing;
+  for (const LocationPair& places : pairing.pairs) order_.expect(places.target);
+}
 
 // "_rank1", with the step too if there are several.
 std::string ResultFiles::place_of(const StepPair& pair) const {
@@ -84,56 +89,75 @@ std::string ResultFiles::place_of(const StepPair& pair) const {
 }
 
 Path ResultFiles::path_for(std::string_view kind, const std::string& place,
-                           std::string_view extension) {
+                           std::string_view extension) const {
   const std::string time = outputs_.has_msprobe_names ? "_" + time_ : "";
   const std::string stem =
       fitted_file_name(fmt::format("{}{}{}{}", kind, place, outputs_.suffix, time));
-  return written_.emplace_back(outputs_.folder / (stem + std::string(extension)));
+  return outputs_.folder / (stem + std::string(extension));
+}
+
+void ResultFiles::begin_with(const StepPair& pair) {
+  if (table_) table_->write_head(header_of(form_.emplace(TableForm::of(pair))));
+  draft_ = draft_cell_mapping(pair);
+  if (!outputs_.data_mapping) return;
+  data_mapping_ = path_for("data_mapping", "", ".yaml");
+  write_file(data_mapping_, yaml_text(paired_rows(pair)));
 }
 
 void ResultFiles::add(const StepPair& pair) {
+  std::call_once(has_begun_, [&] { begin_with(pair); });
+  const size_t number = order_.claim(pair.step, pair.rank, pair.target.trace().folder);
   const TableForm form = TableForm::of(pair);
-  const std::string place = place_of(pair);
   const std::string_view kind =
       form.is_debug && !table_ ? "debug_compare_result" : "compare_result";
+  Added added{place_of(pair)};
+  const auto new_file = [&](std::string_view extension) {
+    return added.files.emplace_back(path_for(kind, added.place, extension));
+  };
   if (table_) {
-    if (!form_) write_header(*table_, form_.emplace(form));
-    write_csv(*table_, pair, *form_);
+    write_csv(pair, *form_, [&](std::string_view rows) { table_->write(number, rows); });
+    table_->close(number);
   } else {
-    AtomicFile file(path_for(kind, place, ".csv"));
-    write_header(file, form);
-    write_csv(file, pair, form);
+    AtomicFile file(new_file(".csv"));
+    file.write(header_of(form));
+    write_csv(pair, form, [&](std::string_view rows) { file.write(rows); });
     file.commit();
   }
-  if (outputs_.xlsx) write_xlsx(path_for(kind, place, ".xlsx"), pair, form);
-  if (outputs_.first_difference) write_records_json(path_for(kind, place, ".json"), pair, form);
-  if (!draft_) draft_ = draft_cell_mapping(pair);
-  if (outputs_.advisor) advisors_.emplace_back(place, Advisor(pair));
-  if (std::exchange(outputs_.data_mapping, false)) {
-    write_file(path_for("data_mapping", "", ".yaml"), yaml_text(paired_rows(pair)));
-  }
+  if (outputs_.xlsx) write_xlsx(new_file(".xlsx"), pair, form);
+  if (outputs_.first_difference) write_records_json(new_file(".json"), pair, form);
+  if (outputs_.advisor) added.advisor.emplace(pair);
+  const std::scoped_lock lock(mutex_);
+  added_.emplace(number, std::move(added));
 }
 
 std::vector<Path> ResultFiles::finish(Comparison& comparison) {
-  if (draft_ && !draft_->empty()) {
-    comparison.draft_mapping = path_for("draft_mapping", "", ".yaml");
-    write_file(comparison.draft_mapping,
-               std::string(kDraftHeader) + yaml_text(Json::Object(draft_->begin(), draft_->end())));
-  }
+  std::vector<Path> written{outputs_.folder / kSummaryFile};
   if (table_) {
-    if (!form_) write_header(*table_, {});
+    if (!form_) table_->write_head(header_of({}));
     table_->commit();
+    written.push_back(outputs_.folder / kTableFile);
   }
-  for (const auto& [place, advisor] : advisors_) {
-    write_file(path_for("advisor", place, ".txt"), advisor.text(comparison));
+  for (const auto& [number, added] : added_) {
+    written.insert(written.end(), added.files.begin(), added.files.end());
+    if (!data_mapping_.empty()) written.push_back(std::exchange(data_mapping_, {}));
+  }
+  if (!draft_.empty()) {
+    comparison.draft_mapping = written.emplace_back(path_for("draft_mapping", "", ".yaml"));
+    write_file(comparison.draft_mapping,
+               std::string(kDraftHeader) + yaml_text(Json::Object(draft_.begin(), draft_.end())));
+  }
+  for (const auto& [number, added] : added_) {
+    if (!added.advisor) continue;
+    write_file(written.emplace_back(path_for("advisor", added.place, ".txt")),
+               added.advisor->text(comparison));
   }
   if (outputs_.first_difference && !comparison.findings.empty()) {
     std::vector<Location> places;
     for (const LocationPair& pair : pairing_.pairs) places.push_back(pair.target);
-    written_.push_back(write_first_difference(outputs_.folder, comparison.findings, places));
+    written.push_back(write_first_difference(outputs_.folder, comparison.findings, places));
   }
-  write_file(written_.front(), indented_json(summary_of(comparison)));
-  return written_;
+  write_file(written.front(), indented_json(summary_of(comparison)));
+  return written;
 }
 
 }  // namespace tensorprobe

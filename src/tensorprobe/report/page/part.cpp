@@ -68,6 +68,15 @@ size_t Part::row_of(const RecordPlace& place) const {
   return target_rows + static_cast<size_t>(found - golden_only.begin());
 }
 
+void Part::renumber(std::vector<size_t>& order) {
+  const size_t end = details(blocks());
+  const size_t first = std::exchange(tree, order.size());
+  for (size_t piece = first; piece < end; ++piece) order.push_back(piece);
+  for (size_t* piece : {&series, &communications}) {
+    if (*piece != kNone) order.push_back(std::exchange(*piece, order.size()));
+  }
+}
+
 Part pack_part(const Rows& rows, const PartOptions& options, StackIndex& stacks, Spool& spool) {
   const Graph& target = rows.target();
   const StepPair* pair = rows.pair();
@@ -88,8 +97,7 @@ Part pack_part(const Rows& rows, const PartOptions& options, StackIndex& stacks,
         if (!rows.golden_only().empty()) sheet.flows[1].emplace(pair->golden);
       },
       [&] {
-        sheet.stacks[0] = stacks.add(target.trace());
-        if (pair != nullptr) sheet.stacks[1] = stacks.add(pair->golden.trace());
+        part.stack_list = stacks.add(target.trace(), pair != nullptr ? &pair->golden.trace() : nullptr);
         if (options.has_others) part.gradient_norm = gradient_norm(target);
       }};
   const int threads = rows.size() > kBlockRows / 4 ? available_cores() : 1;
@@ -99,12 +107,13 @@ Part pack_part(const Rows& rows, const PartOptions& options, StackIndex& stacks,
                [&](size_t block) { pack_block(sheet, block, marks, packed); });
   summarise(marks, part);
 
-  part.tree = spool.add(packed.tree);
-  for (const std::string& piece : packed.outlines) spool.add(piece);
-  for (const std::string& piece : packed.details) spool.add(piece);
-  if (options.has_others) part.series = spool.add(packed.series);
+  std::vector<std::string> pieces{std::move(packed.tree)};
+  std::ranges::move(packed.outlines, std::back_inserter(pieces));
+  std::ranges::move(packed.details, std::back_inserter(pieces));
+  part.tree = spool.add(pieces);
+  if (options.has_others) part.series = spool.add(std::array{std::move(packed.series)});
   if (Packer out; options.has_others && pack_communications(target, options.rank, marks, out))
-    part.communications = spool.add(out.finish());
+    part.communications = spool.add(std::array{out.finish()});
   return part;
 }
 

@@ -22,6 +22,8 @@ struct Part {
   std::vector<size_t> golden_only;
   std::vector<std::pair<size_t, size_t>> blamed;  // Rows, each with the number of a cause.
 
+  size_t stack_list = 0;
+
   // For the map of the job.
   std::array<size_t, kStatusCount> counts{};
   NanLevel nan = NanLevel::kNo;
@@ -41,6 +43,9 @@ struct Part {
   size_t details(size_t block) const { return outline(blocks()) + block; }
 
   size_t row_of(const RecordPlace& place) const;  // Or kNone.
+
+  // Appends the numbers of its pieces to `order`, and takes their places there for its new ones.
+  void renumber(std::vector<size_t>& order);
 };
 
 struct PartOptions {
@@ -49,6 +54,7 @@ struct PartOptions {
   bool has_others;  // Whether the job has other steps or ranks to hold it against.
 };
 
+// It may be called from several threads.
 Part pack_part(const Rows& rows, const PartOptions& options, StackIndex& stacks, Spool& spool);
 
 }  // namespace tensorprobe::page

@@ -1,7 +1,10 @@
 #include "tensorprobe/report/page/report_page.h"
 
+#include <algorithm>
+
 #include "tensorprobe/report/page/head.h"
 #include "tensorprobe/report/page/html.h"
+#include "tensorprobe/report/pair_order.h"
 
 namespace tensorprobe {
 
@@ -16,10 +19,24 @@ struct ReportPage::Draft {
   size_t expected = 0;
   Axes axes;
   StackIndex stacks;
-  std::vector<Part> parts;
+  PairOrder order;
+  std::mutex mutex;
+  std::map<size_t, Part> added;
 
   void add(const Rows& rows, int64_t step, int64_t rank) {
-    parts.push_back(pack_part(rows, {step, rank, expected > 1}, stacks, spool));
+    const size_t number = order.claim(step, rank, rows.target().trace().folder);
+    Part part = pack_part(rows, {step, rank, expected > 1}, stacks, spool);
+    const std::scoped_lock lock(mutex);
+    added.emplace(number, std::move(part));
+  }
+
+  // The parts, and their pieces, in the order in which they were expected.
+  std::vector<Part> take_parts() {
+    std::vector<Part> parts;
+    std::vector<size_t> pieces;
+    for (auto& [number, part] : added) parts.emplace_back(std::move(part)).renumber(pieces);
+    spool.renumber(pieces);
+    return parts;
   }
 };
 
@@ -35,6 +52,7 @@ ReportPage::~ReportPage() = default;
 void ReportPage::expect(const Location& location) {
   if (!draft_) return;
   ++draft_->expected;
+  draft_->order.expect(location);
   draft_->axes.steps.insert(location.step);
   draft_->axes.ranks.insert(location.rank);
 }
@@ -50,10 +68,13 @@ void ReportPage::add(const Graph& graph, const Location& location) {
 std::string ReportPage::write(const Answer& answer, std::vector<Path>& written) {
   if (!draft_) return {};
   constexpr uint64_t kRoomForNote = 1000;
-  const Head head(answer, draft_->parts, draft_->axes);
+  const std::vector<Part> parts = draft_->take_parts();
+  const Head head(answer, parts, draft_->axes);
   HtmlFile file(draft_->path, answer.text);
+  std::vector<size_t> stack_lists(parts.size());
+  std::ranges::transform(parts, stack_lists.begin(), &Part::stack_list);
   Packer stacks;
-  draft_->stacks.pack(stacks);
+  draft_->stacks.pack(stack_lists, stacks);
   file.add_piece("stacks", stacks.finish());
   for (size_t at = 0; at < head.pictures().size(); ++at)
     file.add_piece("picture-" + std::to_string(at), head.pictures()[at]);
@@ -61,7 +82,7 @@ std::string ReportPage::write(const Answer& answer, std::vector<Path>& written) 
   const uint64_t used = file.size() + embedded_size(head.pack("").size() + kRoomForNote);
   Spool& spool = draft_->spool;
   const Selection selection =
-      select_pieces(draft_->parts, head.foci(), spool, std::max(used, draft_->most_bytes) - used);
+      select_pieces(parts, head.foci(), spool, std::max(used, draft_->most_bytes) - used);
   file.add_piece("head", head.pack(selection.left_out));
   for (size_t piece = 0; piece < spool.count(); ++piece) {
     if (selection.pieces[piece]) file.add_piece(std::to_string(piece), spool.read(piece));

@@ -18,6 +18,7 @@ class ReportPage {
   // Told of each step and rank before any is added.
   void expect(const Location& location);
 
+  // These may be called from several threads, and in any order.
   void add(const StepPair& pair);
   void add(const Graph& graph, const Location& location);
 

@@ -14,11 +14,12 @@ struct Sheet {
   Recomputation recomputation{rows};
   // Of the target, then of the golden run. That one's flow is there if it has rows of its own.
   std::array<std::optional<Dataflow>, 2> flows;
-  std::array<std::vector<size_t>, 2> stacks;
 
   size_t side_of(size_t row) const { return rows.is_golden_only(row) ? 1 : 0; }
+  // Its place in the part's list, which StackIndex describes.
   size_t stack_of(size_t side, const Node& node) const {
-    return node.record->stack < 0 ? 0 : stacks[side][static_cast<size_t>(node.record->stack)];
+    if (node.record->stack < 0) return 0;
+    return 1 + side * rows.target().trace().stacks.size() + static_cast<size_t>(node.record->stack);
   }
 };
 

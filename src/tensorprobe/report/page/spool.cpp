@@ -2,10 +2,20 @@
 
 namespace tensorprobe::page {
 
-size_t Spool::add(std::string_view piece) {
-  file_.write(piece);
-  starts_.push_back(file_.size());
-  return count() - 1;
+size_t Spool::add(std::span<const std::string> pieces) {
+  const std::scoped_lock lock(mutex_);
+  for (const std::string& piece : pieces) {
+    extents_.push_back({file_.size(), piece.size()});
+    file_.write(piece);
+  }
+  return count() - pieces.size();
+}
+
+void Spool::renumber(std::span<const size_t> order) {
+  std::vector<Extent> ordered;
+  ordered.reserve(order.size());
+  for (const size_t piece : order) ordered.push_back(extents_[piece]);
+  extents_ = std::move(ordered);
 }
 
 std::string Spool::read(size_t piece) {
@@ -13,7 +23,7 @@ std::string Spool::read(size_t piece) {
     file_.flush();
     reader_.emplace(file_.path());
   }
-  return reader_->read(starts_[piece], size_of(piece));
+  return reader_->read(extents_[piece].start, size_of(piece));
 }
 
 }  // namespace tensorprobe::page

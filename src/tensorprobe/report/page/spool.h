@@ -1,6 +1,8 @@
 #pragma once
 
+#include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -14,19 +16,28 @@ class Spool {
   // Its file lies beside `page`, and goes when it does.
   explicit Spool(const Path& page) : file_(page.string() + ".pieces") {}
 
-  // Returns the piece's number. They count up from 0.
-  size_t add(std::string_view piece);
+  // Returns the first piece's number. They count up from 0. It may be called from any thread.
+  size_t add(std::span<const std::string> pieces);
 
-  size_t count() const { return starts_.size() - 1; }
-  uint64_t size_of(size_t piece) const { return starts_[piece + 1] - starts_[piece]; }
+  // `order` lists the old numbers.
+  void renumber(std::span<const size_t> order);
+
+  size_t count() const { return extents_.size(); }
+  uint64_t size_of(size_t piece) const { return extents_[piece].size; }
 
   // None can be added after the first is read.
   std::string read(size_t piece);
 
  private:
+  struct Extent {
+    uint64_t start;
+    uint64_t size;
+  };
+
+  std::mutex mutex_;
   AtomicFile file_;
   std::optional<InputFile> reader_;
-  std::vector<uint64_t> starts_{0};
+  std::vector<Extent> extents_;
 };
 
 }  // namespace tensorprobe::page
