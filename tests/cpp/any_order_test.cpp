@@ -23,32 +23,43 @@ std::vector<size_t> shuffled(size_t count, unsigned seed) {
   return order;
 }
 
-std::string chunk_of(size_t section, size_t chunk) {
-  return fmt::format("{}.{}{}\n", section, chunk, std::string(section * 7, '-'));
+// Some are larger than what is copied at once.
+std::vector<std::string> chunks_of(size_t section, size_t version) {
+  std::mt19937 random(static_cast<unsigned>(100 * section + version));
+  std::vector<std::string> chunks(random() % 4);
+  for (std::string& chunk : chunks) {
+    const size_t size = random() % (section == 25 ? 600'000 : 300);
+    while (chunk.size() < size) chunk += std::to_string(random());
+  }
+  return chunks;
 }
 
-TEST_F(AnyOrder, SectionsComeInOrderFromMemoryAndFromDisk) {
+TEST_F(AnyOrder, SectionsComeInOrderAndInTheirLastVersion) {
   constexpr size_t kSections = 40;
   for (unsigned seed = 0; seed < 30; ++seed) {
-    const size_t missing = seed * size_t{2};
+    // A section is missing, or written up to three times.
+    std::vector<size_t> versions = shuffled(kSections, seed + 100);
+    for (size_t& count : versions) count = count < seed % 2 ? 0 : count > seed ? 1 : 2 + count % 2;
     const std::vector<size_t> order = shuffled(kSections, seed);
     {
       OrderedFile file(folder / "table", seed % 3 * size_t{5000});
-      file.write_head("head\n");
+      file.write_head("head");
       parallel_for(kSections, 4, [&](size_t at) {
-        if (order[at] == missing) return;
-        for (size_t chunk = 0; chunk < order[at] % 4; ++chunk)
-          file.write(order[at], chunk_of(order[at], chunk));
-        file.close(order[at]);
+        for (size_t version = 1; version <= versions[order[at]]; ++version) {
+          file.open(order[at]);
+          for (const std::string& chunk : chunks_of(order[at], version))
+            file.write(order[at], chunk);
+          file.close(order[at]);
+        }
       });
       file.commit();
     }
-    std::string expected = "head\n";
+    std::string expected = "head";
     for (size_t section = 0; section < kSections; ++section) {
-      for (size_t chunk = 0; section != missing && chunk < section % 4; ++chunk)
-        expected += chunk_of(section, chunk);
+      if (versions[section] == 0) continue;
+      for (const std::string& chunk : chunks_of(section, versions[section])) expected += chunk;
     }
-    EXPECT_EQ(MappedFile(folder / "table").bytes(), expected);
+    EXPECT_TRUE(MappedFile(folder / "table").bytes() == expected) << seed;
     EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder), {}), 1);
   }
 }
@@ -62,12 +73,10 @@ TEST_F(AnyOrder, TheTableAndThePageAreTheSame) {
     make_folders(folder / name);
     write(name + "/stack.json",
           fmt::format(R"({{"0":[["Torch.neg.0.forward"],["stage {}","main"]]}})", rank % 4));
-    const Location place{
-        .rank = static_cast<int64_t>(rank),
-        .dump_file = write(name + "/dump.json",
-                           fmt::format(R"({{"data":{{"Torch.neg.0.forward":{{"output":[{{"type":)"
-                                       R"("torch.Tensor","shape":[{}],"Max":1}}]}}}}}})",
-                                       rank))};
+    const std::string dump = fmt::format(
+        R"({{"data":{{"Torch.neg.0.forward":{{"output":[{{"type":"Tensor","shape":[{}]}}]}}}}}})",
+        rank);
+    const Location place{write(name + "/dump.json", dump), 0, static_cast<int64_t>(rank)};
     pairing.pairs.push_back({place, place});
     pairs.push_back(std::make_unique<StepPair>(Graph(read_trace(place)), Graph(read_trace(place)),
                                                place, Mappings{}, [](double /*done*/) {}));
@@ -81,6 +90,10 @@ TEST_F(AnyOrder, TheTableAndThePageAreTheSame) {
       files.add(*pairs[order[at]]);
       page.add(*pairs[order[at]]);
     });
+    if (threads > 1) {
+      files.add(*pairs[order[0]]);
+      page.add(*pairs[order[0]]);
+    }
     Comparison comparison;
     std::vector<Path> paths = files.finish(comparison);
     page.write({}, paths);

@@ -13,13 +13,14 @@ class PairOrder {
  public:
   void expect(const Location& location);
 
-  // Each number is given once. What was not announced comes last. It may be called from any thread.
-  size_t claim(int64_t step, int64_t rank, const Path& folder);
+  // What was not announced comes last. It may be called from any thread.
+  size_t number_of(int64_t step, int64_t rank, const Path& folder);
 
  private:
   struct Expected {
     Path folder;
     size_t number;
+    bool is_claimed = false;
   };
 
   std::mutex mutex_;

@@ -106,7 +106,7 @@ void ResultFiles::begin_with(const StepPair& pair) {
 
 void ResultFiles::add(const StepPair& pair) {
   std::call_once(has_begun_, [&] { begin_with(pair); });
-  const size_t number = order_.claim(pair.step, pair.rank, pair.target.trace().folder);
+  const size_t number = order_.number_of(pair.step, pair.rank, pair.target.trace().folder);
   const TableForm form = TableForm::of(pair);
   const std::string_view kind =
       form.is_debug && !table_ ? "debug_compare_result" : "compare_result";
@@ -115,6 +115,7 @@ void ResultFiles::add(const StepPair& pair) {
     return added.files.emplace_back(path_for(kind, added.place, extension));
   };
   if (table_) {
+    table_->open(number);
     write_csv(pair, *form_, [&](std::string_view rows) { table_->write(number, rows); });
     table_->close(number);
   } else {
@@ -127,7 +128,7 @@ void ResultFiles::add(const StepPair& pair) {
   if (outputs_.first_difference) write_records_json(new_file(".json"), pair, form);
   if (outputs_.advisor) added.advisor.emplace(pair);
   const std::scoped_lock lock(mutex_);
-  added_.emplace(number, std::move(added));
+  added_.insert_or_assign(number, std::move(added));
 }
 
 std::vector<Path> ResultFiles::finish(Comparison& comparison) {

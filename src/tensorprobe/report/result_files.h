@@ -32,7 +32,8 @@ class ResultFiles {
   void start(const Pairing& pairing);
 
   // It may be called from several threads, and in any order: the files follow that of the pairing.
-  // The first call decides the table's columns and the draft of a mapping.
+  // The first call decides the table's columns and the draft of a mapping. A pair that is added
+  // again replaces what it left before.
   void add(const StepPair& pair);
 
   // Returns the files that were written, summary.json first. It names a draft in `comparison`.

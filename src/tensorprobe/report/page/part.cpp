@@ -97,7 +97,8 @@ Part pack_part(const Rows& rows, const PartOptions& options, StackIndex& stacks,
         if (!rows.golden_only().empty()) sheet.flows[1].emplace(pair->golden);
       },
       [&] {
-        part.stack_list = stacks.add(target.trace(), pair != nullptr ? &pair->golden.trace() : nullptr);
+        part.stack_list =
+            stacks.add(target.trace(), pair != nullptr ? &pair->golden.trace() : nullptr);
         if (options.has_others) part.gradient_norm = gradient_norm(target);
       }};
   const int threads = rows.size() > kBlockRows / 4 ? available_cores() : 1;

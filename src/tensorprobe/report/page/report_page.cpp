@@ -24,10 +24,10 @@ struct ReportPage::Draft {
   std::map<size_t, Part> added;
 
   void add(const Rows& rows, int64_t step, int64_t rank) {
-    const size_t number = order.claim(step, rank, rows.target().trace().folder);
+    const size_t number = order.number_of(step, rank, rows.target().trace().folder);
     Part part = pack_part(rows, {step, rank, expected > 1}, stacks, spool);
     const std::scoped_lock lock(mutex);
-    added.emplace(number, std::move(part));
+    added.insert_or_assign(number, std::move(part));
   }
 
   // The parts, and their pieces, in the order in which they were expected.

@@ -18,7 +18,8 @@ class ReportPage {
   // Told of each step and rank before any is added.
   void expect(const Location& location);
 
-  // These may be called from several threads, and in any order.
+  // These may be called from several threads, and in any order. What is added again replaces
+  // the earlier.
   void add(const StepPair& pair);
   void add(const Graph& graph, const Location& location);
 
