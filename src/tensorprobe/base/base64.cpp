@@ -9,15 +9,22 @@ namespace {
 
 constexpr std::string_view kAlphabet =
     "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-constexpr uint8_t kNoDigit = 255;
-constexpr auto kDigits = [] {
-  std::array<uint8_t, 256> digits{};
-  digits.fill(kNoDigit);
-  for (uint8_t digit = 0; digit < 64; ++digit) {
-    digits[static_cast<uint8_t>(kAlphabet[digit])] = digit;
+constexpr uint32_t kNoDigit = 1U << 24;
+
+// For each of a group's four places: the bits that a letter stands for there.
+constexpr auto kBits = [] {
+  std::array<std::array<uint32_t, 256>, 4> bits{};
+  for (size_t place = 0; place < bits.size(); ++place) {
+    bits[place].fill(kNoDigit);
+    for (uint32_t digit = 0; digit < 64; ++digit)
+      bits[place][static_cast<uint8_t>(kAlphabet[digit])] = digit << (18 - 6 * place);
   }
-  return digits;
+  return bits;
 }();
+
+std::string_view without_padding(std::string_view text) {
+  return text.substr(0, text.find_last_not_of('=') + 1);
+}
 
 }  // namespace
 
@@ -36,23 +43,26 @@ void append_base64(std::string& out, std::string_view bytes) {
   if (at < bytes.size()) add_group(at, cursor, bytes.size() - at);
 }
 
+bool decode_base64(std::string_view text, std::span<char> out) {
+  text = without_padding(text);
+  if (text.size() * 3 / 4 != out.size()) return false;
+  uint32_t seen = 0;
+  const auto take_group = [&](size_t from, size_t to, size_t letters) {
+    uint32_t group = 0;
+    for (size_t i = 0; i < letters; ++i) group |= kBits[i][static_cast<uint8_t>(text[from + i])];
+    for (size_t i = 0; i + 1 < letters; ++i) out[to + i] = static_cast<char>(group >> (16 - 8 * i));
+    seen |= group;
+  };
+  size_t at = 0;
+  size_t cursor = 0;
+  for (; at + 4 <= text.size(); at += 4, cursor += 3) take_group(at, cursor, 4);
+  take_group(at, cursor, text.size() - at);
+  return seen < kNoDigit;
+}
+
 std::optional<std::string> decode_base64(std::string_view text) {
-  while (text.ends_with('=')) text.remove_suffix(1);
-  std::string bytes;
-  bytes.reserve(text.size() * 3 / 4);
-  uint32_t pending = 0;
-  int bits = 0;
-  for (const char letter : text) {
-    const uint8_t digit = kDigits[static_cast<uint8_t>(letter)];
-    if (digit == kNoDigit) return std::nullopt;
-    pending = pending << 6 | digit;
-    bits += 6;
-    if (bits >= 8) {
-      bits -= 8;
-      bytes += static_cast<char>(pending >> bits);
-    }
-  }
-  return bytes;
+  std::string bytes(without_padding(text).size() * 3 / 4, '\0');
+  return decode_base64(text, bytes) ? std::optional(std::move(bytes)) : std::nullopt;
 }
 
 }  // namespace tensorprobe

@@ -1,9 +1,11 @@
 #include <simdjson.h>
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 
 #include "tensorprobe/base/error.h"
-#include "tensorprobe/base/json.h"
+#include "tensorprobe/base/json_nodes.h"
 #include "tensorprobe/base/limits.h"
 
 namespace tensorprobe {
@@ -14,12 +16,33 @@ namespace ondemand = simdjson::ondemand;
 static_assert(MappedFile::kPadding >= simdjson::SIMDJSON_PADDING);
 constexpr ptrdiff_t kResidentBytes = 2 * kMiB;
 
-// The text up to the closing quote, which is known to be there, unless it has an escape.
-std::optional<std::string_view> plain_text(const char* begin) {
-  const char* end = begin;
-  while (*end != '"' && *end != '\\') ++end;
-  if (*end != '"') return std::nullopt;
-  return std::string_view(begin, static_cast<size_t>(end - begin));
+using Kind = JsonNode::Kind;
+
+// The text up to the closing quote, which is known to be there, unless it has an escape. It is
+// searched eight bytes at a time, which the padding allows.
+std::optional<std::string_view> plain_key(const char* begin) {
+  static_assert(std::endian::native == std::endian::little);
+  constexpr uint64_t kOnes = 0x0101010101010101;
+  const auto zeros_in = [](uint64_t word) { return (word - kOnes) & ~word & (0x80 * kOnes); };
+  for (size_t size = 0;; size += sizeof(uint64_t)) {
+    uint64_t word = 0;
+    std::memcpy(&word, begin + size, sizeof word);
+    const uint64_t found = zeros_in(word ^ ('"' * kOnes)) | zeros_in(word ^ ('\\' * kOnes));
+    if (found == 0) continue;
+    size += static_cast<size_t>(std::countr_zero(found)) / 8;
+    return begin[size] == '"' ? std::optional(std::string_view(begin, size)) : std::nullopt;
+  }
+}
+
+// The same for a string's whole token, which may be long.
+std::optional<std::string_view> plain_text(std::string_view token) {
+  if (token.find('\\') != std::string_view::npos) return std::nullopt;
+  return token.substr(1, token.rfind('"') - 1);
+}
+
+std::string_view key_of(ondemand::field& field) {
+  const std::optional<std::string_view> plain = plain_key(field.key().raw());
+  return plain ? *plain : field.unescaped_key().value();
 }
 
 class Parser {
@@ -28,7 +51,7 @@ class Parser {
   Parser(std::string_view text, std::string_view origin, const MappedFile* file = nullptr)
       : text_(text), origin_(origin), file_(file), position_(text.data()), released_(position_) {}
 
-  Json parse(std::string_view streamed_key, const MemberVisitor& visit) {
+  Json parse(std::string_view streamed_key, const NodeVisitor& visit) {
     const size_t first = text_.find_first_not_of(" \t\r\n");
     if (first == std::string_view::npos) fail("{}: the file is empty", origin_);
     if (text_[first] != '{') fail("{}: not a JSON object", origin_);
@@ -37,45 +60,39 @@ class Parser {
       ondemand::document document =
           parser.iterate(text_.data(), text_.size(), text_.size() + simdjson::SIMDJSON_PADDING);
       if (file_ != nullptr) file_->release_memory();
-      Json::Object root;
+      nodes_.push_back({.kind = Kind::kObject});
       for (ondemand::field field : document.get_object()) {
-        std::string key(field.unescaped_key().value());
-        if (visit && key == streamed_key) {
-          for_each_member(field.value(), 1, [&](std::string_view name, const Json& member) {
-            visit(name, member);
-            release_memory();
-          });
-          root.emplace_back(std::move(key), Json::Object{});
+        const std::string_view key = key_of(field);
+        if (visit && !key.empty() && key == streamed_key) {
+          stream(field.value(), visit);
+          nodes_.push_back({.key = key, .kind = Kind::kObject});
         } else {
-          root.emplace_back(std::move(key), read(field.value(), 1));
+          read(key, field.value(), 1);
         }
+        ++nodes_[0].size;
       }
+      nodes_[0].extent = static_cast<uint32_t>(nodes_.size());
       if (document.current_location().get(position_) == simdjson::SUCCESS) {
         refuse("more text follows the closing brace");
       }
-      return root;
+      if (!visit || !streamed_key.empty()) return nodes_[0].json();
+      visit(nodes_[0]);
+      return {};
     } catch (const simdjson::simdjson_error& error) {
       explain(error);
     }
   }
 
  private:
-  template <typename Visit>
-  void for_each_member(ondemand::value object, int depth, Visit&& visit) {
+  void stream(ondemand::value object, const NodeVisitor& visit) {
+    const size_t at = nodes_.size();
     for (ondemand::field field : object.get_object()) {
-      const std::optional<std::string_view> plain = plain_text(field.key().raw());
-      const std::string_view key = plain ? *plain : field.unescaped_key().value();
-      visit(key, read(field.value(), depth + 1));
+      const std::string_view key = key_of(field);
+      read(key, field.value(), 2);
+      visit(nodes_[at]);
+      nodes_.resize(at);
+      release_memory();
     }
-  }
-
-  // Containers are gathered on a stack, so that each is allocated once.
-  template <typename Stack>
-  static Stack take_from(Stack& stack, size_t first) {
-    const auto begin = stack.begin() + static_cast<ptrdiff_t>(first);
-    Stack taken(std::make_move_iterator(begin), std::make_move_iterator(stack.end()));
-    stack.erase(begin, stack.end());
-    return taken;
   }
 
   void release_memory() {
@@ -84,32 +101,56 @@ class Parser {
     released_ = position_;
   }
 
-  Json read(ondemand::value value, int depth) {
+  void read(std::string_view key, ondemand::value value, int depth) {
     if (depth > kMostNesting) refuse(fmt::format("nested more than {} deep", kMostNesting));
     // Scalars are read from the raw token, since simdjson itself refuses NaN and Infinity.
-    std::string_view token = value.raw_json_token();
+    const std::string_view token = value.raw_json_token();
     position_ = token.data();
+    JsonNode& node = nodes_.emplace_back();
+    node.key = key;
     if (token.starts_with('"')) {
-      const std::optional<std::string_view> plain = plain_text(token.data() + 1);
-      return plain ? *plain : value.get_string().value();
+      const std::optional<std::string_view> plain = plain_text(token);
+      node.text = plain ? *plain : value.get_string().value();
+      node.kind = Kind::kString;
+    } else if (token.starts_with('[') || token.starts_with('{')) {
+      node.kind = token[0] == '[' ? Kind::kArray : Kind::kObject;
+      read_children(value, depth + 1);
+    } else {
+      read_scalar(token, node);
     }
-    if (token.starts_with('[')) {
-      const size_t first = items_.size();
-      for (ondemand::value item : value.get_array()) items_.push_back(read(item, depth + 1));
-      return take_from(items_, first);
+  }
+
+  // Of the last node.
+  void read_children(ondemand::value& value, int depth) {
+    const size_t at = nodes_.size() - 1;
+    uint32_t size = 0;
+    if (nodes_[at].kind == Kind::kArray) {
+      for (ondemand::value item : value.get_array()) {
+        read({}, item, depth);
+        ++size;
+      }
+    } else {
+      for (ondemand::field field : value.get_object()) {
+        const std::string_view key = key_of(field);
+        read(key, field.value(), depth);
+        ++size;
+      }
     }
-    if (token.starts_with('{')) {
-      const size_t first = members_.size();
-      for_each_member(value, depth, [&](std::string_view key, Json&& member) {
-        members_.emplace_back(key, std::move(member));
-      });
-      return take_from(members_, first);
-    }
+    nodes_[at].size = size;
+    nodes_[at].extent = static_cast<uint32_t>(nodes_.size() - at);
+  }
+
+  void read_scalar(std::string_view token, JsonNode& node) const {
     while (!token.empty() && static_cast<uint8_t>(token.back()) <= ' ') token.remove_suffix(1);
-    if (token == "null") return {};
-    if (token == "true" || token == "false") return token == "true";
-    if (const auto number = parse_number(token)) return *number;
-    refuse(fmt::format("expected a value and found '{}'", token.substr(0, 40)));
+    if (token == "null") return;
+    if (token == "true" || token == "false") {
+      node.kind = token[0] == 't' ? Kind::kTrue : Kind::kFalse;
+      return;
+    }
+    const std::optional<Number> number = parse_number(token);
+    if (!number) refuse(fmt::format("expected a value and found '{}'", token.substr(0, 40)));
+    node.kind = Kind::kNumber;
+    node.value = *number;
   }
 
   [[noreturn]] void explain(const simdjson::simdjson_error& error) const {
@@ -136,21 +177,34 @@ class Parser {
   const MappedFile* file_;
   const char* position_;
   const char* released_;
-  Json::Array items_;
-  Json::Object members_;
+  std::vector<JsonNode> nodes_;
 };
+
+NodeVisitor as_json(const MemberVisitor& visit) {
+  if (!visit) return nullptr;
+  return [&visit](const JsonNode& member) { visit(member.key, member.json()); };
+}
 
 }  // namespace
 
-Json parse_json(std::string_view text, std::string_view origin, std::string_view streamed_key,
-                const MemberVisitor& visit) {
+Json parse_json_nodes(std::string_view text, std::string_view origin, std::string_view streamed_key,
+                      const NodeVisitor& visit) {
   const simdjson::padded_string padded(text.data(), text.size());
   return Parser({padded.data(), padded.size()}, origin).parse(streamed_key, visit);
 }
 
-Json read_json(const Path& path, std::string_view streamed_key, const MemberVisitor& visit) {
+Json read_json_nodes(const Path& path, std::string_view streamed_key, const NodeVisitor& visit) {
   const MappedFile file{InputFile(path, kMostJsonBytes)};
   return Parser(file.bytes(), path.native(), &file).parse(streamed_key, visit);
+}
+
+Json parse_json(std::string_view text, std::string_view origin, std::string_view streamed_key,
+                const MemberVisitor& visit) {
+  return parse_json_nodes(text, origin, streamed_key, as_json(visit));
+}
+
+Json read_json(const Path& path, std::string_view streamed_key, const MemberVisitor& visit) {
+  return read_json_nodes(path, streamed_key, as_json(visit));
 }
 
 }  // namespace tensorprobe

@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 
+#include "tensorprobe/base/json_nodes.h"
 #include "tensorprobe/recording/record.h"
 
 namespace tensorprobe {
@@ -14,6 +15,7 @@ void append_record(std::string& out, const Record& record);
 class RecordDecoder {
  public:
   Record decode(std::string_view name, const Json& stored);
+  Record decode(std::string_view name, const JsonNode& stored);
 
  private:
   struct Recent {
@@ -21,10 +23,10 @@ class RecordDecoder {
     Value::Tensor tensor;
   };
 
-  Value::Tensor decode_tensor(const Json& stored);
-  Value decode_value(const Json& stored);
-  Value::List decode_list(const Json& stored);
-  Value::Dict decode_dict(const Json& stored);
+  Value::Tensor decode_tensor(const JsonNode& stored);
+  Value decode_value(const JsonNode& stored);
+  Value::List decode_list(const JsonNode& stored);
+  Value::Dict decode_dict(const JsonNode& stored);
 
   // msprobe describes a tensor anew wherever it is used. Those descriptions share one TensorInfo.
   std::vector<Recent> recent_;

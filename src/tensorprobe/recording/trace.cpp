@@ -31,11 +31,11 @@ class TraceBuilder {
   explicit TraceBuilder(const Path& folder) { trace_.folder = folder; }
 
   // `parse` takes the visitor of the records, and returns the rest.
-  void read_dump(const std::function<Json(const MemberVisitor&)>& parse,
-                 const std::string& origin) {
+  void read_dump(const std::function<Json(const NodeVisitor&)>& parse, const std::string& origin) {
     RecordDecoder decoder;
     std::string damage;  // Held back, since a newer format would explain it.
-    const Json top = parse([&](std::string_view name, const Json& stored) {
+    const Json top = parse([&](const JsonNode& stored) {
+      const std::string_view name = stored.key;
       expect_heap_growth(trace_.records.size());
       try {
         marks_recomputation_ = marks_recomputation_ || !stored["is_recompute"].is_null();
@@ -50,34 +50,35 @@ class TraceBuilder {
     index_records();
   }
 
-  void read_stacks(const Json& stored) {
-    for (const auto& [key, entry] : stored.members()) {
+  void read_stacks(const JsonNode& stored) {
+    for (const JsonNode& entry : stored.members()) {
       // Since version 8 an entry is [names, frames]. Before, the key was the one name.
-      const bool is_shared = entry.items().size() == 2 && entry.items()[0].array() != nullptr;
+      const JsonNode* names = entry.items().size == 2 ? entry.items().first : nullptr;
+      const bool is_shared = names != nullptr && names->kind == JsonNode::Kind::kArray;
+      const JsonNode::Children texts = (is_shared ? names[names->extent] : entry).items();
       const auto index = static_cast<int>(trace_.stacks.size());
       Frames& frames = trace_.stacks.emplace_back();
-      for (const Json& frame : (is_shared ? entry.items()[1] : entry).items()) {
-        frames.push_back(frame.text());
-      }
+      frames.reserve(texts.size);
+      for (const JsonNode& frame : texts) frames.emplace_back(frame.text);
       const auto assign = [&](std::string_view name) {
         if (Record* record = find(name)) record->stack = index;
       };
       if (is_shared) {
-        for (const Json& name : entry.items()[0].items()) assign(name.text());
+        for (const JsonNode& name : names->items()) assign(name.text);
       } else {
-        assign(key);
+        assign(entry.key);
       }
       has_shared_stacks_ = is_shared;
     }
   }
 
-  void read_construct(const Json& stored) {
+  void read_construct(const JsonNode& stored) {
     if (trace_.task == "structure" && trace_.records.empty()) make_empty_records(stored);
     const Record* around = nullptr;
-    for (const auto& [name, parent] : stored.members()) {
-      Record* record = find(name);
+    for (const JsonNode& parent : stored.members()) {
+      Record* record = find(parent.key);
       if (record == nullptr) continue;
-      record->parent = (parent.items().empty() ? parent : parent.items()[0]).text();
+      record->parent = (parent.items().size == 0 ? parent : *parent.items().begin()).text;
       if (around == nullptr || around->name != record->parent) around = find(record->parent);
       trace_.links[position_of(record)].parent = position_of(around);
       if (lacks_places() && record->kind == RecordKind::kCall) {
@@ -88,10 +89,10 @@ class TraceBuilder {
   }
 
   // The records can be compared without these files, but not explained.
-  void read_side_file(const Path& path, void (TraceBuilder::*read)(const Json&)) {
+  void read_side_file(const Path& path, void (TraceBuilder::*read)(const JsonNode&)) {
     if (!needs_side_files_ && !path_exists(path)) return;
     try {
-      (this->*read)(read_json(path));
+      read_json_nodes(path, {}, [&](const JsonNode& stored) { (this->*read)(stored); });
     } catch (const Error& error) {
       trace_.problems.emplace_back(error.what());
     }
@@ -124,11 +125,11 @@ class TraceBuilder {
 
   bool lacks_places() const { return !trace_.is_ours || has_only_names_; }
 
-  void make_empty_records(const Json& construct) {
+  void make_empty_records(const JsonNode& construct) {
     RecordDecoder decoder;
     const Json nothing = Json::Object{};
-    for (const auto& [name, parent] : construct.members()) {
-      trace_.records.push_back(decoder.decode(name, nothing));
+    for (const JsonNode& entry : construct.members()) {
+      trace_.records.push_back(decoder.decode(entry.key, nothing));
     }
     has_only_names_ = true;
     index_records();
@@ -196,14 +197,15 @@ void read_journal(const Journal& journal, const std::string& origin, TraceBuilde
   const Journal::Sink sink = [&](std::string_view piece) { text += piece; };
   journal.write_dump(sink, false);
   builder.read_dump(
-      [&](const MemberVisitor& visit) {
-        return parse_json(std::exchange(text, {}), origin, "data", visit);
+      [&](const NodeVisitor& visit) {
+        return parse_json_nodes(std::exchange(text, {}), origin, "data", visit);
       },
       origin);
   journal.write_construct(sink);
-  builder.read_construct(parse_json(std::exchange(text, {}), origin));
+  parse_json_nodes(std::exchange(text, {}), origin, {},
+                   [&](const JsonNode& stored) { builder.read_construct(stored); });
   journal.write_stacks(sink);
-  builder.read_stacks(parse_json(text, origin));
+  parse_json_nodes(text, origin, {}, [&](const JsonNode& stored) { builder.read_stacks(stored); });
 }
 
 }  // namespace
@@ -233,7 +235,7 @@ Trace read_trace(const Location& location) {
   const bool is_debug =
       is_standard && !path_exists(location.dump_file) && path_exists(folder / kDebugFile);
   const Path file = is_debug ? folder / kDebugFile : location.dump_file;
-  builder.read_dump([&](const MemberVisitor& visit) { return read_json(file, "data", visit); },
+  builder.read_dump([&](const NodeVisitor& visit) { return read_json_nodes(file, "data", visit); },
                     file.string());
   builder.read_side_file(folder / kConstructFile, &TraceBuilder::read_construct);
   builder.read_side_file(location.stack_file.empty() ? folder / kStackFile : location.stack_file,
