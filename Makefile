@@ -65,6 +65,7 @@ format: .venv/develop.done ## Format all code
 bench: develop .venv-mindspore/mindspore.done .venv-peer/peer.done ## Measure recording, monitoring, compare, the report, check-ops and the kernels
 	@scripts/system-packages.sh browser
 	$(BIN)/python benchmarks/compare_speed.py --peer .venv-peer/bin/python
+	$(BIN)/python benchmarks/many_ranks.py
 	$(BIN)/python benchmarks/report_speed.py
 	$(BIN)/python benchmarks/check_speed.py
 	$(BIN)/python benchmarks/overhead.py --peer .venv-peer/bin/python --mindspore $(MINDSPORE)
