@@ -1,5 +1,6 @@
-"""The `tensorprobe` command. Only `demo` imports a framework."""
+"""The `tensorprobe` command. Only `demo`, and torchrun's workers, import a framework."""
 
+import os
 import signal
 import sys
 
@@ -13,7 +14,16 @@ def main(as_msprobe: bool = False) -> int:
     if sys.argv[1:2] == ["show"]:
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     _core.tune_allocator()
-    return run_command(sys.argv[1:], as_msprobe=as_msprobe)
+    launch = None
+    if "TORCHELASTIC_RUN_ID" in os.environ or "TENSORPROBE_CLUSTER" in os.environ:
+        from tensorprobe._torchrun import find_launch
+
+        try:
+            launch = find_launch()
+        except ValueError as error:
+            print(f"tensorprobe: {error}", file=sys.stderr)
+            return 2
+    return run_command(sys.argv[1:], as_msprobe=as_msprobe, launch=launch)
 
 
 if __name__ == "__main__":

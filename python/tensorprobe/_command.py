@@ -43,10 +43,13 @@ def installed_packages() -> dict[str, str]:
     return dict(sorted(versions.items()))
 
 
-def run_command(arguments: Iterable[str], *, as_msprobe: bool = False) -> int:
+def run_command(
+    arguments: Iterable[str], *, as_msprobe: bool = False, launch: object = None
+) -> int:
+    """Without the `Launch` of _torchrun.py it waits for no other process, even in a job's rank."""
     words = [os.fsencode(argument) for argument in arguments]
     startup = Path(__file__).resolve().with_name("_startup")
     worker = [os.fsencode(sys.executable), b"-c", _WORKER]
     return _core.run_cli(
-        words, _record_demo, startup, _set_alias, worker, as_msprobe, installed_packages
+        words, _record_demo, startup, _set_alias, worker, as_msprobe, installed_packages, launch
     )

@@ -571,6 +571,7 @@ def run_cli(
     worker_command: list[bytes],
     is_msprobe: bool,
     installed_packages: Callable[[], dict[str, str]],
+    launch: object,
     /,
 ) -> int: ...
 def read_rows(

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <random>
 
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/strict_paths.h"
@@ -27,7 +28,9 @@ constexpr mode_t kFolderMode = 0750;
 // Short, since the final name may already be as long as the file system allows.
 Path temporary_beside(const Path& path) {
   static std::atomic<uint64_t> count = 0;
-  return path.parent_path() / fmt::format(".partial-{}-{}", getpid(), count++);
+  // Processes on two machines that share a disk may have one number.
+  static const unsigned kSalt = std::random_device()();
+  return path.parent_path() / fmt::format(".partial-{}-{:x}-{}", getpid(), kSalt, count++);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/strict_paths.h"
+#include "tensorprobe/base/warning.h"
 #include "tensorprobe/cli/code_mapping_command.h"
 #include "tensorprobe/cli/convert_command.h"
 #include "tensorprobe/cli/demo_command.h"
@@ -14,6 +15,7 @@
 #include "tensorprobe/cli/msprobe_spelling.h"
 #include "tensorprobe/cli/parsers.h"
 #include "tensorprobe/cli/show_command.h"
+#include "tensorprobe/cluster/launch.h"
 #include "tensorprobe/inspect/conversion.h"
 #include "tensorprobe/report/merged_ranks.h"
 #include "tensorprobe/report/terminal_layout.h"
@@ -149,6 +151,15 @@ Command add_demo(CLI::App& app, Flags& flags, const Framework& framework) {
   return {command, [&] { return run_demo(flags.output, framework); }};
 }
 
+bool is_left_to_another(const Command& command, const Framework& framework) {
+  const Launch* launch = framework.launch;
+  if (launch == nullptr || launch->count == 1 || command.is_for_every_worker) return false;
+  if (launch->number != 0) return true;
+  warn(fmt::format("workers cannot share {}: worker 0 runs it alone, on the files that it sees",
+                   command.app->get_name()));
+  return false;
+}
+
 int parse_and_run(const std::vector<std::string>& arguments, const Framework& framework) {
   CLI::App app("Record two runs of a model, and find where they part.", "tensorprobe");
   app.set_version_flag("-V,--version", "tensorprobe " TENSORPROBE_VERSION);
@@ -181,6 +192,7 @@ int parse_and_run(const std::vector<std::string>& arguments, const Framework& fr
   const auto own_end = is_run ? std::ranges::find(arguments, "--") : arguments.end();
   commands.push_back(add_run(
       app, {own_end == arguments.end() ? own_end : own_end + 1, arguments.end()}, framework));
+  commands.back().is_for_every_worker = true;
   commands.push_back(add_demo(app, flags, framework));
   commands.push_back(add_alias(app, flags, framework));
   try {
@@ -192,6 +204,7 @@ int parse_and_run(const std::vector<std::string>& arguments, const Framework& fr
   if (is_strict) strict.emplace();
   for (const Command& command : commands) {
     if (!command.app->parsed()) continue;
+    if (is_left_to_another(command, framework)) return kNothingFound;
     const int status = command.run();
     const bool is_judging = &command < &commands[kJudgingCommands];
     return framework.is_msprobe && is_judging && status == kSomethingFound ? kNothingFound : status;

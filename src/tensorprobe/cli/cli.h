@@ -9,6 +9,8 @@
 
 namespace tensorprobe {
 
+struct Launch;
+
 // As diff's.
 enum ExitStatus : int { kNothingFound = 0, kSomethingFound = 1, kCouldNotJudge = 2 };
 
@@ -26,6 +28,8 @@ struct Framework {
   bool is_msprobe = false;
   // The version of each of Python's packages, by name.
   std::function<Json()> installed_packages;
+  // Set if torchrun has started this very command.
+  const Launch* launch = nullptr;
 };
 
 // `arguments` are without the program's name. Errors are printed, never thrown.

@@ -12,6 +12,8 @@ namespace tensorprobe {
 struct Command {
   CLI::App* app;
   std::function<int()> run;
+  // Under torchrun, the others run on worker 0 alone. See crew_command.h.
+  bool is_for_every_worker = false;
 };
 
 Command add_compare(CLI::App& app);

@@ -11,21 +11,13 @@
 #include <set>
 #include <string>
 
+#include "tensorprobe/cluster/key_store.h"
 #include "tensorprobe/monitor/series.h"
 
 namespace tensorprobe::monitor {
 
-class Store {
+class Store : public KeyStore {
  public:
-  Store() = default;
-  Store(const Store&) = delete;
-  Store& operator=(const Store&) = delete;
-  virtual ~Store() = default;
-
-  virtual void set(const std::string& key, const std::string& value) = 0;
-  // It does not wait for the key.
-  virtual std::optional<std::string> get(const std::string& key) = 0;
-  virtual void remove(const std::string& key) = 0;
   virtual void pause(double seconds) = 0;
   virtual double now() = 0;
 };
