@@ -40,9 +40,22 @@ std::optional<std::string_view> plain_text(std::string_view token) {
   return token.substr(1, token.rfind('"') - 1);
 }
 
-std::string_view key_of(ondemand::field& field) {
+[[gnu::always_inline]] inline std::string_view key_of(ondemand::field& field) {
   const std::optional<std::string_view> plain = plain_key(field.key().raw());
   return plain ? *plain : field.unescaped_key().value();
+}
+
+// Most numbers in a dump are extents, strides and ranks.
+bool read_small_count(std::string_view token, Number& number) {
+  constexpr size_t kMostDigits = 9;
+  if (token.empty() || token.size() > kMostDigits) return false;
+  int64_t count = 0;
+  for (const char digit : token) {
+    if (digit < '0' || digit > '9') return false;
+    count = 10 * count + (digit - '0');
+  }
+  number = count;
+  return true;
 }
 
 class Parser {
@@ -101,7 +114,8 @@ class Parser {
     released_ = position_;
   }
 
-  void read(std::string_view key, ondemand::value value, int depth) {
+  // Inlined, simdjson's iterators stay in registers. Copying them would double the time.
+  [[gnu::always_inline]] void read(std::string_view key, ondemand::value value, int depth) {
     if (depth > kMostNesting) refuse(fmt::format("nested more than {} deep", kMostNesting));
     // Scalars are read from the raw token, since simdjson itself refuses NaN and Infinity.
     const std::string_view token = value.raw_json_token();
@@ -113,29 +127,36 @@ class Parser {
       node.text = plain ? *plain : value.get_string().value();
       node.kind = Kind::kString;
     } else if (token.starts_with('[') || token.starts_with('{')) {
-      node.kind = token[0] == '[' ? Kind::kArray : Kind::kObject;
-      read_children(value, depth + 1);
+      token[0] == '[' ? read_items(value, depth + 1) : read_members(value, depth + 1);
     } else {
       read_scalar(token, node);
     }
   }
 
-  // Of the last node.
-  void read_children(ondemand::value& value, int depth) {
+  // These complete the last node.
+  void read_items(ondemand::value array, int depth) {
     const size_t at = nodes_.size() - 1;
     uint32_t size = 0;
-    if (nodes_[at].kind == Kind::kArray) {
-      for (ondemand::value item : value.get_array()) {
-        read({}, item, depth);
-        ++size;
-      }
-    } else {
-      for (ondemand::field field : value.get_object()) {
-        const std::string_view key = key_of(field);
-        read(key, field.value(), depth);
-        ++size;
-      }
+    for (ondemand::value item : array.get_array()) {
+      read({}, item, depth);
+      ++size;
     }
+    close(at, Kind::kArray, size);
+  }
+
+  void read_members(ondemand::value object, int depth) {
+    const size_t at = nodes_.size() - 1;
+    uint32_t size = 0;
+    for (ondemand::field field : object.get_object()) {
+      const std::string_view key = key_of(field);
+      read(key, field.value(), depth);
+      ++size;
+    }
+    close(at, Kind::kObject, size);
+  }
+
+  void close(size_t at, Kind kind, uint32_t size) {
+    nodes_[at].kind = kind;
     nodes_[at].size = size;
     nodes_[at].extent = static_cast<uint32_t>(nodes_.size() - at);
   }
@@ -147,9 +168,10 @@ class Parser {
       node.kind = token[0] == 't' ? Kind::kTrue : Kind::kFalse;
       return;
     }
+    node.kind = Kind::kNumber;
+    if (read_small_count(token, node.value)) return;
     const std::optional<Number> number = parse_number(token);
     if (!number) refuse(fmt::format("expected a value and found '{}'", token.substr(0, 40)));
-    node.kind = Kind::kNumber;
     node.value = *number;
   }
 

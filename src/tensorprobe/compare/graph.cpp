@@ -1,6 +1,7 @@
 #include "tensorprobe/compare/graph.h"
 
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_map>
 
 #include "tensorprobe/base/allocator.h"
@@ -13,19 +14,38 @@ namespace {
 
 constexpr std::string_view kParameterSlot = "parameters.";
 
-// Finds the producers of a node's tensors, and enters its results.
-void link_tensors(Node& node, size_t index, std::unordered_map<std::string, Port>& outputs) {
-  for (size_t leaf = 0; leaf < node.leaves.size(); ++leaf) {
-    const TensorInfo* tensor = node.leaves[leaf].tensor;
-    const auto found = tensor != nullptr ? outputs.find(tensor->producer) : outputs.end();
-    if (found != outputs.end()) node.producers[leaf] = found->second;
+// The results so far, by the name that a tensor has for its producer.
+class Results {
+ public:
+  explicit Results(size_t records) : ports_(2 * records, &memory_) {}
+
+  // Finds the producers of a node's tensors, and enters its results.
+  void link(Node& node, size_t index) {
+    for (size_t leaf = 0; leaf < node.leaves.size(); ++leaf) {
+      const TensorInfo* tensor = node.leaves[leaf].tensor;
+      if (tensor == nullptr || tensor->producer.empty()) continue;
+      const auto found = ports_.find(tensor->producer);
+      if (found != ports_.end()) node.producers[leaf] = found->second;
+    }
+    for (Port port{index, 0}; port.leaf < node.leaves.size(); ++port.leaf) {
+      const Leaf& leaf = node.leaves[port.leaf];
+      if (leaf.is_output && leaf.tensor != nullptr)
+        ports_[name_of(node.record->name, leaf.slot)] = port;
+    }
   }
-  for (Port port{index, 0}; port.leaf < node.leaves.size(); ++port.leaf) {
-    const Leaf& leaf = node.leaves[port.leaf];
-    if (leaf.is_output && leaf.tensor != nullptr)
-      outputs[node.record->name + "." + leaf.slot] = port;
+
+ private:
+  std::string_view name_of(std::string_view record, std::string_view slot) {
+    const size_t size = record.size() + 1 + slot.size();
+    char* name = static_cast<char*>(memory_.allocate(size, 1));
+    name[record.copy(name, record.size())] = '.';
+    slot.copy(name + record.size() + 1, slot.size());
+    return {name, size};
   }
-}
+
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::unordered_map<std::string_view, Port> ports_;
+};
 
 }  // namespace
 
@@ -46,7 +66,7 @@ Graph::Graph(Trace trace, const Mappings* mappings) : trace_(std::move(trace)), 
   for (const Frames& frames : trace_.stacks) sources_.push_back(source_line(frames));
 
   std::unordered_map<std::string_view, size_t> module_numbers;
-  std::unordered_map<std::string, Port> outputs;
+  Results results(trace_.is_ours ? trace_.records.size() : 0);
   nodes_.reserve(trace_.records.size());
   for (const Record& record : trace_.records) {
     expect_heap_growth(nodes_.size());
@@ -57,7 +77,7 @@ Graph::Graph(Trace trace, const Mappings* mappings) : trace_(std::move(trace)), 
         subject.family, leaves(record)};
     node.is_mindspore = is_mindspore();
     node.producers.resize(node.leaves.size());
-    if (trace_.is_ours) link_tensors(node, nodes_.size(), outputs);
+    if (trace_.is_ours) results.link(node, nodes_.size());
     node.module = module_numbers.try_emplace(record.module, modules_.size()).first->second;
     if (node.module == modules_.size()) modules_.emplace_back(record.module);
     if (const size_t forward = trace_.links[nodes_.size()].forward;

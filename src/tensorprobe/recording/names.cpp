@@ -22,7 +22,8 @@ std::string_view without_last_part(std::string_view name) {
 }
 
 std::string_view without_counter(std::string_view name) {
-  return parse_index(last_part(name)) ? without_last_part(name) : name;
+  const bool ends_in_digit = !name.empty() && name.back() >= '0' && name.back() <= '9';
+  return ends_in_digit && parse_index(last_part(name)) ? without_last_part(name) : name;
 }
 
 // Every call is named while the job waits, and this is several times as fast as formatting.
@@ -74,14 +75,15 @@ std::string record_name(RecordKind kind, std::string_view stem, int64_t index, b
 }
 
 ParsedName parse_name(std::string_view name) {
-  const std::string_view direction = last_part(without_counter(name));
+  const std::string_view uncounted = without_counter(name);
+  const std::string_view direction = last_part(uncounted);
   if (direction == "debug") return {kSaved, false, without_counter(without_last_part(name)), {}};
   const bool is_gradient = direction == "backward";
   const bool of_parameters = direction == "parameters_grad";
   if (!is_gradient && !of_parameters && direction != "forward") return {kCall, false, name, {}};
 
-  std::string_view stem = without_last_part(without_counter(name));
-  if (of_parameters || without_counter(name) != name) {
+  std::string_view stem = without_last_part(uncounted);
+  if (of_parameters || uncounted.size() != name.size()) {
     stem.remove_prefix(stem.find('.') + 1);
     return {of_parameters ? kParameterGradients : kModule, is_gradient, last_part(stem),
             without_last_part(stem)};

@@ -39,7 +39,10 @@ std::string frame_text(const SourceLine& source) {
 
 std::string short_location(const SourceLine& source) {
   if (source.file.empty()) return {};
-  return fmt::format("{}:{}", source.file.substr(source.file.find_last_of("/\\") + 1), source.line);
+  const auto is_slash = [](char letter) { return letter == '/' || letter == '\\'; };
+  std::string text(std::find_if(source.file.rbegin(), source.file.rend(), is_slash).base(),
+                   source.file.end());
+  return (text += ':') += std::to_string(source.line);
 }
 
 SourceLine source_line(const Frames& frames) {

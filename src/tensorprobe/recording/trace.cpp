@@ -1,6 +1,7 @@
 #include "tensorprobe/recording/trace.h"
 
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_map>
 
 #include "tensorprobe/base/allocator.h"
@@ -189,7 +190,8 @@ class TraceBuilder {
   bool has_only_names_ = false;
   bool has_shared_stacks_ = false;
   bool marks_recomputation_ = false;
-  std::unordered_map<std::string_view, Record*> by_name_;
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::unordered_map<std::string_view, Record*> by_name_{&memory_};
 };
 
 void read_journal(const Journal& journal, const std::string& origin, TraceBuilder& builder) {

@@ -27,11 +27,12 @@ std::string_view python_type(const Json& value) {
   return value.string() != nullptr ? "str" : "NoneType";
 }
 
-bool is_peer(const Side& side) {
-  return (side.leaf->slot == "kwargs.src" || side.leaf->slot == "kwargs.dst");
-}
-
 }  // namespace
+
+bool names_peer(const Leaf& leaf) {
+  const std::string_view slot = leaf.slot;
+  return slot == "kwargs.src" || slot == "kwargs.dst";
+}
 
 std::array<std::optional<Number>, 4> Side::statistics() const {
   if (const TensorInfo* info = tensor()) return {info->max, info->min, info->mean, info->norm};
@@ -50,7 +51,7 @@ std::string Side::dtype() const {
   const std::string& type = (*leaf->argument)["type"].text();
   const Json& value = (*leaf->argument)["value"];
   const bool is_named = type == "slice" || type == "ellipsis" || type == "torch.Size" ||
-                        type == "torch.ProcessGroup" || is_peer(*this);
+                        type == "torch.ProcessGroup" || names_peer(*leaf);
   return is_named ? type : std::string("<class '").append(python_type(value)).append("'>");
 }
 

@@ -11,6 +11,9 @@ namespace tensorprobe {
 
 inline constexpr std::string_view kAbsent = "N/A";
 
+// The dtype of such an argument is spelt otherwise.
+bool names_peer(const Leaf& leaf);
+
 // A leaf of one run, or the lack of one.
 struct Side {
   const Node* node = nullptr;

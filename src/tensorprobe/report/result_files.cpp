@@ -8,6 +8,7 @@
 #include "tensorprobe/compare/draft_mapping.h"
 #include "tensorprobe/recording/names.h"
 #include "tensorprobe/report/analysis_files.h"
+#include "tensorprobe/report/repeated_cells.h"
 #include "tensorprobe/report/summary_json.h"
 #include "tensorprobe/table/csv.h"
 #include "tensorprobe/table/workbook.h"
@@ -32,15 +33,16 @@ void write_csv(const StepPair& pair, TableForm form,
                const std::function<void(std::string_view)>& write) {
   constexpr size_t kBlock = 128;
   const size_t records = record_count(pair);
-  std::vector<CsvRows> blocks(static_cast<size_t>(available_cores()));
+  std::vector<RepeatedCells> blocks(static_cast<size_t>(available_cores()));
   const auto format = [&](size_t block, size_t worker) {
-    blocks[worker].clear();
+    RepeatedCells& csv = blocks[worker];
+    csv.rows().clear();
     for (size_t at = block * kBlock; at < std::min(records, (block + 1) * kBlock); ++at) {
-      write_rows(pair, form, at, blocks[worker]);
+      write_rows(pair, form, at, csv);
     }
   };
   parallel_in_order((records + kBlock - 1) / kBlock, blocks.size(), format,
-                    [&](size_t worker) { write(blocks[worker].bytes()); });
+                    [&](size_t worker) { write(blocks[worker].rows().bytes()); });
 }
 
 void write_xlsx(const Path& path, const StepPair& pair, TableForm form) {

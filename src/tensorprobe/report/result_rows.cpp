@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "tensorprobe/compare/checksums.h"
-#include "tensorprobe/report/leaf_cells.h"
+#include "tensorprobe/report/repeated_cells.h"
 
 namespace tensorprobe {
 namespace {
@@ -32,23 +32,18 @@ std::string file_name(const Side& side) {
 
 class RowWriter {
  public:
-  RowWriter(const StepPair& pair, TableForm form, const Node& node, CellSink& sink)
-      : pair_(pair), form_(form), node_(node), source_(short_location(*node.source)), sink_(sink) {}
+  RowWriter(const StepPair& pair, TableForm form, const Node& node, CellSink& sink,
+            RepeatedCells* repeated)
+      : pair_(pair), form_(form), node_(node), sink_(sink), repeated_(repeated) {}
 
   void write(const Side& target, const Side& golden, const Cell& cell) {
     sink_.begin_row(cell.outcome == Outcome::kCause         ? Highlight::kRed
                     : cell.outcome == Outcome::kConsequence ? Highlight::kYellow
                                                             : Highlight::kPlain);
     for (const Side* side : {&target, &golden}) sink_.text(side->name());
-    for (const Side* side : {&target, &golden}) sink_.text(side->dtype());
-    for (const Side* side : {&target, &golden}) sink_.text(side->shape());
-    for (const Side* side : {&target, &golden}) sink_.word(side->requires_grad());
-    if (form_.mode == Mode::kStatistics) write_statistic_errors(target, golden);
-    if (form_.mode == Mode::kTensors) write_tensor_metrics(target, golden, cell.measurement);
-    for (const Side* side : {&target, &golden}) {
-      form_.mode == Mode::kChecksums ? sink_.text(side->checksum()) : side->write_statistics(sink_);
-    }
-    sink_.flag(target.requires_grad() == golden.requires_grad());
+    const auto figures = [&] { write_figures(target, golden, cell); };
+    const bool may_repeat = repeated_ != nullptr && form_.mode != Mode::kTensors;
+    may_repeat ? repeated_->of_leaves(target, golden, figures) : figures();
     write_outcome(cell.outcome);
     if (!form_.is_debug) write_stack(target);
     if (form_.mode == Mode::kTensors)
@@ -58,6 +53,18 @@ class RowWriter {
   }
 
  private:
+  void write_figures(const Side& target, const Side& golden, const Cell& cell) {
+    for (const Side* side : {&target, &golden}) sink_.text(side->dtype());
+    for (const Side* side : {&target, &golden}) sink_.text(side->shape());
+    for (const Side* side : {&target, &golden}) sink_.word(side->requires_grad());
+    if (form_.mode == Mode::kStatistics) write_statistic_errors(target, golden);
+    if (form_.mode == Mode::kTensors) write_tensor_metrics(target, golden, cell.measurement);
+    for (const Side* side : {&target, &golden}) {
+      form_.mode == Mode::kChecksums ? sink_.text(side->checksum()) : side->write_statistics(sink_);
+    }
+    sink_.flag(target.requires_grad() == golden.requires_grad());
+  }
+
   void write_stack(const Side& target) {
     const bool is_first = target.leaf == node_.leaves.data();
     const bool is_forward =
@@ -144,11 +151,14 @@ class RowWriter {
   }
 
   void write_own_columns(const Cell& cell) {
-    sink_.number(pair_.step);
-    sink_.number(pair_.rank);
-    sink_.word(phase_name(node_.record->phase));
-    sink_.text(node_.record->module);
-    sink_.text(source_);
+    const auto place = [&] {
+      sink_.number(pair_.step);
+      sink_.number(pair_.rank);
+      sink_.word(phase_name(node_.record->phase));
+      sink_.text(node_.record->module);
+      sink_.text(short_location(*node_.source));
+    };
+    repeated_ != nullptr ? repeated_->of_node(node_, place) : place();
     sink_.word(method_name(cell.measurement.method));
     for (const double error : {cell.measurement.error(), cell.allowed}) {
       cell.measurement.is_known() ? sink_.estimate(error) : sink_.word(kAbsent);
@@ -158,10 +168,28 @@ class RowWriter {
   const StepPair& pair_;
   TableForm form_;
   const Node& node_;
-  std::string source_;
   CellSink& sink_;
+  RepeatedCells* repeated_;  // Null unless the sink is its own.
   std::string percentage_;
 };
+
+void write_record(const StepPair& pair, TableForm form, size_t record, CellSink& sink,
+                  RepeatedCells* repeated) {
+  if (record < pair.target.size()) {
+    const Node& node = pair.target[record];
+    RowWriter writer(pair, form, node, sink, repeated);
+    for (Port port{record, 0}; port.leaf < node.leaves.size(); ++port.leaf) {
+      const Port other = pair.golden_port(port);
+      const Side golden = other ? Side{&pair.golden[other.node], &pair.golden[other]} : Side{};
+      writer.write({&node, &pair.leaf(port)}, golden, pair.cell(port));
+    }
+  } else if (const size_t index = record - pair.target.size();
+             pair.alignment.target_of[index] == kNone) {
+    const Node& node = pair.golden[index];
+    RowWriter writer(pair, form, node, sink, repeated);
+    for (const Leaf& leaf : node.leaves) writer.write({}, {&node, &leaf}, {});
+  }
+}
 
 }  // namespace
 
@@ -202,20 +230,11 @@ std::vector<std::string> TableForm::columns() const {
 size_t record_count(const StepPair& pair) { return pair.target.size() + pair.golden.size(); }
 
 void write_rows(const StepPair& pair, TableForm form, size_t record, CellSink& sink) {
-  if (record < pair.target.size()) {
-    const Node& node = pair.target[record];
-    RowWriter writer(pair, form, node, sink);
-    for (Port port{record, 0}; port.leaf < node.leaves.size(); ++port.leaf) {
-      const Port other = pair.golden_port(port);
-      const Side golden = other ? Side{&pair.golden[other.node], &pair.golden[other]} : Side{};
-      writer.write({&node, &pair.leaf(port)}, golden, pair.cell(port));
-    }
-  } else if (const size_t index = record - pair.target.size();
-             pair.alignment.target_of[index] == kNone) {
-    const Node& node = pair.golden[index];
-    RowWriter writer(pair, form, node, sink);
-    for (const Leaf& leaf : node.leaves) writer.write({}, {&node, &leaf}, {});
-  }
+  write_record(pair, form, record, sink, nullptr);
+}
+
+void write_rows(const StepPair& pair, TableForm form, size_t record, RepeatedCells& csv) {
+  write_record(pair, form, record, csv.rows(), &csv);
 }
 
 int64_t row_count(const StepPair& pair) {

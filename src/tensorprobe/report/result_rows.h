@@ -8,6 +8,8 @@
 
 namespace tensorprobe {
 
+class RepeatedCells;
+
 // Which of msprobe's tables it is.
 struct TableForm {
   enum class Mode : uint8_t { kStatistics, kChecksums, kTensors };
@@ -23,6 +25,7 @@ struct TableForm {
 // in that order, with the golden run's others as records without rows.
 size_t record_count(const StepPair& pair);
 void write_rows(const StepPair& pair, TableForm form, size_t record, CellSink& sink);
+void write_rows(const StepPair& pair, TableForm form, size_t record, RepeatedCells& csv);
 
 int64_t row_count(const StepPair& pair);
 

@@ -16,13 +16,16 @@ namespace {
 constexpr size_t kMostColumns = 16384;
 
 // Semicolons too: some locales split on them, and what follows one would start a cell.
+constexpr auto kNeedsQuotes = [] {
+  std::array<bool, 256> table{};
+  for (const char letter : {',', ';', '"', '\r', '\n'}) table[static_cast<uint8_t>(letter)] = true;
+  return table;
+}();
+
 bool needs_quotes(std::string_view cell) {
-  uint8_t found = 0;  // A loop without an exit is vectorised.
-  for (const char letter : cell) {
-    found |= static_cast<uint8_t>((letter == ',') | (letter == ';') | (letter == '"') |
-                                  (letter == '\r') | (letter == '\n'));
-  }
-  return found != 0;
+  bool found = false;
+  for (const char letter : cell) found |= kNeedsQuotes[static_cast<uint8_t>(letter)];
+  return found;
 }
 
 bool is_formula(std::string_view cell) {

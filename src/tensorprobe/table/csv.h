@@ -26,6 +26,9 @@ class CsvRows final : public CellSink {
   void estimate(double cell) override;
   void frames(const std::vector<std::string>& cell) override;
 
+  // Whole cells, as an earlier part of bytes() had them.
+  void repeat(std::string_view cells) { bytes_ += cells; }
+
   std::string_view bytes() const { return bytes_; }
   void clear() { bytes_.clear(); }
 
