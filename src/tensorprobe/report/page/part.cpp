@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "tensorprobe/base/parallel.h"
+#include "tensorprobe/compare/omissions.h"
 #include "tensorprobe/report/page/counterparts.h"
 #include "tensorprobe/report/page/details.h"
 #include "tensorprobe/report/page/outline.h"
@@ -35,23 +36,34 @@ struct Packed {
   std::vector<std::string> details;
 };
 
-void pack_whole_step(const Sheet& sheet, bool has_series, Packed& packed) {
+// Whether a cause may lie in it, or comes to it before the backward pass has spread it everywhere.
+bool is_near_a_cause(const StepPair& pair, std::span<const Mark> marks) {
+  if (!pair.blamed.empty() || find_omission(pair)) return true;
+  for (size_t row = 0; row < pair.target.size() && !pair.target[row].record->is_gradient; ++row) {
+    if (marks[row].status == Status::kDiffers)
+      return pair.target[row].family == Family::kCollective;
+  }
+  return false;
+}
+
+void pack_whole_step(const Sheet& sheet, bool has_records, bool has_series, Packed& packed) {
   const ModelTree tree = model_tree(sheet.rows, sheet.recomputation);
-  Packer branches;
-  pack_tree(tree, branches);
-  packed.tree = branches.finish();
+  if (has_records) {
+    Packer branches;
+    pack_tree(tree, branches);
+    packed.tree = branches.finish();
+  }
   if (!has_series) return;
   Packer series;
   pack_series(sheet.rows, find_series(sheet.rows, tree), series);
   packed.series = series.finish();
 }
 
-void pack_block(const Sheet& sheet, size_t block, std::span<Mark> marks, Packed& packed) {
+void pack_block(const Sheet& sheet, size_t block, std::span<const Mark> marks, Packed& packed) {
   Packer outline;
   Packer details;
   for (size_t row = block * kBlockRows; row < std::min(marks.size(), (block + 1) * kBlockRows);
        ++row) {
-    marks[row] = mark_of(sheet.rows, row);
     pack_outline(sheet, row, marks[row], outline);
     pack_details(sheet, row, details);
   }
@@ -87,26 +99,34 @@ Part pack_part(const Rows& rows, const PartOptions& options, StackIndex& stacks,
     if (row >= target.size()) row = rows.row_of_golden(row - target.size());
   }
 
+  const int threads = rows.size() > kBlockRows / 4 ? available_cores() : 1;
+  std::vector<Mark> marks(rows.size());
+  parallel_for(part.blocks(), threads, [&](size_t block) {
+    for (size_t row = block * kBlockRows; row < block * kBlockRows + part.rows_in(block); ++row)
+      marks[row] = mark_of(rows, row);
+  });
+  summarise(marks, part);
+  const bool has_records = !options.is_spare || pair == nullptr || is_near_a_cause(*pair, marks);
+
   Sheet sheet{rows};
   Packed packed{.outlines = std::vector<std::string>(part.blocks()),
                 .details = std::vector<std::string>(part.blocks())};
   const std::array<std::function<void()>, 4> tasks{
-      [&] { sheet.flows[0].emplace(target); },
-      [&] { pack_whole_step(sheet, options.has_others, packed); },
       [&] {
-        if (!rows.golden_only().empty()) sheet.flows[1].emplace(pair->golden);
+        if (has_records) sheet.flows[0].emplace(target);
+      },
+      [&] { pack_whole_step(sheet, has_records, options.has_others, packed); },
+      [&] {
+        if (has_records && !rows.golden_only().empty()) sheet.flows[1].emplace(pair->golden);
       },
       [&] {
         part.stack_list =
             stacks.add(target.trace(), pair != nullptr ? &pair->golden.trace() : nullptr);
         if (options.has_others) part.gradient_norm = gradient_norm(target);
       }};
-  const int threads = rows.size() > kBlockRows / 4 ? available_cores() : 1;
   parallel_for(tasks.size(), threads, [&](size_t task) { tasks[task](); });
-  std::vector<Mark> marks(rows.size());
-  parallel_for(part.blocks(), threads,
+  parallel_for(has_records ? part.blocks() : 0, threads,
                [&](size_t block) { pack_block(sheet, block, marks, packed); });
-  summarise(marks, part);
 
   std::vector<std::string> pieces{std::move(packed.tree)};
   std::ranges::move(packed.outlines, std::back_inserter(pieces));

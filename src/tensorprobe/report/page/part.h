@@ -52,6 +52,9 @@ struct PartOptions {
   int64_t step;
   int64_t rank;
   bool has_others;  // Whether the job has other steps or ranks to hold it against.
+  // The page will have no room for it, unless it holds a cause or is the first to be reached by
+  // one. If not, the pieces of its records are left empty.
+  bool is_spare = false;
 };
 
 // It may be called from several threads.

@@ -25,9 +25,21 @@ struct ReportPage::Draft {
 
   void add(const Rows& rows, int64_t step, int64_t rank) {
     const size_t number = order.number_of(step, rank, rows.target().trace().folder);
-    Part part = pack_part(rows, {step, rank, expected > 1}, stacks, spool);
+    Part part = pack_part(rows, {step, rank, expected > 1, is_spare(rows, rank)}, stacks, spool);
     const std::scoped_lock lock(mutex);
     added.insert_or_assign(number, std::move(part));
+  }
+
+  // Of more ranks than can fit, every n-th is enough to fill the page.
+  bool is_spare(const Rows& rows, int64_t rank) const {
+    constexpr size_t kFewRanks = 32;
+    constexpr size_t kLeastBytesPerRow = 50;
+    if (axes.ranks.size() <= kFewRanks) return false;
+    const uint64_t bytes = axes.ranks.size() * rows.size() * kLeastBytesPerRow;
+    const auto ordinal = std::distance(axes.ranks.begin(), axes.ranks.lower_bound(rank));
+    return static_cast<uint64_t>(ordinal) %
+               std::max<uint64_t>(bytes / std::max<uint64_t>(most_bytes, 1), 1) !=
+           0;
   }
 
   // The parts, and their pieces, in the order in which they were expected.

@@ -65,6 +65,7 @@ class Selector {
   // The tree needs all of its rows, so they come whole or not at all.
   bool take_outline(const Part& part, bool is_forced = false) {
     if (taken_[part.tree]) return true;
+    if (spool_.size_of(part.tree) == 0) return false;
     int64_t total = 0;
     for (size_t piece = part.tree; piece < part.outline(part.blocks()); ++piece)
       total += cost(piece);
