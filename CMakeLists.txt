@@ -33,7 +33,7 @@ target_compile_options(tensorprobe_warnings INTERFACE
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/tensorprobe/*.cpp)
 if(TENSORPROBE_FUZZ)
-  list(FILTER library_sources EXCLUDE REGEX "/src/tensorprobe/(capture|check|cli|inspect|stream)/|check_answer")
+  list(FILTER library_sources EXCLUDE REGEX "/src/tensorprobe/(capture|check|cli|inspect|native|stream)/|check_answer")
   add_compile_options(-O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS
     -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
 endif()
@@ -75,6 +75,8 @@ if(TENSORPROBE_FUZZ)
   add_executable(tensorprobe_fuzzer tests/fuzz/fuzzer.cpp tests/fuzz/parsers.cpp)
   target_link_libraries(tensorprobe_fuzzer PRIVATE tensorprobe)
   target_link_options(tensorprobe_fuzzer PRIVATE -fsanitize=fuzzer,address,undefined)
+else()
+  include(cmake/Native.cmake)
 endif()
 
 if(TENSORPROBE_TESTS)

@@ -20,6 +20,7 @@ NB_MODULE(_core, module) {
   tensorprobe::bindings::bind_dumper(module);
   tensorprobe::bindings::bind_hiding(module);
   tensorprobe::bindings::bind_kernels(module);
+  tensorprobe::bindings::bind_native(module);
   tensorprobe::bindings::bind_records(module);
   tensorprobe::bindings::bind_setup(module);
   tensorprobe::bindings::bind_single_save(module);

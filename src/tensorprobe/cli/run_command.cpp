@@ -109,7 +109,8 @@ int run_recorded(RunRequest request, const Framework& framework) {
   const bool may_be_meant = config.dump_enable.has_value() || !config.ranks.ranges.empty();
   warn(
       "nothing was recorded here: no Python process called a Module or a Cell in a selected step "
-      "and rank. Python's options -E, -I and -S keep tensorprobe out.");
+      "and rank, and no program used a native Recorder. Python's options -E, -I and -S keep "
+      "tensorprobe out.");
   return status == 0 && !may_be_meant ? kCouldNotJudge : status;
 }
 

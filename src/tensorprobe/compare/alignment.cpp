@@ -10,6 +10,7 @@
 #include "tensorprobe/base/parallel.h"
 #include "tensorprobe/compare/mapped_paths.h"
 #include "tensorprobe/compare/port_alignment.h"
+#include "tensorprobe/compare/scope_matching.h"
 #include "tensorprobe/compare/sequence_diff.h"
 #include "tensorprobe/compare/synonyms.h"
 
@@ -270,6 +271,12 @@ Alignment align(const Graph& target, const Graph& golden, const Mappings& mappin
   if (target.is_mindspore() || golden.is_mindspore())
     target_paths.synonyms = find_synonyms(target, golden, {target_paths, golden_paths});
   MappedRows mapped = mapped_rows(target, golden, mappings.rows);
+  if (is_native(target) || is_native(golden)) {
+    return align_scopes(target, golden,
+                        {.target_paths = std::move(target_paths),
+                         .golden_paths = std::move(golden_paths),
+                         .mapped = std::move(mapped)});
+  }
   Aligner aligner(target, golden);
   for (const auto& [from, to] : mapped.nodes) aligner.force(from, to);
   Groups groups(target, golden, {target_paths, golden_paths});

@@ -343,6 +343,8 @@ Finding finding_at(const StepPair& pair, const Graph& graph, size_t index, Findi
   return finding;
 }
 
+std::string difference_text(const StepPair& pair, Port port) { return how_it_differs(pair, port); }
+
 std::string error_text(double error) {
   if (error == 0 || !std::isfinite(error)) return fmt::format("{}", error);
   if (error < 1e-4) return fmt::format("{:.1e}", error);

@@ -7,6 +7,7 @@
 #include "tensorprobe/compare/garbage.h"
 #include "tensorprobe/compare/omissions.h"
 #include "tensorprobe/compare/quiet_arguments.h"
+#include "tensorprobe/compare/scope_matching.h"
 
 namespace tensorprobe {
 namespace {
@@ -50,6 +51,7 @@ Judge::Judge(StepPair& pair, History& history, const Court& court, Calibration& 
 
 bool Judge::advance(bool is_impatient) {
   if (is_done_) return false;
+  if (has_native(pair_)) judge_scopes();
   bool has_advanced = false;
   for (; next_ < pair_.target.size(); ++next_) {
     const Exchange* exchange = exchange_at(next_);

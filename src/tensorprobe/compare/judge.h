@@ -38,6 +38,10 @@ class Judge {
   void visit_outputs(size_t index);
   void finish();
 
+  struct ScopeWalk;
+  void judge_scopes();
+  void judge_waypoint(ScopeWalk& walk);
+
   Lineage inherited(Port port) const;
   void take_over(Port port, Port from, Lineage& result);
   bool is_familiar(Port port, Lineage& result);

@@ -9,6 +9,7 @@
 #include "tensorprobe/compare/file_comparisons.h"
 #include "tensorprobe/compare/other_forms.h"
 #include "tensorprobe/compare/port_leaves.h"
+#include "tensorprobe/compare/scope_matching.h"
 #include "tensorprobe/compare/settings.h"
 
 namespace tensorprobe {
@@ -255,7 +256,9 @@ StepPair::StepPair(Graph target_graph, Graph golden_graph, const Location& place
     });
     if (!is_gradient && has_mindspore()) unpair_other_forms(*this, mappings);
   }
+  if (has_native(*this)) pair_scope_tensors(*this);
   Measurer(*this).run(progress);
+  if (has_native(*this)) measure_scope_tensors(*this);
   if (has_mindspore()) allow_other_axis_order(*this);
 }
 

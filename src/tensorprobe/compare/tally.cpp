@@ -7,6 +7,8 @@
 
 #include "tensorprobe/base/counted.h"
 #include "tensorprobe/compare/precision.h"
+#include "tensorprobe/compare/scope_coverage.h"
+#include "tensorprobe/compare/scope_matching.h"
 
 namespace tensorprobe {
 namespace {
@@ -115,6 +117,7 @@ void Tally::add(const StepPair& pair) {
 }
 
 void Tally::weigh_common_part(const StepPair& pair, int64_t compared, int64_t results) {
+  if (has_native(pair)) return weigh_scopes(pair, result_);
   // We record an optimizer's updates, and msprobe its calls.
   const auto left_out = [&](const Graph& graph) {
     return pair.is_between_tools() ? records_in(graph, Phase::kOptimizer) : 0;
