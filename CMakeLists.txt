@@ -88,6 +88,6 @@ if(TENSORPROBE_TESTS)
     TENSORPROBE_FUZZ_FINDINGS="${CMAKE_CURRENT_SOURCE_DIR}/tests/fuzz/found")
   target_compile_options(tensorprobe_tests PRIVATE -O1)
   target_link_libraries(tensorprobe_tests PRIVATE
-    tensorprobe tensorprobe_warnings GTest::gmock GTest::gtest_main)
+    tensorprobe tensorprobe_library tensorprobe_warnings GTest::gmock GTest::gtest_main)
   gtest_discover_tests(tensorprobe_tests DISCOVERY_MODE PRE_TEST)
 endif()

@@ -3,7 +3,7 @@
 BIN := .venv/bin
 BUILD := build/release
 WERROR ?= OFF
-CPP_FILES = $(shell find src bindings tests/cpp tests/fuzz -name '*.cpp' -o -name '*.h')
+CPP_FILES = $(shell find src bindings examples tests/cpp tests/fuzz -name '*.cpp' -o -name '*.h')
 MINDSPORE := .venv-mindspore/bin/python
 PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 DENO := cd web && DENO_NO_UPDATE_CHECK=1 ../$(BIN)/deno
@@ -26,7 +26,7 @@ demo: .venv/run.done ## Record a small model twice, and find the bug planted in 
 	$(call build,OFF)
 	$(BIN)/tensorprobe demo
 
-test: develop .venv-mindspore/mindspore.done .venv-peer/peer.done ## Run all C++ and Python tests
+test: develop .venv-jax/jax.done .venv-mindspore/mindspore.done .venv-peer/peer.done ## Run all C++ and Python tests
 	@scripts/system-packages.sh browser
 	@$(BIN)/python -m compileall -q python tests/zoo tests/transparency tests/sweep
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --progress
@@ -78,7 +78,7 @@ picture: develop ## Make the README's screenshot from the report of `make demo`
 	PYTHONPATH=benchmarks $(BIN)/python scripts/screenshot.py output/report.html docs/report.png
 
 clean: ## Delete the build and the virtual environments
-	rm -rf build .venv .venv-mindspore .venv-peer
+	rm -rf build .venv .venv-jax .venv-mindspore .venv-peer
 
 develop: .venv/develop.done
 	$(call build,ON)
@@ -92,6 +92,10 @@ system:
 
 .venv-mindspore/mindspore.done: pyproject.toml constraints.txt | develop
 	@scripts/layered-environment.sh .venv-mindspore mindspore .venv
+	@touch $@
+
+.venv-jax/jax.done: pyproject.toml constraints.txt | develop
+	@scripts/layered-environment.sh .venv-jax jax .venv
 	@touch $@
 
 .venv-peer/peer.done: pyproject.toml constraints.txt | system

@@ -390,6 +390,37 @@ class SingleSaver:
         tensors: Sequence[tuple[str, _View]],
     ) -> None: ...
 
+# An array's type, its values, and for a part its global shape and offset.
+_Array: TypeAlias = tuple[str, _View, tuple[Sequence[int], Sequence[int]] | None]
+_Source: TypeAlias = tuple[str, int, str]  # File, line and function.
+
+class Side(enum.Enum):
+    INPUT = 0
+    OUTPUT = 1
+    PARAMETER = 2
+
+class NativePlace:
+    """A scope that has been opened."""
+
+class NativeSession:
+    """Records by hand. A failure is said once, and leaves a gap in the recording."""
+
+    def open(self, parent: NativePlace | None, name: str, source: _Source, /) -> NativePlace: ...
+    def add(self, place: NativePlace, side: Side, name: str, array: _Array, /) -> None: ...
+    def close(self, place: NativePlace, /) -> None: ...
+    def save(
+        self, parent: NativePlace | None, name: str, arrays: Sequence[_Array], source: _Source, /
+    ) -> None: ...
+    def add_gap(self, cause: str, /) -> None: ...
+    def go_to_step(self, step: int | None, /) -> None: ...
+    def end(self, finished: bool, /) -> None: ...
+    def is_recording(self, place: NativePlace | None, /) -> bool: ...
+
+def native_session(
+    dump_path: bytes, config_path: bytes, task: str, rank: int | None, world_size: int | None, /
+) -> NativeSession | None:
+    """None if nothing says where to record."""
+
 class Summary:
     count: int
     max: float

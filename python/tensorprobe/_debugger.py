@@ -196,10 +196,14 @@ class Debugger:
             self._capture.move_to(Path(path))
 
     def _close(self) -> None:
-        # Python sets last_value when an exception has ended the program.
-        error = getattr(sys, "last_value", sys.exc_info()[1])
-        has_failed = bool(error.code) if isinstance(error, SystemExit) else error is not None
-        self._capture.close(finished=not has_failed)
+        self._capture.close(finished=not has_failed())
+
+
+def has_failed() -> bool:
+    """At exit: whether the program is ending in an error."""
+    # Python sets last_value when an exception has ended the program.
+    error = getattr(sys, "last_value", sys.exc_info()[1])
+    return bool(error.code) if isinstance(error, SystemExit) else error is not None
 
 
 def whole_number(value: Any, name: str) -> int:
