@@ -1,6 +1,8 @@
 // The Judge on a native program's scopes. How its tensors lead to each other is not on record, so
 // they are taken in the order of their making: the first that fails is the cause of the rest.
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "tensorprobe/compare/precision.h"
+#include "tensorprobe/noise/expectation.h"
 
 namespace tensorprobe {
 
