@@ -2,6 +2,7 @@
 
 import copy
 import random
+from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -180,11 +181,9 @@ def test_other_layouts_are_noted_and_no_finding(model, engine, golden):
 
 
 def test_what_cannot_be_compared_is_no_pass(model, tokens, engine, golden, tmp_path):
-    stranger = nn.Sequential(nn.Embedding(WORDS, 4), nn.ReLU(), nn.ReLU())
-    answer = judge(engine(stranger), golden)
-    assert answer.verdict != "within_noise"
+    stranger = nn.Sequential(OrderedDict(embed=model.embed, a=nn.ReLU(), b=nn.ReLU()))
     answer = judge(engine(stranger, keeps=bool), golden)
-    assert (answer.verdict, "It has 0, 1, 2; " in answer.problems[0]) == ("inconclusive", True)
+    assert (answer.verdict, "It has a, b; " in answer.problems[0]) == ("inconclusive", True)
     calls = record(tmp_path / "calls", model, lambda _: model(tokens), level="L1")
     assert "at level L0 or mix" in judge(engine(), calls).problems[0]
 

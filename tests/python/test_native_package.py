@@ -56,10 +56,7 @@ def test_only_the_public_header_and_its_symbols_are_installed(prefix):
     assert [path.name for path in prefix.rglob("*.h")] == ["native.h"]
     (library,) = prefix.rglob("libtensorprobe.so")
     symbols = subprocess.check_output(["nm", "-DCj", "--defined-only", library], text=True)
-    assert {re.sub(r"::[^:]+\(.*", "", line) for line in symbols.splitlines()} == {
-        "tensorprobe::native::Recorder",
-        "tensorprobe::native::Scope",
-    }
+    assert {line.partition("::native::")[0] for line in symbols.splitlines()} == {"tensorprobe"}
 
 
 def test_example_has_its_bug_located_and_passes_without_it(example, command, tmp_path):

@@ -156,6 +156,8 @@ struct Judge::ScopeWalk {
 };
 
 void Judge::judge_scopes() {
+  for (size_t node = 0; node < lineages_.size(); ++node)
+    lineages_[node].resize(pair_.cells[node].size());
   ScopeWalk walk{{graph_at(pair_, 1 - engine_side(pair_.target)), tolerance_.precision()}};
   size_t last_consequence = kNone;
   for (const Waypoint& point : waypoints_of(pair_)) {

@@ -41,6 +41,11 @@ const TensorInfo* main_tensor(const Node& node, bool of_outputs) {
   return found == node.leaves.end() ? nullptr : found->tensor;
 }
 
+double error_between(const TensorInfo& a, const TensorInfo& b) {
+  const Measurement measured = measure(a, b, nullptr);
+  return measured.is_known() ? std::min(measured.error(), 1.0) : 1;
+}
+
 // The calls of one module in both runs.
 class CallMatcher {
  public:
@@ -54,7 +59,13 @@ class CallMatcher {
   }
 
   void run(std::vector<ScopeMatch>& matches) const {
-    if (calls_[0].size() == calls_[1].size() || !match_pieces(matches)) match_one_to_one(matches);
+    std::vector<ScopeMatch> best = one_to_one();
+    if (calls_[0].size() != calls_[1].size()) {
+      // The sizes may add up by chance.
+      std::vector<ScopeMatch> joined = in_pieces();
+      if (!joined.empty() && worst_error(joined) <= worst_error(best)) best = std::move(joined);
+    }
+    matches.insert(matches.end(), best.begin(), best.end());
   }
 
  private:
@@ -66,9 +77,8 @@ class CallMatcher {
     return tensor(side, index) != nullptr ? count_of(*tensor(side, index)) : 0;
   }
 
-  // False, and nothing added, unless some calls of one run add up to one of the other's, and
-  // neither run's calls end within one of the other's before that.
-  bool match_pieces(std::vector<ScopeMatch>& matches) const {
+  // Empty unless several calls of one run add up to the size of one of the other's.
+  std::vector<ScopeMatch> in_pieces() const {
     std::vector<ScopeMatch> found;
     bool has_pieces = false;
     ScopeMatch open;
@@ -83,21 +93,35 @@ class CallMatcher {
       found.push_back(std::exchange(open, {}));
       sums = {};
     }
-    if (has_pieces) matches.insert(matches.end(), found.begin(), found.end());
-    return has_pieces;
+    if (!has_pieces) found.clear();
+    return found;
   }
 
   double error(size_t side, size_t own, size_t other) const {
     const TensorInfo* a = tensor(side, own);
     const TensorInfo* b = tensor(1 - side, other);
-    if (a == nullptr || b == nullptr) return 1;
-    const Measurement measured = measure(*a, *b, nullptr);
-    return measured.is_known() ? std::min(measured.error(), 1.0) : 1;
+    return a == nullptr || b == nullptr ? 1 : error_between(*a, *b);
+  }
+
+  TensorInfo joined(size_t side, const CallPieces& pieces) const {
+    const std::vector<Leaf>& leaves = (*graphs_[side])[pieces.back()].leaves;
+    const TensorInfo* last = tensor(side, pieces.back());
+    if (last == nullptr) return {};
+    const auto leaf = std::ranges::find(leaves, last, &Leaf::tensor) - leaves.begin();
+    return joined_tensor(*graphs_[side], pieces, static_cast<size_t>(leaf));
+  }
+
+  double worst_error(const std::vector<ScopeMatch>& matches) const {
+    double worst = 0;
+    for (const ScopeMatch& match : matches)
+      worst = std::max(worst, error_between(joined(0, match[0]), joined(1, match[1])));
+    return worst;
   }
 
   // In order, unless the values show otherwise: one run may warm up, record only some calls, or
   // make them in several threads.
-  void match_one_to_one(std::vector<ScopeMatch>& matches) const {
+  std::vector<ScopeMatch> one_to_one() const {
+    std::vector<ScopeMatch> matches;
     const size_t side = calls_[0].size() <= calls_[1].size() ? 0 : 1;
     std::list<size_t> left(calls_[1 - side].begin(), calls_[1 - side].end());
     const auto add = [&](size_t own, std::list<size_t>::iterator other) {
@@ -129,6 +153,7 @@ class CallMatcher {
       const auto other = std::ranges::lower_bound(left, after);
       add(own, other == left.end() ? left.begin() : other);
     }
+    return matches;
   }
 
   std::array<const Graph*, 2> graphs_;

@@ -54,13 +54,24 @@ bool has_other_axis_order(Shape a, Shape b) {
   return a != b && std::ranges::is_permutation(a, b);
 }
 
+// Figures that were added up in another order differ in their last bits, even for equal integers.
+Measurement measure_figures(const TensorInfo& target, const TensorInfo& golden) {
+  constexpr double kOfSums = 2e-7;
+  Measurement measured = measure(target, golden, nullptr, false);
+  if (measured.mismatch == Mismatch::kNo && measured.distance <= kOfSums * measured.size) {
+    measured.distance = 0;
+    measured.differs = false;
+  }
+  return measured;
+}
+
 // An engine may keep its axes in another order, and says so by its shape.
 std::optional<Measurement> measure_reordered(TensorInfo target, TensorInfo golden,
                                              const Measurement& in_order) {
   if (in_order.error() <= kUnrelated || !has_other_axis_order(target.shape, golden.shape))
     return std::nullopt;
   target.sketch = golden.sketch = {};
-  return measure(target, golden, nullptr, false);
+  return measure_figures(target, golden);
 }
 
 // Whether a tensor is a shard of the other, or its one row for the last token.
@@ -178,7 +189,7 @@ void measure_scope_tensors(StepPair& pair) {
       TensorInfo target = joined_tensor(pair.target, match[0], port.leaf);
       TensorInfo golden = joined_tensor(pair.golden, match[1], cell.golden.leaf);
       if (match[0].size() + match[1].size() > 2 && part_of(pair.leaf(port)) != Part::kParameter) {
-        cell.measurement = measure(target, golden, nullptr);
+        cell.measurement = measure_figures(target, golden);
         cell.is_by_checksum = false;
       }
       if (auto reordered =
