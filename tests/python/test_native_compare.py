@@ -246,7 +246,7 @@ def test_whole_tensors_the_report_and_find_nan(model, tokens, engine, tmp_path, 
     golden = record(tmp_path / "golden", model, lambda _: model(tokens), task="tensor")
     own = copy.deepcopy(model).bfloat16()
     own.blocks[1].up.register_forward_hook(lambda _module, _args, y: y.sqrt())
-    native = engine(own, task="tensor", inputs=False, form=lambda x: x[0])
+    native = engine(own, task="tensor", inputs=False, form=torch.flatten)
     answer = compare(native, golden, tmp_path / "output")
     assert answer.cause["module"] == "blocks.1.up"
     assert answer.summary["evidence"]["sketches"] == 0

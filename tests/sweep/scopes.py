@@ -43,7 +43,7 @@ def try_model(name, folder, seed):
     chance = random.Random(seed)
     model = architectures.build(name).eval()
     batch = architectures.batch(name, model)
-    # In float64 and rounded, the reference differs from a float32 engine as other kernels would.
+    # Computed in float64 and then rounded, it differs from PyTorch as other float32 kernels would.
     exact = copy.deepcopy(model).double()
     level = chance.choice(["L0", "mix"])
     golden = record(folder / "golden", model, lambda _: model(**batch), level=level)

@@ -8,6 +8,7 @@
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/parallel.h"
 #include "tensorprobe/compare/saved_tensor.h"
+#include "tensorprobe/recording/native_names.h"
 
 namespace tensorprobe {
 namespace {
@@ -21,10 +22,12 @@ bool is_same_but_for_ones(Shape a, Shape b) {
 }  // namespace
 
 std::optional<size_t> FileComparisons::add(const TensorInfo& target, const TensorInfo& golden) {
-  if (!has_file(target_, target) || !has_file(golden_, golden) ||
-      !is_same_but_for_ones(target.shape, golden.shape)) {
-    return std::nullopt;
-  }
+  // A native program may flatten its shapes.
+  const bool is_alike =
+      target_.framework == kNativeFramework || golden_.framework == kNativeFramework
+          ? element_count(target.shape) == element_count(golden.shape)
+          : is_same_but_for_ones(target.shape, golden.shape);
+  if (!has_file(target_, target) || !has_file(golden_, golden) || !is_alike) return std::nullopt;
   Job job{&target, &golden};
   struct stat t {};
   struct stat g {};

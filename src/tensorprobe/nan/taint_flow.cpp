@@ -4,6 +4,7 @@
 
 #include "tensorprobe/compare/garbage.h"
 #include "tensorprobe/noise/measurement.h"
+#include "tensorprobe/recording/native_names.h"
 
 namespace tensorprobe {
 namespace {
@@ -54,6 +55,9 @@ NonFinite constants_of(const Node& node, bool of_outputs) {
 }
 
 bool shows_inputs(const Node& node) {
+  const bool is_by_hand =
+      node.record->op == kScopeClass || node.record->name.starts_with(kSavedPrefix);
+  if (is_by_hand && node.record->args.empty()) return false;
   return node.record->has_inputs && node.record->kind != RecordKind::kSaved &&
          std::ranges::all_of(float_inputs(node), [&](size_t leaf) {
            const TensorInfo& tensor = *node.leaves[leaf].tensor;
