@@ -252,4 +252,5 @@ def test_whole_tensors_the_report_and_find_nan(model, tokens, engine, tmp_path, 
     assert answer.summary["evidence"]["sketches"] == 0
     assert "blocks.1.up" in open_report(tmp_path / "output").page.inner_text("body")
     assert "blocks.1.up" in run("find-nan", native, "-o", tmp_path / "nan").stdout.splitlines()[0]
-    assert run("check-ops", native, "-o", tmp_path / "ops").returncode == 2
+    refused = run("check-ops", native, "-o", tmp_path / "ops")
+    assert (refused.returncode, "no calls to run again" in refused.stderr) == (2, True)

@@ -6,10 +6,12 @@
 #include <array>
 
 #include "tensorprobe/base/base64.h"
+#include "tensorprobe/base/error.h"
 #include "tensorprobe/base/random.h"
 #include "tensorprobe/base/word_list.h"
 #include "tensorprobe/check/rebuild.h"
 #include "tensorprobe/recording/names.h"
+#include "tensorprobe/recording/native_names.h"
 
 namespace tensorprobe {
 namespace {
@@ -182,6 +184,7 @@ Json backward_request(const RecordedCall& call, const RequestOptions& options, b
 }  // namespace
 
 CheckedFramework parse_framework(std::string_view name) {
+  if (name == kNativeFramework) fail("a native program's recording has no calls to run again");
   const auto* found = std::ranges::find(kFrameworks, name);
   return static_cast<CheckedFramework>(found == kFrameworks.end() ? 0
                                                                   : found - kFrameworks.begin());
