@@ -60,6 +60,7 @@ target_link_libraries(tensorprobe
   PUBLIC fmt::fmt
   PRIVATE CLI11::CLI11 EXPAT::EXPAT hwy::hwy libdeflate libsqlite3 libxlsxwriter
           simdjson::simdjson OpenSSL::SSL Threads::Threads libyaml-cpp ZLIB::ZLIB tensorprobe_warnings)
+include(cmake/CudaKernel.cmake)
 
 if(TENSORPROBE_PYTHON)
   execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir

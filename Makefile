@@ -3,7 +3,7 @@
 BIN := .venv/bin
 BUILD := build/release
 WERROR ?= OFF
-CPP_FILES = $(shell find src bindings examples tests/cpp tests/fuzz -name '*.cpp' -o -name '*.h')
+CPP_FILES = $(shell find src bindings examples tests/cpp tests/cuda tests/fuzz -name '*.cpp' -o -name '*.h')
 MINDSPORE := .venv-mindspore/bin/python
 PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 DENO := cd web && DENO_NO_UPDATE_CHECK=1 ../$(BIN)/deno
@@ -16,7 +16,7 @@ build = @echo "Building in $(BUILD)" && \
 	-Cbuild-dir=$(BUILD) -Ccmake.define.TENSORPROBE_TESTS=$(1) \
 	-Ccmake.define.TENSORPROBE_WERROR=$(WERROR)
 
-.PHONY: help demo test sweep fuzz lint format bench picture clean system develop
+.PHONY: help demo test sweep fuzz lint format bench gpu picture clean system develop
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -72,6 +72,10 @@ bench: develop .venv-mindspore/mindspore.done .venv-peer/peer.done ## Measure re
 	$(BIN)/python benchmarks/monitor_overhead.py --peer .venv-peer/bin/python
 	$(BIN)/python benchmarks/kernel_speed.py
 	$(BIN)/python benchmarks/sketch_accuracy.py
+
+gpu: develop ## On an NVIDIA GPU, test the CUDA kernel and measure it
+	$(BIN)/python -m pytest tests/gpu
+	$(BIN)/python benchmarks/gpu_speed.py
 
 picture: develop ## Make the README's screenshot from the report of `make demo`
 	@scripts/system-packages.sh browser

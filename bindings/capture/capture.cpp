@@ -13,6 +13,7 @@
 #include "../python_json.h"
 #include "../python_text.h"
 #include "../python_view.h"
+#include "cuda_queue.h"
 #include "monitor/bindings.h"
 #include "observer.h"
 #include "python_flag.h"
@@ -360,6 +361,7 @@ void bind_capture(nb::module_& module) {
   bind_calls(type);
   bind_records(type);
   bind_device_results(type);
+  bind_cuda(module);
   bind_monitor(module);
   module.def("warn", [](nb::handle message) { warn(to_text(message)); });
 }

@@ -68,6 +68,13 @@ class Framework {
   // Nothing unless the tensor has memory of a known dtype; for the first, plain and on the host.
   virtual std::optional<Layout> plain_layout(nanobind::handle tensor, TensorInfo& info) = 0;
   virtual std::optional<Layout> any_layout(nanobind::handle tensor, TensorInfo& info) = 0;
+  // These two are for a framework with a CudaQueue. The ordinal of the GPU that a tensor is on;
+  virtual std::optional<int> gpu_of(nanobind::handle /*tensor*/) const { return std::nullopt; }
+  // and plain_layout() for such a tensor.
+  virtual std::optional<Layout> plain_gpu_layout(nanobind::handle /*tensor*/,
+                                                 TensorInfo& /*info*/) {
+    return std::nullopt;
+  }
 
   // Calls visit(name, value) on a module's own members that are not None.
   virtual void for_each_member(nanobind::handle module, Members which,

@@ -58,7 +58,7 @@ Value TensorReader::record(const Call& call, std::string_view slot, Role role, c
     info.dtype = layout->type->name;
     info.device = "cpu";
     record_values({call, slot, role, seen}, *layout, source);
-  } else {
+  } else if (!record_on_gpu({call, slot, role, seen}, source)) {
     record_unusual({call, slot, role, seen}, source);
   }
   return {std::move(source.info)};
@@ -75,6 +75,21 @@ Value TensorReader::record_array(const Call& call, std::string_view slot, Role r
   info.device = "cpu";
   record_values({call, slot, role, api_.see(tensor)}, *layout, source);
   return {std::move(source.info)};
+}
+
+bool TensorReader::record_on_gpu(const Mention& mention, TensorSource& source) {
+  if (cuda_ == nullptr) return false;
+  const nb::handle tensor = mention.dense.tensor;
+  TensorInfo& info = *source.info;
+  const std::optional<Layout> layout = api_.plain_gpu_layout(tensor, info);
+  const std::optional<cuda::Lane> lane = layout ? cuda_->lane_of(api_, tensor) : std::nullopt;
+  if (!lane) return false;
+  info.type = api_.tensor_name;
+  info.dtype = layout->type->name;
+  info.device = "cuda:" + std::to_string(lane->device);
+  record_values({mention.call, mention.slot, mention.role, mention.dense, true, lane}, *layout,
+                source);
+  return true;
 }
 
 void TensorReader::record_unusual(const Mention& mention, TensorSource& source) {
@@ -100,8 +115,9 @@ void TensorReader::record_unusual(const Mention& mention, TensorSource& source) 
     info.placement = {to_shape(shard[0]), to_shape(shard[1])};
   }
   const bool is_remote = unwrapped.attr("is_remote").is(Py_True);
-  record_values({mention.call, mention.slot, mention.role, api_.see(values), is_remote}, *layout,
-                source, nb::cast<std::optional<uintptr_t>>(unwrapped.attr("address")));
+  const auto lane = is_remote && cuda_ != nullptr ? cuda_->lane_of(api_, values) : std::nullopt;
+  record_values({mention.call, mention.slot, mention.role, api_.see(values), is_remote, lane},
+                *layout, source, nb::cast<std::optional<uintptr_t>>(unwrapped.attr("address")));
 }
 
 // `identity` stands for the address where the values are a temporary copy.
@@ -130,14 +146,28 @@ void TensorReader::record_values(const Mention& mention, const Layout& layout, T
         cache_.find(mention.dense, reinterpret_cast<uintptr_t>(layout.address), source, !rereads);
   }
   if (!rereads) source.reading = earlier;
-  if (mention.is_remote && !source.reading) submit(mention, cuts, source);
+  if (mention.is_remote && !source.reading) submit(mention, cuts, first, source);
   recorder_.add_tensor(mention.call, mention.slot, mention.role, source,
                        rereads ? earlier : nullptr);
   if (may_reuse && source.reading != earlier) {
     cache_.add(mention.dense, reinterpret_cast<uintptr_t>(layout.address), source);
   }
   if (mention.call.holds_values) hold(mention, cuts, source);
-  if (recorder_.queue().waiting() > 0) api_.device_queue.attr("drain_if_due")();
+  catch_up();
+}
+
+// The CUDA kernel's results are taken as they come, so records are written while the GPU works.
+void TensorReader::catch_up() {
+  constexpr size_t kFewWaiting = 4096;
+  RecordQueue& queue = recorder_.queue();
+  // A live check calls Python and may wait for the device, so it runs only in the bridge's drains.
+  const bool is_checked = recorder_.live_check().is_on();
+  if (cuda_ != nullptr && cuda_->collect() && !is_checked) queue.advance();
+  if (queue.waiting() == 0) {
+    bridge_has_work_ = false;
+  } else if (bridge_has_work_ || is_checked || queue.waiting() > kFewWaiting) {
+    api_.device_queue.attr("drain_if_due")();
+  }
 }
 
 void TensorReader::hold(const Mention& mention, const std::vector<Cut>& cuts,
@@ -152,16 +182,24 @@ void TensorReader::hold(const Mention& mention, const std::vector<Cut>& cuts,
 }
 
 void TensorReader::submit(const Mention& mention, const std::vector<Cut>& cuts,
-                          TensorSource& source) {
+                          const std::byte* first, TensorSource& source) {
   const TensorInfo& info = *source.info;
   const int64_t count = element_count(info.shape);
   if (count == 0) return;
+  source.reading = std::make_shared<Reading>(Reading{.placement = info.placement});
+  const bool needs_values =
+      mention.call.saves_tensors || recorder_.config().summary_mode == SummaryMode::kCrc;
+  if (mention.lane && !needs_values &&
+      cuda_->submit(*mention.lane, {first, *source.dtype, info.shape, info.strides},
+                    source.reading)) {
+    return;
+  }
   std::optional<std::pair<Shape, Shape>> shard;
   if (info.placement) shard = {info.placement->global_shape, info.placement->offset};
-  source.reading = std::make_shared<Reading>(Reading{.placement = info.placement});
   api_.device_queue.attr("submit")(ReadingHandle{source.reading, *source.dtype, count},
                                    mention.dense.tensor, cuts_to_python(cuts), shard,
                                    recorder_.wants_bytes(mention.call));
+  bridge_has_work_ = true;
 }
 
 }  // namespace tensorprobe::bindings

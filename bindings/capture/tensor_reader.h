@@ -3,13 +3,14 @@
 #include <string>
 #include <unordered_map>
 
+#include "cuda_queue.h"
 #include "reading_cache.h"
 #include "tensorprobe/capture/recorder.h"
 
 namespace tensorprobe::bindings {
 
-// Records a framework's tensors. It reads dense host tensors itself, and has the bridge's `unwrap`
-// describe the rest.
+// Records a framework's tensors. It reads plain dense tensors on the host and on GPUs itself, and
+// has the bridge's `unwrap` describe the rest.
 class TensorReader {
  public:
   TensorReader(Recorder& recorder, Framework& api) : recorder_(recorder), api_(api) {}
@@ -39,16 +40,22 @@ class TensorReader {
     Role role;
     const Seen& dense;
     bool is_remote = false;
+    std::optional<cuda::Lane> lane = std::nullopt;  // If the CUDA kernel may read it.
   };
 
+  bool record_on_gpu(const Mention& mention, TensorSource& source);
   void record_unusual(const Mention& mention, TensorSource& source);
   void record_values(const Mention& mention, const Layout& layout, TensorSource& source,
                      std::optional<uintptr_t> identity = std::nullopt);
   void hold(const Mention& mention, const std::vector<Cut>& cuts, const TensorSource& source);
-  void submit(const Mention& mention, const std::vector<Cut>& cuts, TensorSource& source);
+  void submit(const Mention& mention, const std::vector<Cut>& cuts, const std::byte* first,
+              TensorSource& source);
+  void catch_up();
 
   Recorder& recorder_;
   Framework& api_;
+  CudaQueue* cuda_ = CudaQueue::of(api_);
+  bool bridge_has_work_ = false;  // Its device queue may hold a reading.
   ReadingCache cache_{api_};
   bool is_caching_ = false;
   std::unordered_map<const void*, std::pair<nanobind::object, std::string>> names_;

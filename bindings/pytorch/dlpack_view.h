@@ -12,6 +12,7 @@ namespace tensorprobe::bindings {
 
 struct DLTensor {
   static constexpr int32_t kCpu = 1;
+  static constexpr int32_t kCuda = 2;
 
   void* data;
   int32_t device_type;

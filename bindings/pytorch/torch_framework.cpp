@@ -47,8 +47,23 @@ class Torch final : public Framework {
     return nb::steal(pointer);
   }
 
-  std::optional<Layout> plain_layout(nb::handle tensor, TensorInfo& info) override;
+  std::optional<Layout> plain_layout(nb::handle tensor, TensorInfo& info) override {
+    return host_is_device_ ? std::nullopt : plain_layout_on(DLTensor::kCpu, tensor, info);
+  }
+
+  std::optional<Layout> plain_gpu_layout(nb::handle tensor, TensorInfo& info) override {
+    return plain_layout_on(host_is_device_ ? DLTensor::kCpu : DLTensor::kCuda, tensor, info);
+  }
+
   std::optional<Layout> any_layout(nb::handle tensor, TensorInfo& info) override;
+
+  std::optional<int> gpu_of(nb::handle tensor) const override {
+    static const Name is_cuda("is_cuda");
+    static const Name get_device("get_device");
+    if (host_is_device_) return 0;
+    if (!is_cuda.is_true_of(tensor)) return std::nullopt;
+    return nb::cast<int>(get_device.call(tensor));
+  }
 
   void for_each_member(nb::handle module, Members which,
                        const MemberVisitor& visit) const override {
@@ -120,6 +135,8 @@ class Torch final : public Framework {
   nb::object added(nb::handle total, nb::handle gradient) const override;
 
  private:
+  std::optional<Layout> plain_layout_on(int32_t device_type, nb::handle tensor, TensorInfo& info);
+
   nb::object data_ptr_ = bridge.attr("data_ptr");
   nb::object strided_ = bridge.attr("strided");
   nb::object leaf_node_type_ = bridge.attr("leaf_node_type");
@@ -139,18 +156,19 @@ class Torch final : public Framework {
   std::vector<std::pair<uint32_t, const KnownDType*>> dlpack_dtypes_;
 };
 
-std::optional<Layout> Torch::plain_layout(nb::handle tensor, TensorInfo& info) {
+std::optional<Layout> Torch::plain_layout_on(int32_t device_type, nb::handle tensor,
+                                             TensorInfo& info) {
   static const Name is_neg("is_neg");
   static const Name is_conj("is_conj");
   const nb::handle kind = tensor.type();
-  if (host_is_device_ || (!kind.is(tensor_type) && !kind.is(parameter_type))) {
-    return std::nullopt;
-  }
+  if (!kind.is(tensor_type) && !kind.is(parameter_type)) return std::nullopt;
   std::optional<Layout> layout;
   if (!viewer_.is_available()) {
     static const Name is_cpu("is_cpu");
-    if (is_cpu.is_true_of(tensor)) layout = any_layout(tensor, info);
-  } else if (const auto view = viewer_.view(tensor); view && view->device_type == DLTensor::kCpu) {
+    static const Name is_cuda("is_cuda");
+    const Name& is_there = device_type == DLTensor::kCpu ? is_cpu : is_cuda;
+    if (is_there.is_true_of(tensor)) layout = any_layout(tensor, info);
+  } else if (const auto view = viewer_.view(tensor); view && view->device_type == device_type) {
     info.shape.assign(view->shape, view->shape + view->dimensions);
     info.strides.assign(view->strides, view->strides + view->dimensions);
     auto known = std::ranges::find_if(dlpack_dtypes_,

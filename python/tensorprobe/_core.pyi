@@ -116,6 +116,34 @@ class Reading:
     def take_pieces(self, numbers: list[int | float], /) -> None: ...
     def give_up(self) -> None: ...
 
+class CudaSummary:
+    def wait(self) -> Summary: ...
+
+class CudaKernel:
+    """It loads the driver, and the first of the NVRTC libraries that it can, at the first tensor."""
+
+    def __init__(self, driver: str, compilers: Sequence[str]) -> None: ...
+    def start(
+        self,
+        view: _View,
+        device: int,
+        stream: int,
+        *,
+        shard: tuple[Sequence[int], Sequence[int]] | None = None,
+    ) -> CudaSummary | None:
+        """None if it does not take the tensor, has failed, or the stream is being captured."""
+
+class CudaQueue:
+    """The readings that the CUDA kernel has been started on."""
+
+    def __init__(self, kernel: CudaKernel, current_stream: Callable[[int], int]) -> None: ...
+    @property
+    def started(self) -> int: ...
+    def wait_for(self, count: int, /) -> bool:
+        """False if the first `count` are done. Else it waits briefly, and completes what came."""
+
+    def abandon(self) -> None: ...
+
 class Hidden:
     """Inside it, MindSpore's calls on this thread pass unseen."""
 
@@ -592,6 +620,7 @@ def new_folder(wanted: Path, /) -> Path:
 
 def row_tables() -> tuple[bytearray, bytearray]: ...
 def tile_tables(first: int, count: int, /) -> tuple[bytearray, bytearray]: ...
+def compile_cuda_kernel(compilers: Sequence[str], dtype: str, capability: int) -> bytes: ...
 def mask_limits(dtype: str, /) -> tuple[float, float, float]: ...
 def tune_allocator() -> None: ...
 def run_cli(

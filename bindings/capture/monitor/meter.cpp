@@ -26,17 +26,39 @@ MeasurePtr Meter::read(const Layout& layout, const TensorInfo& info, const Gauge
 }
 
 MeasurePtr Meter::measure_unusual(nb::handle tensor, const GaugePtr& gauge) {
+  TensorInfo info;
+  if (const auto layout = cuda_ != nullptr ? api_.plain_gpu_layout(tensor, info) : std::nullopt) {
+    if (const auto lane = cuda_->lane_of(api_, tensor))
+      return submit(tensor, lane, *layout, info, gauge);
+  }
   const nb::object unwrapped = api_.unwrap(tensor);
   const nb::object values = unwrapped.attr("values");
-  TensorInfo info;
   const std::optional<Layout> layout =
       values.is_none() ? std::nullopt : api_.any_layout(values, info);
   if (!layout) return nullptr;
+  if (!unwrapped.attr("is_remote").is(Py_True)) return read(*layout, info, gauge);
+  return submit(values, cuda_ != nullptr ? cuda_->lane_of(api_, values) : std::nullopt, *layout,
+                info, gauge);
+}
+
+MeasurePtr Meter::submit(nb::handle tensor, const std::optional<cuda::Lane>& lane,
+                         const Layout& layout, const TensorInfo& info, const GaugePtr& gauge) {
   const int64_t count = element_count(info.shape);
-  if (count == 0 || !unwrapped.attr("is_remote").is(Py_True)) return read(*layout, info, gauge);
-  auto made = std::make_shared<Measure>(Measure{{}, gauge, {info.shape, layout->type->name}});
-  api_.device_queue.attr("submit_with_counts")(ReadingHandle{made, *layout->type->dtype, count},
-                                               values, gauge->magnitudes, gauge->values);
+  if (count == 0) return read(layout, info, gauge);
+  const DType dtype = *layout.type->dtype;
+  auto made = std::make_shared<Measure>(Measure{{}, gauge, {info.shape, layout.type->name}});
+  const bool has_counts = !gauge->magnitudes.empty() || !gauge->values.empty();
+  // The bridge cannot count in these on the device, and fetches their values.
+  const bool needs_values =
+      has_counts && traits(dtype).category == DTypeClass::kUnsigned && traits(dtype).size > 1;
+  const bool is_started =
+      lane && !needs_values &&
+      cuda_->submit(*lane, {layout.address, dtype, info.shape, info.strides}, made);
+  if (is_started) cuda_->collect();
+  if (!is_started || has_counts) {
+    api_.device_queue.attr(is_started ? "count" : "submit_with_counts")(
+        ReadingHandle{made, dtype, count}, tensor, gauge->magnitudes, gauge->values);
+  }
   return made;
 }
 

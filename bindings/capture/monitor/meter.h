@@ -1,5 +1,6 @@
 #pragma once
 
+#include "../cuda_queue.h"
 #include "../reading_cache.h"
 #include "tensorprobe/monitor/gauge.h"
 
@@ -26,8 +27,12 @@ class Meter {
   monitor::MeasurePtr read(const Layout& layout, const TensorInfo& info,
                            const monitor::GaugePtr& gauge) const;
   monitor::MeasurePtr measure_unusual(nanobind::handle tensor, const monitor::GaugePtr& gauge);
+  monitor::MeasurePtr submit(nanobind::handle tensor, const std::optional<cuda::Lane>& lane,
+                             const Layout& layout, const TensorInfo& info,
+                             const monitor::GaugePtr& gauge);
 
   Framework& api_;
+  CudaQueue* cuda_ = CudaQueue::of(api_);
   ReadingCache cache_{api_};
 };
 

@@ -92,6 +92,7 @@ class TorchCapture(RecordingCapture):
             if not self._mode.is_wanted:
                 self._aliases.install(self._patches)
             self._functions.install()
+            self._device_queue.watch_graphs(self._patches)
         self._regions.update()
         self._collectives.install()
         self._mode.turn_on()

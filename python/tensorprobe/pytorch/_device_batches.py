@@ -15,7 +15,7 @@ from torch import Tensor
 
 from tensorprobe._capture.session import Guard
 from tensorprobe._core import Reading
-from tensorprobe.pytorch import _device_summary, _host, _internals
+from tensorprobe.pytorch import _device_kernel, _device_summary, _host, _internals, _tensors
 from tensorprobe.pytorch._device_summary import Shard
 
 MOST_BYTES = 2**28
@@ -35,12 +35,19 @@ class DeviceBatches(abc.ABC):
     copies_at_once = False
 
     def __init__(self) -> None:
+        # The C++ gives this the tensors that the CUDA kernel takes, and `read` the rest.
+        self.cuda = _device_kernel.cuda_queue()
         self.abandon()
 
     @abc.abstractmethod
     def _take_values(self, reading: Reading, values: _host.View) -> None: ...
 
+    def _advance(self) -> None:  # noqa: B027
+        """Some readings have been completed."""
+
     def abandon(self) -> None:
+        if self.cuda is not None:
+            self.cuda.abandon()
         self._lock = threading.RLock()
         self._clear()
 
@@ -76,23 +83,34 @@ class DeviceBatches(abc.ABC):
 
     def _add(self, job: _Job, device: torch.device) -> None:
         with self._lock:
-            self._since = self._since if self._jobs else time.monotonic()
+            self._since = self._since or time.monotonic()
             self._jobs.append(job)
             self._streams[_current_stream(device)] = device
             self._bytes += 0 if job.copy is None else job.copy.nbytes
 
-    def _drain(self, guard: Guard) -> bool:
-        """False if there was nothing to fetch."""
+    def _is_capturing(self) -> bool:
+        """Whether to wait for a device now would ruin a graph."""
+        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+            return True
+        return any(map(_tensors.is_capturing, [*self._streams.values()]))
+
+    def _drain(self, guard: Guard) -> None:
         with self._lock:
             jobs, streams = self._jobs, self._streams
             if not jobs:
-                return False
-            self._clear()
-            guard.guarded(self._fetch, jobs, list(streams))
-            for job in jobs:
-                if job.reading is not None:
-                    job.reading.give_up()  # It does nothing to one that came.
-            return True
+                self._clear()
+            elif not guard.guarded(self._is_capturing):
+                self._clear()
+                guard.guarded(self._fetch, jobs, list(streams))
+                for job in jobs:
+                    if job.reading is not None:
+                        job.reading.give_up()  # It does nothing to one that came.
+            if self.cuda is not None:
+                started = self.cuda.started
+                # A few at a time, so that the host has little left to do when the GPU has done.
+                while guard.guarded(self.cuda.wait_for, started):
+                    self._advance()
+            self._advance()
 
     def _fetch(self, jobs: list[_Job], streams: list[Any]) -> None:
         for stream in streams:

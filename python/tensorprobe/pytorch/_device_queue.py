@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from tensorprobe._capture.session import Session
 from tensorprobe._core import Reading
-from tensorprobe.pytorch import _host, _internals, _tensors
+from tensorprobe._patches import Patches
+from tensorprobe.pytorch import _host, _internals
 from tensorprobe.pytorch._device_batches import MOST_BYTES, DeviceBatches
 from tensorprobe.pytorch._device_summary import Shard
 
@@ -57,15 +59,28 @@ class DeviceQueue(DeviceBatches):
 
     def drain_if_due(self) -> None:
         recorder = self.session.recorder
+        self._since = self._since or time.monotonic()
         is_late = not recorder.async_dump and time.monotonic() - self._since > MOST_SECONDS
         is_full = self._bytes > MOST_BYTES or recorder.waiting > MOST_WAITING
-        if (is_late or is_full) and not any(map(_tensors.is_capturing, [*self._streams.values()])):
+        if (is_late or is_full) and not self._is_capturing():
             self.drain()
 
     def drain(self) -> None:
-        with self._lock:
-            if self._drain(self.session):
-                self.session.recorder.advance()
+        self._drain(self.session)
+
+    def watch_graphs(self, patches: Patches) -> None:
+        """The replay of a CUDA graph writes tensors, and moves no version counter."""
+        recorder, replay = self.session.recorder, torch.cuda.CUDAGraph.replay
+
+        @_internals.not_compiled
+        def note_and_replay(*args: Any, **kwargs: Any) -> Any:
+            recorder.note_unknown_write()
+            return replay(*args, **kwargs)
+
+        patches.set(torch.cuda.CUDAGraph, "replay", note_and_replay)
+
+    def _advance(self) -> None:
+        self.session.recorder.advance()
 
     def _take_values(self, reading: Reading, values: _host.View) -> None:
         self.session.recorder.take_values(reading, values)

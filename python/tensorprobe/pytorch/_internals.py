@@ -34,6 +34,7 @@ next_node_number: Callable[[], int] = _C._autograd._get_sequence_nr
 backward_pass_id: Callable[[], int] = _C._current_graph_task_id
 NO_BACKWARD_PASS = -1
 data_ptr: Callable[[Tensor], int] = _C.TensorBase.data_ptr  # Even while Tensor's is replaced.
+current_cuda_stream: Any = getattr(_C, "_cuda_getCurrentRawStream", None)  # In builds for GPUs.
 
 # Where `backward` and `grad` enter the engine.
 ENGINE_ENTRY = (torch.autograd, "_engine_run_backward")

@@ -253,7 +253,7 @@ Summary summary_of_pieces(std::span<const Number> pieces, DType dtype, int64_t c
     std::ranges::transform(sketches.first(kBuckets), piece.sketch.begin(), to_double);
     std::ranges::transform(sketches.last(kBuckets), piece.positions.begin(), to_double);
     whole.totals.merge(piece);
-    if (dtype == DType::kInt64) {
+    if (dtype == DType::kInt64 || dtype == DType::kUInt64) {
       whole.supplement.include(pieces[static_cast<size_t>(kMin)],
                                pieces[static_cast<size_t>(kMax)]);
     }

@@ -52,14 +52,23 @@ class MonitorQueue(DeviceBatches):
         values: Sequence[float],
     ) -> None:
         with _internals.own_operations():
-            tensor = tensor.detach()
-            self.read(reading, tensor, None, False)
-            if (magnitudes or values) and _device_summary.can_summarize(tensor.dtype):
-                pieces = tensor.reshape(-1).split(_device_summary.PIECE)
-                counts = torch.stack([_count(piece, magnitudes, values) for piece in pieces])
-                self.defer(counts.sum(0), partial(self.monitor.take_counts, reading))
+            self.read(reading, tensor.detach(), None, False)
+        if (magnitudes or values) and _device_summary.can_summarize(tensor.dtype):
+            self.count(reading, tensor, magnitudes, values)
         if self._bytes > MOST_BYTES:
             self.drain()
+
+    def count(
+        self,
+        reading: _core.Reading,
+        tensor: Tensor,
+        magnitudes: Sequence[float],
+        values: Sequence[float],
+    ) -> None:
+        with _internals.own_operations():
+            pieces = tensor.detach().reshape(-1).split(_device_summary.PIECE)
+            counts = torch.stack([_count(piece, magnitudes, values) for piece in pieces])
+            self.defer(counts.sum(0), partial(self.monitor.take_counts, reading))
 
     def drain(self) -> None:
         self._drain(self.guard)
