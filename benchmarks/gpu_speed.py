@@ -65,7 +65,7 @@ def bandwidth() -> None:
             "contiguous": flat,
             "heads swapped": flat.view(-1, 256, 32, 64).transpose(1, 2),
             "transposed": flat.view(-1, 4096).t(),
-            "half -Inf": values.masked_fill_(values < 0, -torch.inf).to(dtype),
+            "half -Inf": values.masked_fill(values < 0, -torch.inf).to(dtype),
         }
         for name, tensor in layouts.items():
             rounds = [(gpu_seconds(kernel_on(tensor)), gpu_seconds(copy) / 2) for _ in range(5)]
@@ -137,7 +137,7 @@ def llama(batch: int, sequence: int, rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--batch", type=int, default=4, help="4 takes about 45 GB")
+    parser.add_argument("--batch", type=int, default=4, help="4 is meant for a GPU of 80 GB")
     parser.add_argument("--sequence", type=int, default=2048)
     parser.add_argument("--rounds", type=int, default=15)
     options = parser.parse_args()

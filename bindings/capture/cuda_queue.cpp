@@ -18,6 +18,11 @@ cuda::Stream to_stream(nb::handle number) {
   return static_cast<cuda::Stream>(stream);
 }
 
+bool wait_briefly(const cuda::Started& started) {
+  const nb::gil_scoped_release released;
+  return started.device->wait_briefly(started.launch);
+}
+
 // The kernel by itself, for tests and benchmarks.
 struct Summing {
   cuda::Started started;
@@ -25,8 +30,7 @@ struct Summing {
 
   Summary wait() {
     while (!summary) {
-      if (started.device->wait_briefly(started.launch))
-        summary = started.device->take(started.launch);
+      if (wait_briefly(started)) summary = started.device->take(started.launch);
       if (PyErr_CheckSignals() != 0) throw nb::python_error();
     }
     return *summary;
@@ -100,8 +104,7 @@ bool CudaQueue::wait_for(uint64_t count) {
   const uint64_t before = ended_;
   bool has_come = false;
   try {
-    const nb::gil_scoped_release released;
-    has_come = first.device->wait_briefly(first.launch);
+    has_come = wait_briefly(first);
   } catch (...) {
     abandon();
     throw;

@@ -162,6 +162,7 @@ int cuCtxPopCurrent_v2(Handle* context) {
 }
 int cuThreadExchangeStreamCaptureMode(int* mode) {
   ENTER;
+  current_context();
   std::swap(*mode, capture_mode);
   numbers["capture_mode"] = capture_mode;
   return 0;

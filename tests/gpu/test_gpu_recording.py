@@ -23,15 +23,15 @@ def kernel_only(monkeypatch):
     monkeypatch.setattr(DeviceBatches, "read", None)
 
 
-def training(device="cuda"):
+def training():
     """A model, and a function that takes one step."""
     torch.manual_seed(0)
-    model, x = Net().to(device), torch.randn(9000, 4).to(device)
+    model, x = Net().cuda(), torch.randn(9000, 4).cuda()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
 
     def step(_=None):
         optimizer.zero_grad()
-        nn.functional.dropout(model(x), 0.1, device == "cuda").square().mean().backward()
+        nn.functional.dropout(model(x), 0.1).square().mean().backward()
         optimizer.step()
 
     return model, step
@@ -68,7 +68,7 @@ def test_recording_changes_no_result_and_repeats_itself(level, kernel_only, tmp_
         record(tmp_path / name, model, step, steps=2, level=level, options={"summary_mode": "xor"})
         torch.testing.assert_close(model.state_dict(), plain.state_dict(), rtol=0, atol=0)
         assert torch.equal(torch.cuda.get_rng_state(), generator)
-    assert compare(tmp_path / "a", tmp_path / "b", tmp_path / "out").verdict == "identical"
+    assert records(tmp_path / "a", 1) == records(tmp_path / "b", 1)
 
 
 def test_the_portable_path_agrees(tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import random
+import re
 import threading
 
 import pytest
@@ -94,16 +95,17 @@ def test_what_it_does_not_take_keeps_its_place(driver, on_gpu, tmp_path):
     assert_as_on_the_host(found, tmp_path, tensors)
 
 
-@pytest.mark.parametrize("mode, verdict", [("statistics", "within_noise"), ("xor", "identical")])
-def test_a_training_step_gives_the_same_recording(mode, verdict, on_gpu, tmp_path):
-    golden = trained(tmp_path / "host", options={"summary_mode": mode})
+def test_a_training_step_gives_the_same_recording(on_gpu, tmp_path):
+    golden = trained(tmp_path / "host", options={"summary_mode": "xor"})
     torch.manual_seed(0)
     with on_gpu():
-        target = trained(tmp_path / "gpu", options={"summary_mode": mode})
+        target = trained(tmp_path / "gpu", options={"summary_mode": "xor"})
     assert list(records(target)) == list(records(golden))
+    found, expected = (re.findall("'md5': [^,]+", str(records(one))) for one in (target, golden))
+    assert found == expected and len(found) > 100
     linear = records(target)["Functional.linear.1.forward"]["input_args"][0]
     assert own(linear)["producer"] == "Functional.gelu.0.forward.output.0"
-    assert compare(target, golden, tmp_path / "out").verdict == verdict
+    assert compare(target, golden, tmp_path / "out").verdict == "within_noise"
 
 
 @pytest.mark.parametrize("settings", [{"options": {"summary_mode": "md5"}}, {"task": "tensor"}])

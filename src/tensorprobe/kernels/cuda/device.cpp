@@ -38,7 +38,6 @@ bool Launch::has_arrived() const {
 }
 
 Device::Device(const Driver& driver, int ordinal) : driver_(driver) {
-  const BesideCaptures beside(driver);
   int device = 0;
   driver.run(driver.get_device, &device, ordinal);
   const auto attribute = [&](int which) {
@@ -51,6 +50,7 @@ Device::Device(const Driver& driver, int ordinal) : driver_(driver) {
   // The context that CUDA's runtime, and so every framework, uses.
   driver.run(driver.retain_context, &context_, device);
   const InContext in(driver, context_);
+  const BesideCaptures beside(driver);
   driver.run(driver.create_stream, &own_stream_, Driver::kNonBlockingStream);
 }
 
