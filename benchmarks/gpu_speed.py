@@ -1,4 +1,4 @@
-"""On a GPU: the CUDA kernel's bandwidth beside a copy's, and what recording adds to a Llama step."""
+"""On a GPU: the CUDA kernel's bandwidth beside a copy's, and the cost of recording a Llama."""
 
 import argparse
 import json

@@ -120,7 +120,7 @@ class CudaSummary:
     def wait(self) -> Summary: ...
 
 class CudaKernel:
-    """It loads the driver, and the first of the NVRTC libraries that it can, at the first tensor."""
+    """At the first tensor it loads the driver, and the first of the NVRTC libraries that loads."""
 
     def __init__(self, driver: str, compilers: Sequence[str]) -> None: ...
     def start(

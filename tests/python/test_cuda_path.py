@@ -251,12 +251,22 @@ def test_the_monitor_uses_it(ops, driver, on_gpu, tmp_path):
 FAILING = """cuInit cuDevicePrimaryCtxRetain cuStreamCreate cuStreamIsCapturing nvrtcCompileProgram
     cuModuleLoadData cuMemHostAlloc cuMemAlloc_v2 cuLaunchKernel""".split()
 # A word of the result, and the figure that it spoils.
-SPOILED = {3: "sketch", 40: "sketch of positions", 64: "mean", 65: "norm", 72: "max", 74: "checksum"}
+SPOILED = {
+    3: "sketch",
+    40: "sketch of positions",
+    64: "mean",
+    65: "norm",
+    72: "max",
+    74: "checksum",
+}
 
 
 @pytest.mark.parametrize(
     "setting, value, cause",
-    [(f"fail {name}", 1, "line 1." if "nvrtc" in name else f"{name} gave CUDA_") for name in FAILING]
+    [
+        (f"fail {name}", 1, "line 1." if "nvrtc" in name else f"{name} gave CUDA_")
+        for name in FAILING
+    ]
     + [("spoiled_word", word + 1, f"its {figure} of") for word, figure in SPOILED.items()]
     + [("capability", 70, "cannot compile for sm_70")],
 )
