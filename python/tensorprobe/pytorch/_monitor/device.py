@@ -17,6 +17,8 @@ from tensorprobe._monitor.interfaces import Arrays
 from tensorprobe.pytorch import _device_summary, _host, _internals, _tensors
 from tensorprobe.pytorch._device_batches import MOST_BYTES, DeviceBatches
 
+Bounds = Sequence[float]
+
 
 class TorchArrays:
     xp: Any = torch
@@ -45,11 +47,7 @@ class MonitorQueue(DeviceBatches):
     guard: Guard
 
     def submit_with_counts(
-        self,
-        reading: _core.Reading,
-        tensor: Tensor,
-        magnitudes: Sequence[float],
-        values: Sequence[float],
+        self, reading: _core.Reading, tensor: Tensor, magnitudes: Bounds, values: Bounds
     ) -> None:
         with _internals.own_operations():
             self.read(reading, tensor.detach(), None, False)
@@ -59,11 +57,7 @@ class MonitorQueue(DeviceBatches):
             self.drain()
 
     def count(
-        self,
-        reading: _core.Reading,
-        tensor: Tensor,
-        magnitudes: Sequence[float],
-        values: Sequence[float],
+        self, reading: _core.Reading, tensor: Tensor, magnitudes: Bounds, values: Bounds
     ) -> None:
         with _internals.own_operations():
             pieces = tensor.detach().reshape(-1).split(_device_summary.PIECE)
@@ -77,7 +71,7 @@ class MonitorQueue(DeviceBatches):
         self.monitor.take_values(reading, values)
 
 
-def _count(piece: Tensor, magnitudes: Sequence[float], values: Sequence[float]) -> Tensor:
+def _count(piece: Tensor, magnitudes: Bounds, values: Bounds) -> Tensor:
     """How many elements are at most each bound."""
     if piece.dtype != torch.float64:
         piece = piece.float()
