@@ -1,6 +1,7 @@
 """Runs a command on several nodes of this machine, each of which is a folder. They use loopback."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -88,7 +89,7 @@ def start_crew(nodes, *arguments, workers=1, program=WORKER, **variables):
     job = Job(Path(nodes[0]) / "output")
     python = warm_python(DYNAMO)
     variables |= {"TENSORPROBE_CLUSTER": 1, "MASTER_ADDR": LOOPBACK, "MASTER_PORT": free_port()}
-    variables |= {"WORLD_SIZE": len(nodes) * workers, "LOCAL_WORLD_SIZE": workers}
+    variables = {"WORLD_SIZE": len(nodes) * workers, "LOCAL_WORLD_SIZE": workers} | variables
     for number in range(len(nodes) * workers):
         own = {"RANK": number, "LOCAL_RANK": number % workers}
         command = [python, "-c", program, python, *arguments]
@@ -102,3 +103,13 @@ def run_crew(nodes, *arguments, **settings):
     for other in others:
         assert (other.status, other.out) == (first.status, ""), first.err + other.err
     return first
+
+
+def assert_same_answer(shared, alone):
+    """`alone` is that of one process, in a folder with all ranks and with the same arguments."""
+
+    def untimed(text):
+        return re.sub(r"_\d{14,}(_\d+)?", "", text)
+
+    assert (shared.status, untimed(shared.out)) == (alone.status, untimed(alone.out)), shared.err
+    assert shared.summary == alone.summary

@@ -18,6 +18,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from gloo_ranks import launch_ranks
+from nodes import assert_same_answer, deal, run_crew, start_torchrun
 from programs import run as run_program
 from recordings import Answer, record, run
 
@@ -660,3 +661,74 @@ def test_a_missing_rank(ranks, tmp_path):
     found = without_last("ddp_forward").summary["findings"][0]
     assert found["kind"] == "unrecorded" and "from rank 2" in found["message"]
     assert_clean(search(ranks / "ddp/step0/rank1", tmp_path / "alone"))
+
+
+def search_in(folder, *arguments):
+    done = run("find-nan", *(arguments or ["dump"]), cwd=folder)
+    return Answer(done.returncode, done.stdout, done.stderr, folder / "output")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ddp_backward",
+        "ddp_forward_L0",
+        "fsdp_backward",
+        "tensor_parallel_L0",
+        "pipeline_backward",
+        "shifted_pipeline",
+        "many_collectives",
+        "overwritten_sum",
+        "overflowing_sum",
+        "subgroup",
+    ],
+)
+def test_nodes_reach_the_answer_of_one_process(ranks, tmp_path, name):
+    order = random.Random(name).sample(range(3), 3)
+    whole, *nodes = deal(tmp_path, [order, order[:1], order[1:]], dump=ranks / name)
+    assert_same_answer(run_crew(nodes, "find-nan", "dump"), search_in(whole))
+
+
+def test_two_torchrun_nodes(ranks, tmp_path):
+    whole, *nodes = deal(tmp_path, [range(3), [0], [1, 2]], dump=ranks / "tensor_parallel")
+    first, second = start_torchrun(nodes, "find-nan", "dump").finish()
+    assert_same_answer(first, search_in(whole))
+    assert place(first, "rank") == (1,)
+    assert (second.status, second.out) == (1, "")
+    assert "Not a crash: tensorprobe has ended with status 1" in first.err
+
+
+def test_ranks_that_change_their_nodes_or_are_missing(ranks, tmp_path):
+    whole, *nodes = deal(tmp_path, [[0, 2], [0], [2]], dump=ranks / "ddp_backward")
+    (nodes[1] / "dump/step1/rank2").rename(nodes[0] / "dump/step1/rank2")
+    shared = run_crew(nodes, "find-nan", "dump")
+    assert_same_answer(shared, search_in(whole))
+    assert "rank 1 is not recorded" in shared.err
+
+
+def test_the_leader_gets_the_files_of_a_finding_on_another_node(ranks, tmp_path, open_report):
+    whole, *nodes = deal(tmp_path, [range(3), [0, 1], [2]], dump=ranks / "ddp_backward")
+    answers = run_crew(nodes, "find-nan", "-i", "dump"), search_in(whole, "-i", "dump")
+    shared, alone = (next(one.folder.glob("anomaly_analyze_*")).read_text() for one in answers)
+    assert shared == alone
+    assert [path.name for path in (nodes[1] / "output").iterdir()] == ["finished_work"]
+    text = open_report(answers[0].folder).page.inner_text("body")
+    assert "Tensor.sqrt" in text
+    assert "This report shows 2 of those 6 steps and ranks, from the files of worker 1" in text
+
+
+def test_a_crowd_of_senders(ranks, tmp_path):
+    """All but rank 0 are copies of the rank where the NaN is born."""
+    count = 40
+    for rank in range(count):
+        folder = tmp_path / f"dump/step0/rank{rank}"
+        shutil.copytree(ranks / f"tensor_parallel/step0/rank{min(rank, 1)}", folder)
+        stored = json.loads((folder / "dump.json").read_text())
+        for entry in stored["data"].values():
+            if "collective" in entry["tensorprobe"]:
+                entry["tensorprobe"]["collective"]["group"] = list(range(count))
+        (folder / "dump.json").write_text(json.dumps(stored))
+    found, among_three = (
+        only_finding(search(dump)) for dump in (tmp_path / "dump", ranks / "tensor_parallel")
+    )
+    assert found == among_three | {"also_ranks": list(range(2, count))}

@@ -37,7 +37,7 @@ struct Flags {
 
 constexpr const char* kDumpHelp = "A dump root, step or rank folder, or JSON file";
 
-Command add_find_nan(CLI::App& app, SearchRequest& request) {
+Command add_find_nan(CLI::App& app, SearchRequest& request, const Framework& framework) {
   CLI::App* command =
       app.add_subcommand("find-nan", "Find where the first NaN or Inf of a recording was born");
   command->alias("nan_analyze")->alias("overflow_check");
@@ -46,10 +46,12 @@ Command add_find_nan(CLI::App& app, SearchRequest& request) {
                                       "The same, and also write msprobe's anomaly_analyze file");
   add_output(*command, request.output);
   add_report_size(*command, request.report_megabytes);
-  return {command, [&request, dump, input] {
+  return {command,
+          [&request, &framework, dump, input] {
             if (dump->count() + input->count() != 1) fail("find-nan needs DUMP, or -i DUMP");
-            return run_find_nan(request, input->count() > 0);
-          }};
+            return run_find_nan(request, input->count() > 0, framework);
+          },
+          true};
 }
 
 Command add_report(CLI::App& app, SearchRequest& request) {
@@ -170,7 +172,7 @@ int parse_and_run(const std::vector<std::string>& arguments, const Framework& fr
   bool is_strict = false;
   constexpr size_t kJudgingCommands = 8;  // They come first.
   std::vector<Command> commands{add_compare(app),
-                                add_find_nan(app, flags.search),
+                                add_find_nan(app, flags.search, framework),
                                 add_check(app, framework),
                                 add_precision_compare(app),
                                 add_graph(app),

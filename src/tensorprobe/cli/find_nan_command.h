@@ -14,7 +14,7 @@ struct SearchRequest {
 };
 
 // With `writes_anomalies`, it also writes msprobe's anomaly_analyze file.
-ExitStatus run_find_nan(const SearchRequest& request, bool writes_anomalies);
+int run_find_nan(const SearchRequest& request, bool writes_anomalies, const Framework& framework);
 
 ExitStatus run_report(const SearchRequest& request);
 

@@ -6,14 +6,21 @@ namespace tensorprobe {
 
 Site site_of(const Graph& graph, size_t node, const Location& location) {
   const Record& record = *graph[node].record;
-  return {record.name,   record.op,           record.module, record.phase,        location.step,
-          location.rank, *graph[node].source, node,          graph.trace().folder};
+  Caption caption{record.name, record.op, record.module, *graph[node].source, record.forward};
+  return {std::make_shared<const Caption>(std::move(caption)), record.phase, location.step,
+          location.rank, node};
+}
+
+void Site::move_to(std::string_view module) {
+  Caption moved = *caption;
+  moved.module = module;
+  caption = std::make_shared<const Caption>(std::move(moved));
 }
 
 Finding finding_at(const Site& site, FindingKind kind, std::string message) {
-  Finding finding{kind,      site.name, site.op,     site.module,       site.phase,
-                  site.step, site.rank, site.source, std::move(message)};
-  finding.place = {site.folder, site.order};
+  Finding finding{kind,      site.name(), site.op(),     site.module(),     site.phase,
+                  site.step, site.rank,   site.source(), std::move(message)};
+  finding.place = {*site.folder, site.order};
   return finding;
 }
 

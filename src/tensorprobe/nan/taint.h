@@ -4,6 +4,7 @@
 // points into a trace, so it spans all ranks and steps while they are read one at a time.
 
 #include <deque>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -13,17 +14,30 @@
 
 namespace tensorprobe {
 
-// A record's place in a run.
-struct Site {
+// What a record is. Ranks that run the same program can share it.
+struct Caption {
   std::string name;
   std::string op;
   std::string module;
+  SourceLine source;
+  std::string forward;  // The record that a gradient record differentiates.
+};
+
+// A record's place in a run.
+struct Site {
+  std::shared_ptr<const Caption> caption;
   Phase phase = Phase::kForward;
   int64_t step = 0;
   int64_t rank = 0;
-  SourceLine source;
-  size_t order = 0;  // The record's number in its step.
-  Path folder;
+  size_t order = 0;                    // The record's number in its step.
+  std::shared_ptr<const Path> folder;  // Null until its rank is joined with the others.
+
+  const std::string& name() const { return caption->name; }
+  const std::string& op() const { return caption->op; }
+  const std::string& module() const { return caption->module; }
+  const SourceLine& source() const { return caption->source; }
+  const std::string& forward() const { return caption->forward; }
+  void move_to(std::string_view module);
 };
 
 Site site_of(const Graph& graph, size_t node, const Location& location);
@@ -41,6 +55,7 @@ enum class Maker : uint8_t {
   kOptimizerState,
   kExchange,
   kAbsentRank,  // An exchange with a rank whose part in it is not recorded.
+  kCrowd,       // No tensor: it stands for the many senders that many receivers have in common.
 };
 
 // Whether the -Inf that is born here is meant to hide something.
@@ -65,7 +80,6 @@ struct Taint {
   std::string story;  // Sentences that say what happened.
   Masking masking = Masking::kNo;
   bool is_scaled_overflow = false;  // A smaller loss scale would have avoided it.
-  std::string forward;              // The record that a gradient record differentiates.
   std::vector<Exhibit> itself;      // Empty unless it was saved.
   std::vector<Exhibit> saved;       // The tensors that it was made from, or else itself.
 };

@@ -295,7 +295,7 @@ void TaintFlow::add_inner(const Record& module, std::vector<size_t>& out) const 
   add_live(is_backward(module) ? of_backward_ : of_forward_, latest);
   std::ranges::copy_if(latest, std::back_inserter(out), [&](size_t taint) {
     return module.module.empty() ||
-           (taints_[taint].site.module + ".").starts_with(module.module + ".");
+           (taints_[taint].site.module() + ".").starts_with(module.module + ".");
   });
 }
 

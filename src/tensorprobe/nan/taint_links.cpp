@@ -7,94 +7,146 @@
 namespace tensorprobe {
 namespace {
 
-bool is_copy(const ExchangeKey& key) {
-  return key.channel.pattern == Pattern::kPointToPoint ||
-         key.channel.pattern == Pattern::kBroadcast;
-}
-
-// Whether a tensor with the same contents was sent in a way that could have brought it here.
-bool can_carry(const Parcel& sent, const Parcel& received, int64_t receiver) {
-  if (!sent.key) return !received.key;
-  const Channel& channel = sent.key->channel;
-  if (received.key && received.key->channel.sender != kUnknownRank) {
-    return channel == received.key->channel;
-  }
-  return channel.pattern == Pattern::kPointToPoint
-             ? channel.receiver == receiver
-             : is_copy(*sent.key) && std::ranges::count(channel.group, receiver) > 0;
-}
+// Among more ranks, receivers share one list of senders. Each with its own would take the square.
+constexpr size_t kMostListedRanks = 32;
 
 template <typename Map, typename Key>
-std::span<const Parcel> parcels_at(const Map& map, const Key& key) {
+typename Map::mapped_type* senders_at(Map& map, const Key& key) {
   const auto found = map.find(key);
-  return found == map.end() ? std::span<const Parcel>() : found->second;
+  return found == map.end() ? nullptr : &found->second;
 }
 
 }  // namespace
 
-void TaintLinks::add(const Location& location, std::span<const Exchange> exchanges,
-                     const TracedStep& traced) {
-  for (const Exchange& exchange : exchanges) current_.present[exchange.key].insert(location.rank);
-  for (const Parcel& parcel : traced.outgoing) {
-    if (parcel.key) current_.by_key[*parcel.key].push_back(parcel);
-    if (!parcel.label.empty()) current_.by_label[parcel.label].push_back(parcel);
-    current_.by_fingerprint[parcel.fingerprint].push_back(parcel);
-  }
-  incoming_.insert(incoming_.end(), traced.incoming.begin(), traced.incoming.end());
+bool TaintLinks::is_copy(const Passage& key) const {
+  const Pattern pattern = channels_[key].pattern;
+  return pattern == Pattern::kPointToPoint || pattern == Pattern::kBroadcast;
 }
 
-bool TaintLinks::link(Taints& taints) {
-  for (const Parcel& parcel : std::exchange(waiting_, {})) find_senders(parcel, true, taints);
+// Whether a copy with the same contents was sent in a way that could have brought it here.
+bool TaintLinks::can_carry(const Passage& sent, const Parcel& received) const {
+  if (received.key && channels_[*received.key].sender != kUnknownRank)
+    return sent.channel == received.key->channel;
+  const Channel& channel = channels_[sent];
+  const int64_t receiver = taints_[received.taint].site.rank;
+  return channel.pattern == Pattern::kPointToPoint
+             ? channel.receiver == receiver
+             : std::ranges::count(channel.group, receiver) > 0;
+}
+
+void TaintLinks::enlist(const Parcel& parcel, Senders& senders) const {
+  const auto rank_of = [&](const Parcel& one) { return taints_[one.taint].site.rank; };
+  if (senders.parcels.empty() || rank_of(senders.parcels.back()) != rank_of(parcel))
+    ++senders.ranks;
+  senders.parcels.push_back({parcel.taint, parcel.fingerprint, parcel.key});
+}
+
+void TaintLinks::add(int64_t rank, std::span<const Passage> passages, const TracedStep& traced) {
+  for (const Passage& key : passages) current_.present[key].push_back(rank);
+  for (const Parcel& parcel : traced.outgoing) {
+    if (!parcel.label.empty()) enlist(parcel, current_.by_label[parcel.label]);
+    if (!parcel.key) {
+      enlist(parcel, current_.unkeyed[parcel.fingerprint]);
+      continue;
+    }
+    enlist(parcel, current_.by_key[*parcel.key]);
+    if (is_copy(*parcel.key)) enlist(parcel, current_.copies[parcel.fingerprint]);
+  }
+  for (const Parcel& parcel : traced.incoming) {
+    // One that an earlier step has left may have been explained there.
+    if (!parcel.is_unexplained || taints_[parcel.taint].sources.empty())
+      incoming_.push_back(parcel);
+  }
+}
+
+bool TaintLinks::link() {
+  for (const Parcel& parcel : std::exchange(waiting_, {})) find_senders(parcel, true);
   for (Parcel& parcel : std::exchange(incoming_, {})) {
-    find_senders(parcel, false, taints);
-    Taint& taint = taints[parcel.taint];
+    find_senders(parcel, false);
+    Taint& taint = taints_[parcel.taint];
     if (!parcel.key || !taint.sources.empty()) continue;
-    explain_orphan(parcel, taint);
+    explain_orphan(*parcel.key, taint);
     if (is_copy(*parcel.key)) waiting_.push_back(std::move(parcel));
   }
   previous_ = std::exchange(current_, {});
   return !waiting_.empty();
 }
 
-void TaintLinks::find_senders(const Parcel& parcel, bool is_retry, Taints& taints) const {
-  Taint& taint = taints[parcel.taint];
-  const size_t known = taint.sources.size();
-  const auto add = [&](const Parcel& sent) {
-    const Taint& source = taints[sent.taint];
-    const bool is_elsewhere = parcel.key || source.site.rank != taint.site.rank;
-    if (is_elsewhere && sent.taint != parcel.taint &&
-        (taint.values.has_nan || source.values.has_inf)) {
-      taint.sources.push_back(sent.taint);
-    }
-  };
-  if (parcel.key && !is_retry) {
-    for (const Parcel& sent : parcels_at(current_.by_key, *parcel.key)) {
-      if (!is_copy(*parcel.key) || sent.fingerprint == parcel.fingerprint) add(sent);
+void TaintLinks::add_source(const Parcel& sent, const Parcel& received) {
+  Taint& taint = taints_[received.taint];
+  const Taint& source = taints_[sent.taint];
+  const bool is_elsewhere = received.key || source.site.rank != taint.site.rank;
+  if (is_elsewhere && sent.taint != received.taint &&
+      (taint.values.has_nan || source.values.has_inf)) {
+    taint.sources.push_back(sent.taint);
+  }
+}
+
+// kNone if none of them could explain such a receiver.
+size_t TaintLinks::crowd_of(const Senders& senders, bool has_nan) {
+  // It must be neither the earliest of any taints, nor a place where a mask goes wrong.
+  Taint crowd{.site = {.step = INT64_MAX}, .maker = Maker::kCrowd, .family = Family::kMove};
+  for (const Parcel& sent : senders.parcels) {
+    const NonFinite& values = taints_[sent.taint].values;
+    if (!has_nan && !values.has_inf) continue;
+    crowd.sources.push_back(sent.taint);
+    crowd.values.has_nan = crowd.values.has_nan || (has_nan && values.has_nan);
+  }
+  if (crowd.sources.empty()) return kNone;
+  taints_.push_back(std::move(crowd));
+  return taints_.size() - 1;
+}
+
+void TaintLinks::add_sources(Senders* senders, const Parcel& received) {
+  if (senders == nullptr) return;
+  if (senders->ranks <= kMostListedRanks) {
+    for (const Parcel& sent : senders->parcels) add_source(sent, received);
+    return;
+  }
+  const bool has_nan = taints_[received.taint].values.has_nan;
+  std::optional<size_t>& crowd = senders->crowds[has_nan ? 1 : 0];
+  if (!crowd) crowd = crowd_of(*senders, has_nan);
+  if (*crowd != kNone) taints_[received.taint].sources.push_back(*crowd);
+}
+
+void TaintLinks::find_senders(const Parcel& parcel, bool is_retry) {
+  const std::vector<size_t>& sources = taints_[parcel.taint].sources;
+  const size_t known = sources.size();
+  Senders* keyed = parcel.key && !is_retry ? senders_at(current_.by_key, *parcel.key) : nullptr;
+  if (parcel.key && !is_copy(*parcel.key)) return add_sources(keyed, parcel);
+  if (keyed != nullptr) {
+    for (const Parcel& sent : keyed->parcels) {
+      if (sent.fingerprint == parcel.fingerprint) add_source(sent, parcel);
     }
   }
-  for (const Parcel& sent : parcels_at(current_.by_label, parcel.label)) add(sent);
-  if (parcel.key && !is_copy(*parcel.key)) return;
+  add_sources(senders_at(current_.by_label, parcel.label), parcel);
   // The ranks may count their steps from different points, and then only the contents tell.
-  for (const Step* step : {&current_, &previous_}) {
-    if (taint.sources.size() > known) return;
-    for (const Parcel& sent : parcels_at(step->by_fingerprint, parcel.fingerprint)) {
-      if (can_carry(sent, parcel, taint.site.rank)) add(sent);
+  for (Step* step : {&current_, &previous_}) {
+    if (sources.size() == known) find_by_contents(parcel, *step);
+  }
+}
+
+void TaintLinks::find_by_contents(const Parcel& parcel, Step& step) {
+  if (!parcel.key) add_sources(senders_at(step.unkeyed, parcel.fingerprint), parcel);
+  if (const Senders* copies = senders_at(step.copies, parcel.fingerprint)) {
+    for (const Parcel& sent : copies->parcels) {
+      if (can_carry(*sent.key, parcel)) add_source(sent, parcel);
     }
   }
 }
 
-void TaintLinks::explain_orphan(const Parcel& parcel, Taint& taint) const {
-  const std::set<int64_t>& present = current_.present.at(*parcel.key);
-  std::vector<int64_t> absent = parcel.key->channel.members();
-  std::erase_if(absent, [&](int64_t rank) { return present.contains(rank); });
+void TaintLinks::explain_orphan(const Passage& key, Taint& taint) const {
+  const std::vector<int64_t>& present = current_.present.at(key);
+  std::vector<int64_t> absent = channels_[key].members();
+  std::erase_if(absent, [&](int64_t rank) { return std::ranges::binary_search(present, rank); });
   if (absent.empty()) {
-    taint.story += parcel.key->channel.pattern == Pattern::kAllReduce && taint.values.has_inf
+    taint.story += channels_[key].pattern == Pattern::kAllReduce && taint.values.has_inf
                        ? " Every rank's input is finite, so the sum overflowed or was damaged."
                        : " No rank sent that.";
     return;
   }
   taint.maker = Maker::kAbsentRank;
-  taint.is_scaled_overflow = taint.is_scaled_overflow && !is_copy(*parcel.key);
+  taint.is_scaled_overflow = taint.is_scaled_overflow && !is_copy(key);
   taint.story += absent.front() == kUnknownRank
                      ? std::string(" It came from another rank, which the recording does not name.")
                      : fmt::format(" It came from rank {}, whose part in this is not recorded.",

@@ -54,10 +54,10 @@ std::string unseen_story(const Node& node, const Leaf& leaf, Taint& taint) {
     return fmt::format("{} is the first record with {}. What it was made from is not recorded.",
                        record.name, amount);
   }
-  if (record.kind == RecordKind::kModule) taint.site.module = parse_name(record.parent).path;
-  const std::string place = !taint.site.module.empty() ? "in " + taint.site.module
-                            : record.parent.empty()    ? "outside the model, as in the loss"
-                                                       : "in the model's own forward";
+  if (record.kind == RecordKind::kModule) taint.site.move_to(parse_name(record.parent).path);
+  const std::string place = !taint.site.module().empty() ? "in " + taint.site.module()
+                            : record.parent.empty()      ? "outside the model, as in the loss"
+                                                         : "in the model's own forward";
   if (record.is_gradient) {
     return fmt::format(
         "The gradient that comes to {} has {}, and no record made it. It arose {}: in a sum of "
@@ -85,7 +85,7 @@ std::string story_of(const Graph& graph, Port port, Taint& taint) {
     case Maker::kWeights: {
       const std::string name = weight_name(node, leaf);
       const size_t dot = name.rfind('.');
-      taint.site.module = name.substr(0, dot == std::string::npos ? 0 : dot);
+      taint.site.move_to(name.substr(0, dot == std::string::npos ? 0 : dot));
       if (taint.site.phase == Phase::kInput) taint.site.phase = Phase::kForward;
       return fmt::format("{} already has {} before it is used.", name, amount);
     }
@@ -114,7 +114,6 @@ void tell_story(const Graph& graph, Port port, Taint& taint) {
   const Node& node = graph[port.node];
   taint.masking = masking_of(graph, port, taint);
   taint.story = story_of(graph, port, taint);
-  taint.forward = node.record->forward;
   if (!graph[port].is_output) return add_saved(graph, graph[port], taint.saved);
   add_saved(graph, graph[port], taint.itself);
   for (const size_t record : {node.forward, port.node}) {

@@ -30,14 +30,15 @@ Handling handling_of(const Taint& taint, const Taints& taints) {
 }
 
 void add_exchanged(const Graph& graph, const TaintFlow& flow, std::span<const Exchange> exchanges,
-                   TracedStep& traced) {
+                   ChannelBook& channels, TracedStep& traced) {
   for (const Exchange& exchange : exchanges) {
     const auto add = [&](const std::vector<size_t>& leaves, std::vector<Parcel>& parcels) {
       for (const size_t leaf : leaves) {
         const Port port{exchange.node, leaf};
         const size_t taint = flow.taint_at(port);
         if (taint == kNone) continue;
-        parcels.push_back({taint, fingerprint(*graph[port].tensor), exchange.key});
+        parcels.push_back(
+            {taint, fingerprint(*graph[port].tensor), channels.passage_of(exchange.key)});
       }
     };
     add(exchange.sent, traced.outgoing);
@@ -61,6 +62,7 @@ void add_unkeyed(const Graph& graph, Port port, size_t number, const Taint& tain
   if (is_gradient) parcel.label = parameter_name(node, leaf);
   const bool has_arrived = taint.maker == Maker::kInput || taint.maker == Maker::kUnseen;
   if (has_arrived && taint.sources.empty() && taint.site.order == port.node) {
+    parcel.is_unexplained = true;
     traced.incoming.push_back(std::move(parcel));
   } else if (is_gradient || leaves_model(node, leaf)) {
     traced.outgoing.push_back(std::move(parcel));
@@ -84,7 +86,7 @@ std::optional<std::map<std::string, size_t>> find_buffers(const Graph& graph,
 }
 
 TracedStep describe(const Graph& graph, const TaintFlow& flow, std::span<const Exchange> exchanges,
-                    Taints& taints) {
+                    ChannelBook& channels, Taints& taints) {
   const LossScale scale(graph);
   for (const auto& [number, port] : flow.added()) {
     Taint& taint = taints[number];
@@ -94,7 +96,7 @@ TracedStep describe(const Graph& graph, const TaintFlow& flow, std::span<const E
                                taint.site.phase != Phase::kOptimizer && scale.explains(port);
   }
   TracedStep traced{find_symptoms(graph, flow, taints)};
-  add_exchanged(graph, flow, exchanges, traced);
+  add_exchanged(graph, flow, exchanges, channels, traced);
   for (size_t node = 0; node < graph.size(); ++node) {
     for (Port port{node, 0}; port.leaf < graph[node].leaves.size(); ++port.leaf) {
       const size_t taint = flow.taint_at(port);
@@ -104,27 +106,74 @@ TracedStep describe(const Graph& graph, const TaintFlow& flow, std::span<const E
   return traced;
 }
 
+// Nearly all taints only pass on the NaN of an earlier record. They cannot be blamed, and need
+// neither their stories nor their tensors.
+void drop_needless_detail(const TracedStep& traced, size_t carried, Taints& taints) {
+  std::vector<bool> has_come(taints.size());
+  for (const Parcel& parcel : traced.incoming) has_come[parcel.taint] = true;
+  for (size_t number = carried; number < taints.size(); ++number) {
+    Taint& taint = taints[number];
+    const auto is_earlier = [&](size_t source) {
+      return source < carried || taints[source].site.order < taint.site.order;
+    };
+    if (has_come[number] || taint.sources.empty() ||
+        !std::ranges::all_of(taint.sources, is_earlier))
+      continue;
+    std::string().swap(taint.story);
+    const auto is_passed_on = [&](size_t source) {
+      return taints[source].values.has_nan && !taints[source].sources.empty() && !has_come[source];
+    };
+    if (!std::ranges::all_of(taint.sources, is_passed_on)) continue;
+    taint.itself = std::vector<Exhibit>();
+    taint.saved = std::vector<Exhibit>();
+  }
+}
+
+std::vector<LastingTaint> lasting_taints(const TaintFlow& flow, size_t carried,
+                                         const Taints& taints) {
+  std::vector<LastingTaint> lasting;
+  for (const auto& [print, number] : flow.fingerprints()) {
+    const Taint& taint = taints[number];
+    const Site site{.phase = taint.site.phase, .order = taint.site.order};
+    lasting.push_back({print,
+                       number - carried,
+                       {site, taint.values, taint.maker, taint.family, {}, taint.handling}});
+  }
+  std::ranges::sort(lasting, {}, &LastingTaint::place);
+  return lasting;
+}
+
 }  // namespace
 
-TracedStep TaintTracer::trace(const Graph& graph, const Location& location,
-                              std::span<const Exchange> exchanges, Taints& taints) {
-  std::optional<TaintFlow> flow;
-  if (std::ranges::any_of(graph.nodes(), is_tainted)) {
-    flow.emplace(graph, location, exchanges, fingerprints_, taints);
+TracedStep trace_taints(const Graph& graph, const Location& location,
+                        std::span<const Exchange> exchanges, const Carryover& earlier,
+                        ChannelBook& channels) {
+  Taints taints;
+  Fingerprints fingerprints;
+  for (const LastingTaint& lasting : earlier.taints) {
+    fingerprints[lasting.fingerprint] = taints.size();
+    taints.push_back(lasting.outline);
   }
-  TracedStep traced = flow ? describe(graph, *flow, exchanges, taints) : TracedStep{};
-  fingerprints_ = flow ? flow->fingerprints() : Fingerprints();
-
-  const auto buffers = find_buffers(graph, flow ? &*flow : nullptr);
-  const auto before = std::exchange(tainted_buffers_, std::nullopt);
-  if (!buffers) return traced;
-  tainted_buffers_.emplace();
-  for (const auto& [name, taint] : *buffers) {
-    tainted_buffers_->insert(name);
-    if (before && !before->contains(name) && !taints[taint].values.is_only_negative) {
-      traced.symptoms.push_back({taint, Harm::kState});
+  const size_t carried = taints.size();
+  std::optional<TaintFlow> flow;
+  TracedStep traced;
+  if (std::ranges::any_of(graph.nodes(), is_tainted)) {
+    flow.emplace(graph, location, exchanges, fingerprints, taints);
+    traced = describe(graph, *flow, exchanges, channels, taints);
+    drop_needless_detail(traced, carried, taints);
+    traced.carryover.taints = lasting_taints(*flow, carried, taints);
+  }
+  if (const auto buffers = find_buffers(graph, flow ? &*flow : nullptr)) {
+    const auto& before = earlier.tainted_buffers;
+    std::set<std::string>& names = traced.carryover.tainted_buffers.emplace();
+    for (const auto& [name, taint] : *buffers) {
+      names.insert(name);
+      if (before && !before->contains(name) && !taints[taint].values.is_only_negative)
+        traced.symptoms.push_back({taint, Harm::kState});
     }
   }
+  taints.erase(taints.begin(), taints.begin() + static_cast<std::ptrdiff_t>(carried));
+  traced.taints = std::move(taints);
   return traced;
 }
 

@@ -99,9 +99,9 @@ Json::Array way_down_to(const Graph& graph, const Node& node) {
 
 // `describe` adds what it knows of a finding's record to the entry.
 template <typename Describe>
-Path write_by_rank(const Path& stem, const std::vector<Finding>& findings,
-                   const std::vector<Location>& places, Describe describe) {
-  Json::Object ranks;
+Json::Array entries_of(const std::vector<Finding>& findings, const std::vector<Location>& places,
+                       Describe describe) {
+  Json::Array entries;
   std::optional<Graph> graph;
   const Location* loaded = nullptr;
   for (const Finding& finding : findings) {
@@ -123,12 +123,19 @@ Path write_by_rank(const Path& stem, const std::vector<Finding>& findings,
     }
     entry.emplace_back("stack_info", Json::Array(frames.begin(), frames.end()));
     entry.emplace_back("message", finding.message);
+    entries.emplace_back(std::move(entry));
+  }
+  return entries;
+}
 
-    const std::string key = fmt::format("rank_{}", finding.rank);
+Path write_by_rank(const Path& stem, const std::vector<Finding>& findings, const Json::Array& all) {
+  Json::Object ranks;
+  for (size_t at = 0; at < findings.size(); ++at) {
+    const std::string key = fmt::format("rank_{}", findings[at].rank);
     auto rank = std::ranges::find(ranks, key, &Json::Object::value_type::first);
     if (rank == ranks.end()) rank = ranks.emplace(rank, key, Json::Array{});
     Json::Array entries = rank->second.items();
-    entries.emplace_back(std::move(entry));
+    entries.push_back(all.at(at));
     rank->second = std::move(entries);
   }
   Path path = stem.string() + nanoseconds_for_names() + ".json";
@@ -155,21 +162,26 @@ void write_records_json(const Path& path, const StepPair& pair, TableForm form) 
 
 Path write_first_difference(const Path& folder, const std::vector<Finding>& findings,
                             const std::vector<Location>& places) {
-  return write_by_rank(
-      folder / "diff_analyze_", findings, places,
-      [](Json::Object& entry, const Graph& /*graph*/, const Node& node, const Location& /*place*/) {
-        entry.emplace_back("data_info", statistics_by_row(node));
-      });
+  const auto describe = [](Json::Object& entry, const Graph& /*graph*/, const Node& node,
+                           const Location& /*place*/) {
+    entry.emplace_back("data_info", statistics_by_row(node));
+  };
+  return write_by_rank(folder / "diff_analyze_", findings, entries_of(findings, places, describe));
 }
 
-Path write_anomalies(const Path& folder, const std::vector<Finding>& findings,
-                     const std::vector<Location>& places) {
-  return write_by_rank(
-      folder / "anomaly_analyze_", findings, places,
+Json::Array anomaly_entries(const std::vector<Finding>& findings,
+                            const std::vector<Location>& places) {
+  return entries_of(
+      findings, places,
       [](Json::Object& entry, const Graph& graph, const Node& node, const Location& place) {
         entry.emplace_back("data_info", as_stored(graph, *node.record, place));
         entry.emplace_back("construct_info", way_down_to(graph, node));
       });
+}
+
+Path write_anomalies(const Path& folder, const std::vector<Finding>& findings,
+                     const Json::Array& entries) {
+  return write_by_rank(folder / "anomaly_analyze_", findings, entries);
 }
 
 }  // namespace tensorprobe

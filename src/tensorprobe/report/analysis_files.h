@@ -10,11 +10,14 @@ namespace tensorprobe {
 // The table, record by record.
 void write_records_json(const Path& path, const StepPair& pair, TableForm form);
 
-// diff_analyze_<ns>.json and anomaly_analyze_<ns>.json. They read the findings' records from
-// `places` again, and return the path.
+// diff_analyze_<ns>.json. It reads the findings' records from `places` again, and returns the path.
 Path write_first_difference(const Path& folder, const std::vector<Finding>& findings,
                             const std::vector<Location>& places);
+
+// The same for anomaly_analyze_<ns>.json, in two steps, since other machines may have the records.
+Json::Array anomaly_entries(const std::vector<Finding>& findings,
+                            const std::vector<Location>& places);
 Path write_anomalies(const Path& folder, const std::vector<Finding>& findings,
-                     const std::vector<Location>& places);
+                     const Json::Array& entries);
 
 }  // namespace tensorprobe

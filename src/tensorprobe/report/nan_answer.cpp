@@ -38,9 +38,9 @@ std::string describe_way(const Birth& birth) {
     }
     if (skipped > 0) out += fmt::format("  ... {} more\n", std::exchange(skipped, 0));
     const Site& site = birth.way[at].site;
-    std::string line = site.name;
-    if (!site.module.empty() && line.find(site.module) == std::string::npos) {
-      line += " in " + site.module;
+    std::string line = site.name();
+    if (!site.module().empty() && line.find(site.module()) == std::string::npos) {
+      line += " in " + site.module();
     }
     if (site.rank != first.rank) line += fmt::format(", rank {}", site.rank);
     if (site.step != first.step) line += fmt::format(", step {}", site.step);

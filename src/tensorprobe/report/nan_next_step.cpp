@@ -36,7 +36,7 @@ NextStep after_birth(const NanSearch& search, const Path& output) {
     return {"record the calls of that step, and search it to find the line",
             record_command(output, fmt::format("--level mix --step {}", finding.step))};
   }
-  if (taint.saved.empty()) return save_tensors(finding, taint.forward, output);
+  if (taint.saved.empty()) return save_tensors(finding, taint.site.forward(), output);
   std::string command =
       fmt::format("python -c 'import sys, {0}; [print({0}.load(f)) for f in sys.argv[1:]]'",
                   Path(taint.saved[0].target.file).extension() == ".npy" ? "numpy" : "torch");

@@ -29,12 +29,12 @@ Json to_json(const Finding& finding) {
 
 Json to_json(const Taint& taint) {
   const Site& site = taint.site;
-  return Json::Object{{"name", site.name},
-                      {"module", site.module},
+  return Json::Object{{"name", site.name()},
+                      {"module", site.module()},
                       {"phase", phase_name(site.phase)},
                       {"step", site.step},
                       {"rank", site.rank},
-                      {"source", short_location(site.source)},
+                      {"source", short_location(site.source())},
                       {"values", taint.values.text()}};
 }
 

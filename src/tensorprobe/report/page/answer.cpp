@@ -41,7 +41,8 @@ Answer answer_of(const NanSearch& search, const Path& dump, const NextStep& next
   for (const Birth& birth : search.births) {
     PageFinding& entry =
         answer.findings.emplace_back(PageFinding{birth.finding, {}, birth.also_ranks});
-    for (const Taint& taint : birth.way) entry.way.push_back({taint.site.folder, taint.site.order});
+    for (const Taint& taint : birth.way)
+      entry.way.push_back({*taint.site.folder, taint.site.order});
   }
   for (const Finding& finding : search.wrong_deliveries) answer.findings.push_back({finding});
   return answer;
