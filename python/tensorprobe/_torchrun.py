@@ -8,6 +8,13 @@ from pathlib import Path
 from typing import Any
 
 _PLACE = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+_ON_NODE = (
+    "LOCAL_RANK",
+    "LOCAL_WORLD_SIZE",
+    "GROUP_RANK",
+    "GROUP_WORLD_SIZE",
+    "TENSORPROBE_CLUSTER",
+)
 
 
 @dataclass(frozen=True)
@@ -96,3 +103,10 @@ def find_launch() -> Launch | None:
         _number("MASTER_PORT", 0, 65535),
         Path(error_file) if error_file else None,
     )
+
+
+def leave_job() -> None:
+    """For a worker's own child, in which the user's code must not take itself for a rank."""
+    for name in list(os.environ):
+        if name in _PLACE or name.startswith(("TORCHELASTIC_", "ROLE_")) or name in _ON_NODE:
+            del os.environ[name]

@@ -13,6 +13,8 @@ import signal
 import socket
 from typing import Any
 
+from tensorprobe._torchrun import leave_job
+
 
 def _worker_for(framework: str) -> Any:
     if framework == "pytorch":
@@ -33,6 +35,8 @@ def main() -> None:
             link.sendall(json.dumps(message, ensure_ascii=False).encode(errors="replace") + b"\n")
 
         greeting = json.loads(next(lines))
+        if greeting["local_rank"] is not None:
+            leave_job()
         if importlib.util.find_spec("torch") is None:
             send({"refusal": "checking calls needs PyTorch: pip install torch"})
             return

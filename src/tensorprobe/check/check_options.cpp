@@ -62,12 +62,14 @@ std::vector<Json> greetings_for(const CheckOptions& options) {
   const size_t count = options.processes > 0 ? static_cast<size_t>(options.processes) : devices;
   Json::Array names(options.only.begin(), options.only.end());
   names.insert(names.end(), options.skipped.begin(), options.skipped.end());
+  const int cores = options.cores > 0 ? options.cores : available_cores();
   std::vector<Json> greetings;
   greetings.reserve(count);
   for (size_t at = 0; at < count; ++at) {
     greetings.emplace_back(Json::Object{
         {"device", options.devices.empty() ? Json() : Json(options.devices[at % devices])},
-        {"threads", std::max<size_t>(static_cast<size_t>(available_cores()) / count, 1)},
+        {"threads", std::max<size_t>(static_cast<size_t>(cores) / count, 1)},
+        {"local_rank", options.local_rank ? Json(*options.local_rank) : Json()},
         {"imports", Json::Array(options.imports.begin(), options.imports.end())},
         {"compiles", options.compiles},
         {"framework", framework_name(options.framework)},

@@ -32,6 +32,10 @@ struct CheckOptions {
   CheckedFramework framework = CheckedFramework::kPyTorch;
   bool has_results = false;  // Whether it is one of whole tensors.
 
+  // Under torchrun: this worker's number on its node, and its share of the cores.
+  std::optional<size_t> local_rank;
+  int cores = 0;
+
   // Starts a worker.
   std::vector<std::string> worker_command;
   // What was not understood.

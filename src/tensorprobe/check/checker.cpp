@@ -74,23 +74,30 @@ std::vector<std::string> Checker::unknown_names() const {
   return names;
 }
 
-void Checker::open_tables() {
+std::string Checker::open_tables() {
   make_folders(options_.output);
   const Path& resumed = options_.resumed_table;
   const Path table = resumed.empty() ? new_result_table(options_.output) : resumed;
   const bool is_pytorch = options_.framework == CheckedFramework::kPyTorch;
   tables_.emplace(table, is_pytorch ? pre_check_form() : mindspore_form());
+  std::string time = table.stem().string().substr(kResultPrefix.size());
+  name_failure_folder(time);
+  return time;
+}
+
+void Checker::name_failure_folder(const std::string& time) {
   if (!options_.saves_failures) return;
-  const std::string time = table.stem().string().substr(kResultPrefix.size());
+  const bool is_pytorch = options_.framework == CheckedFramework::kPyTorch;
   failure_folder_ = (options_.failure_folder.empty() ? options_.output : options_.failure_folder) /
                     (is_pytorch ? "ut_error_data" + time : "error_data");
 }
 
-std::optional<SideOutcome> Checker::reason_to_pass_over(const CheckTask& task) {
+std::optional<SideOutcome> reason_not_to_replay(const CheckTask& task,
+                                                const CheckOptions& options) {
   const Record* forward = task.call.forward;
   const Record& record = forward != nullptr ? *forward : *task.call.backward;
-  if (is_listed(options_.skipped, record)) return SideOutcome{kLeftOut, "It is on the deny list."};
-  if (!options_.only.empty() && !is_listed(options_.only, record)) {
+  if (is_listed(options.skipped, record)) return SideOutcome{kLeftOut, "It is on the deny list."};
+  if (!options.only.empty() && !is_listed(options.only, record)) {
     return SideOutcome{kLeftOut, "It is not on the allow list."};
   }
   if (record.name.starts_with("Distributed.") || record.name.starts_with("MintDistributed.") ||
@@ -105,18 +112,26 @@ std::optional<SideOutcome> Checker::reason_to_pass_over(const CheckTask& task) {
       return SideOutcome{kLeftOut, "The calls inside it are checked in its place."};
     return SideOutcome{kUnchecked, lack};
   }
-  if (!options_.skips_repeats) return std::nullopt;
-  const auto [first, is_new] =
-      first_by_signature_.try_emplace(signature_of(task.call), task.row.name);
-  if (is_new) return std::nullopt;
-  return SideOutcome{kLeftOut, "It repeats " + first->second + "."};
+  return std::nullopt;
+}
+
+std::optional<SideOutcome> Checker::reason_to_pass_over(const CheckTask& task) {
+  if (std::optional<SideOutcome> reason = reason_not_to_replay(task, options_)) return reason;
+  std::string repeats = task.repeats;
+  if (options_.skips_repeats) {
+    const auto [first, is_new] =
+        first_by_signature_.try_emplace(signature_of(task.call), task.row.name);
+    if (!is_new) repeats = first->second;
+  }
+  if (repeats.empty()) return std::nullopt;
+  return SideOutcome{kLeftOut, "It repeats " + repeats + "."};
 }
 
 // Null if the row has its outcome.
 Json Checker::request(const CheckTask& task, CheckedCall& row) {
   row.fingerprint = fingerprint_of(task, options_);
   std::optional<SideOutcome> settled = reason_to_pass_over(task);
-  if (std::optional<CallOutcome> earlier = tables_->earlier(row)) {
+  if (std::optional<CallOutcome> earlier = tables_ ? tables_->earlier(row) : std::nullopt) {
     row.outcome = std::move(*earlier);
     return {};
   }

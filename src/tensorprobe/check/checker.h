@@ -16,6 +16,7 @@ struct CheckTask {
   // Its forward record is null if that was not recorded.
   RecordedCall call;
   bool judges_forward = true;
+  std::string repeats;  // An earlier call like it, which another checker may have had.
 };
 
 // The row for a forward record, or for a backward record that stands alone.
@@ -23,6 +24,9 @@ CheckedCall row_for(const Record& record, int64_t step, int64_t rank, SourceLine
 
 // The outcome in a worker's answer, which may be that it died.
 CallOutcome outcome_of(const Json& answer, bool judges_forward);
+
+// The outcome of a call that is not to be replayed, unless only because it repeats another.
+std::optional<SideOutcome> reason_not_to_replay(const CheckTask& task, const CheckOptions& options);
 
 class Checker {
  public:
@@ -32,8 +36,10 @@ class Checker {
 
   // The names in the lists that no operator of the framework has.
   std::vector<std::string> unknown_names() const;
-  // Call it before check().
-  void open_tables();
+  // Call it before keep(). Returns the time in their names.
+  std::string open_tables();
+  // Without tables of its own, it is given the time of another's.
+  void name_failure_folder(const std::string& time);
 
   // Visits each task's row, with its outcome, in order.
   void check(const std::vector<CheckTask>& tasks, const Visitor& visit);
@@ -43,6 +49,8 @@ class Checker {
   const CheckOptions& options() const { return options_; }
   CheckTally& tally() { return tally_; }
   std::vector<Path> files() const;
+  const Path& failure_folder() const { return failure_folder_; }
+  const std::vector<Json>& welcomes() const { return pool_.welcomes(); }
   // "cpu", or "cuda:0, cuda:1".
   std::string devices() const;
 

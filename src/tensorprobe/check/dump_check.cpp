@@ -10,26 +10,6 @@
 namespace tensorprobe {
 namespace {
 
-// A list may also name an operator that only the recording knows, such as a custom one.
-void require_known_names(const Layout& layout, const std::vector<std::string>& unknown) {
-  std::set<std::string, std::less<>> recorded;
-  auto location = layout.locations.begin();
-  for (const std::string& name : unknown) {
-    for (; !recorded.contains(name) && location != layout.locations.end(); ++location) {
-      if (!path_exists(location->dump_file)) continue;
-      for (const Record& record : read_trace(*location).records) {
-        if (record.kind != RecordKind::kCall) continue;
-        recorded.insert({std::string(bare_name(record)), record.op,
-                         std::string(parse_name(record.name).subject)});
-      }
-    }
-    if (recorded.contains(name)) continue;
-    const std::vector<std::string_view> names(recorded.begin(), recorded.end());
-    fail(R"(the list of operators has "{}", which is no operator{})", name,
-         did_you_mean(name, names));
-  }
-}
-
 void note_missing_ranks(const Layout& layout, int64_t world_size, CheckTally& tally) {
   std::map<int64_t, std::set<int64_t>> by_step;
   std::set<int64_t> all;
@@ -102,59 +82,96 @@ void adapt_to(const Layout& layout, CheckOptions& options) {
   }
 }
 
-void check_dump(const Layout& layout, Checker& checker,
-                const std::function<void(double)>& on_progress) {
-  require_known_names(layout, checker.unknown_names());
-  checker.open_tables();
-  CheckTally& tally = checker.tally();
-  const auto count = static_cast<double>(layout.locations.size());
-  double done = 0;
-  int64_t world_size = 0;
-  bool has_updates = false;
-  for (const Location& location : layout.locations) {
-    Trace trace;
-    try {
-      trace = read_trace(location);
-      const CheckedFramework framework = checker.options().framework;
-      if (parse_framework(trace.framework) != framework) {
-        fail("{}: it is not a recording of {}, as the first is", trace.folder.string(),
-             framework_name(framework));
-      }
-    } catch (const Error& error) {
-      tally.problems.emplace_back(error.what());
-      ++tally.results[CheckResult::kUnreadable];
-      continue;
+RecordedNames names_until_found(std::span<const Location> locations,
+                                const std::vector<std::string>& wanted) {
+  RecordedNames recorded;
+  const auto is_found = [&](const std::string& name) { return recorded.contains(name); };
+  for (const Location& location : locations) {
+    if (std::ranges::all_of(wanted, is_found)) break;
+    if (!path_exists(location.dump_file)) continue;
+    for (const Record& record : read_trace(location).records) {
+      if (record.kind != RecordKind::kCall) continue;
+      recorded.insert({std::string(bare_name(record)), record.op,
+                       std::string(parse_name(record.name).subject)});
     }
-    world_size = std::max(world_size, trace.world_size);
-    has_updates =
-        has_updates || std::ranges::count(trace.records, RecordKind::kUpdate, &Record::kind) > 0;
-    // A lone dump.json will do: the side files only give the source lines.
-    for (const std::string& problem : trace.problems) {
-      const bool is_of_side_file = problem.find(kStackFile) != std::string::npos ||
-                                   problem.find(kConstructFile) != std::string::npos;
-      (is_of_side_file ? tally.notes : tally.problems).push_back(problem);
-    }
-    std::vector<CheckTask> tasks = tasks_of(trace, location);
-    if (checker.options().checks_overflow) {
-      std::erase_if(tasks, [](const CheckTask& task) { return !task.judges_forward; });
-    }
-    checker.check(tasks, [&](const CheckedCall& row) {
-      checker.keep(row);
-      done += 1 / static_cast<double>(tasks.size());
-      on_progress(done / count);
-    });
   }
-  note_missing_ranks(layout, world_size, tally);
-  if (has_updates) {
-    tally.notes.emplace_back(
+  return recorded;
+}
+
+void require_names(const std::vector<std::string>& wanted, const RecordedNames& recorded) {
+  for (const std::string& name : wanted) {
+    if (recorded.contains(name)) continue;
+    const std::vector<std::string_view> names(recorded.begin(), recorded.end());
+    fail(R"(the list of operators has "{}", which is no operator{})", name,
+         did_you_mean(name, names));
+  }
+}
+
+RankCalls::RankCalls(const Location& location, const CheckOptions& options) {
+  try {
+    trace = read_trace(location);
+    if (parse_framework(trace.framework) != options.framework) {
+      fail("{}: it is not a recording of {}, as the first is", trace.folder.string(),
+           framework_name(options.framework));
+    }
+  } catch (const Error& error) {
+    remarks.error = error.what();
+    return;
+  }
+  remarks = {"", trace.problems, trace.world_size,
+             std::ranges::count(trace.records, RecordKind::kUpdate, &Record::kind) > 0};
+  tasks = tasks_of(trace, location);
+  if (options.checks_overflow)
+    std::erase_if(tasks, [](const CheckTask& task) { return !task.judges_forward; });
+}
+
+void DumpRemarks::add(const RankRemarks& remarks) {
+  if (!remarks.error.empty()) {
+    tally_.problems.push_back(remarks.error);
+    ++tally_.results[CheckResult::kUnreadable];
+  }
+  world_size_ = std::max(world_size_, remarks.world_size);
+  has_updates_ = has_updates_ || remarks.has_updates;
+  // A lone dump.json will do: the side files only give the source lines.
+  for (const std::string& problem : remarks.problems) {
+    const bool is_of_side_file = problem.find(kStackFile) != std::string::npos ||
+                                 problem.find(kConstructFile) != std::string::npos;
+    (is_of_side_file ? tally_.notes : tally_.problems).push_back(problem);
+  }
+}
+
+void DumpRemarks::finish(const Layout& layout) {
+  note_missing_ranks(layout, world_size_, tally_);
+  if (has_updates_) {
+    tally_.notes.emplace_back(
         "The optimizer's kernels are not in a recording, and were not checked. PtdbgDispatch "
         "around its step() checks them.");
   }
-  if (tally.results.empty()) {
-    tally.problems.push_back(
+  if (tally_.results.empty()) {
+    tally_.problems.push_back(
         fmt::format(R"({}: it has no calls; record at the level "L1" or "mix")",
                     layout.locations.front().dump_file.string()));
   }
+}
+
+void check_dump(const Layout& layout, Checker& checker,
+                const std::function<void(double)>& on_progress) {
+  const std::vector<std::string> unknown = checker.unknown_names();
+  require_names(unknown, names_until_found(layout.locations, unknown));
+  checker.open_tables();
+  DumpRemarks remarks(checker.tally());
+  const auto count = static_cast<double>(layout.locations.size());
+  double done = 0;
+  for (const Location& location : layout.locations) {
+    const RankCalls calls(location, checker.options());
+    remarks.add(calls.remarks);
+    checker.check(calls.tasks, [&](const CheckedCall& row) {
+      checker.keep(row);
+      done += 1 / static_cast<double>(calls.tasks.size());
+      on_progress(done / count);
+    });
+  }
+  remarks.finish(layout);
 }
 
 }  // namespace tensorprobe

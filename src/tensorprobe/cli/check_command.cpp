@@ -3,9 +3,11 @@
 #include <fmt/core.h>
 
 #include "tensorprobe/base/warning.h"
+#include "tensorprobe/check/crew_check.h"
 #include "tensorprobe/check/dump_check.h"
 #include "tensorprobe/check/online_check.h"
 #include "tensorprobe/check/precision_comparison.h"
+#include "tensorprobe/cli/crew_command.h"
 #include "tensorprobe/report/check_answer.h"
 #include "tensorprobe/report/progress.h"
 #include "tensorprobe/report/terminal_layout.h"
@@ -41,9 +43,33 @@ void say(const std::string& line) {
   std::fflush(stdout);
 }
 
-}  // namespace
+std::string next_command(const Path& dump, const CheckTally& tally, const CheckOptions& options) {
+  const bool has_next = !dump.empty() && !tally.findings.empty() && !options.checks_overflow;
+  return has_next ? repro_command(dump, tally.findings.front().first, options) : "";
+}
 
-ExitStatus run_check(const Path& dump, CheckOptions options) {
+CrewCheck check_with_progress(Crew& crew, const Path& dump, const CheckOptions& options) {
+  ProgressLine progress("checking", stderr);
+  return check_with_crew(crew, dump, options, [&](double done) {
+    if (crew.is_leader()) progress.update(done);
+  });
+}
+
+ExitStatus check_together(Crew& crew, const Path& dump, const CheckOptions& options) {
+  if (options.is_online) fail("workers cannot share an online check; start it without torchrun");
+  if (!options.resumed_table.empty())
+    fail("under torchrun a rerun goes on by itself; leave out --result_csv_path");
+  if (crew.is_leader()) {
+    for (const std::string& warning : options.warnings) warn(harmless(warning));
+  }
+  const CrewCheck checked = check_with_progress(crew, dump, options);
+  if (!crew.is_leader()) return kNothingFound;
+  for (const std::string& remark : checked.remarks) warn(harmless(remark));
+  return answer(checked.tally, checked.devices, options.output, checked.files,
+                next_command(dump, checked.tally, options));
+}
+
+ExitStatus check_alone(const Path& dump, CheckOptions options) {
   for (const std::string& warning : options.warnings) warn(harmless(warning));
   const std::optional<Layout> layout =
       dump.empty() ? std::nullopt : std::optional(find_layout(dump));
@@ -60,10 +86,16 @@ ExitStatus run_check(const Path& dump, CheckOptions options) {
                   [](const CheckedCall& call) { say("fails: " + describe_failure(call)); }});
   }
   const CheckTally& tally = checker.tally();
-  const bool has_next = layout && !tally.findings.empty() && !checker.options().checks_overflow;
-  return answer(
-      tally, checker.devices(), output, checker.files(),
-      has_next ? repro_command(dump, tally.findings.front().first, checker.options()) : "");
+  return answer(tally, checker.devices(), output, checker.files(),
+                next_command(dump, tally, checker.options()));
+}
+
+}  // namespace
+
+int run_check(const Path& dump, const CheckOptions& options, const Framework& framework) {
+  return run_with_crew(framework, "check-ops", options.output, [&](Crew& crew) {
+    return crew.is_launched() ? check_together(crew, dump, options) : check_alone(dump, options);
+  });
 }
 
 ExitStatus run_precision_compare(const Path& target, const Path& golden, Edition edition,

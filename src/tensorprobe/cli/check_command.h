@@ -7,7 +7,7 @@
 namespace tensorprobe {
 
 // `dump` is empty for an online check.
-ExitStatus run_check(const Path& dump, CheckOptions options);
+int run_check(const Path& dump, const CheckOptions& options, const Framework& framework);
 
 ExitStatus run_precision_compare(const Path& target, const Path& golden, Edition edition,
                                  const Path& output);

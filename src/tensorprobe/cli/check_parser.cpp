@@ -81,7 +81,7 @@ void read_listen(const std::string& text, Endpoint& endpoint) {
   endpoint.host = text.starts_with('[') ? text.substr(1, colon - 2) : text.substr(0, colon);
 }
 
-int run(CheckFlags& flags) {
+int run(CheckFlags& flags, const Framework& framework) {
   constexpr int kMostByDefault = 8;
   CheckOptions& options = flags.options;
   if (!flags.listen.empty()) read_listen(flags.listen, options.endpoint);
@@ -94,7 +94,9 @@ int run(CheckFlags& flags) {
   if (options.is_online && !options.endpoint.is_set()) {
     fail(R"({}: "is_online" needs a "port" or an "nfs_path")", flags.config.string());
   }
-  if (flags.resumes) options.resumed_table = newest_result_table(options.output);
+  // Under torchrun, every run goes on with the last.
+  if (flags.resumes && framework.launch == nullptr)
+    options.resumed_table = newest_result_table(options.output);
   if (!options.resumed_table.empty()) {
     if (options.is_online)
       fail("an online check cannot be resumed; started anew, it takes what waits in its folder");
@@ -104,7 +106,7 @@ int run(CheckFlags& flags) {
     options.processes = std::max(std::min(kMostByDefault, available_cores()),
                                  static_cast<int>(options.devices.size()));
   }
-  return run_check(flags.dump, options);
+  return run_check(flags.dump, options, framework);
 }
 
 }  // namespace
@@ -141,7 +143,7 @@ Command add_check(CLI::App& app, const Framework& framework) {
       ->type_name("FILE");
   command->add_flag("--all_cores", flags->uses_all_cores)->group("");
   add_online_flags(*command, *flags);
-  return {command, [flags] { return run(*flags); }};
+  return {command, [flags, &framework] { return run(*flags, framework); }, true};
 }
 
 Command add_repro(CLI::App& app, const Framework& framework) {

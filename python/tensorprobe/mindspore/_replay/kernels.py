@@ -23,7 +23,7 @@ def device_target() -> str:
     return str(mindspore.get_context("device_target"))
 
 
-def open_device(name: str | None) -> tuple[str, str]:
+def open_device(name: str | None, local_rank: int | None = None) -> tuple[str, str]:
     """The device, and a note if it is not the one that was asked for. Raises ValueError."""
     kind, _, number = (name or "").partition(":")
     target, note = _TARGETS.get(kind.lower(), kind), ""
@@ -31,6 +31,8 @@ def open_device(name: str | None) -> tuple[str, str]:
         target, number = device_target(), kind
         if target == "CPU" and number:
             number, note = "", "There is no accelerator, so the CPU stands in for it."
+        elif target != "CPU" and not number and local_rank is not None:
+            number = str(local_rank)
     try:
         mindspore.set_device(target, int(number) if number else None)
         # Without its queues, an operator's error is raised by its own call.

@@ -14,7 +14,7 @@ from tensorprobe.pytorch._replay.invocation import HOST
 from tensorprobe.pytorch._replay.judgement import Products
 
 
-def open_device(name: str | None, compiles: bool) -> tuple[torch.device, str]:
+def open_device(name: str | None, compiles: bool, local_rank: int = 0) -> tuple[torch.device, str]:
     """The device, and a note if it is not the one that was asked for. Raises ValueError."""
     if name != "cpu" and importlib.util.find_spec("torch_npu") is not None:
         importlib.import_module("torch_npu").npu.set_compile_mode(jit_compile=compiles)
@@ -23,7 +23,7 @@ def open_device(name: str | None, compiles: bool) -> tuple[torch.device, str]:
     if name is None or name.isdecimal():
         if kind is None:
             return HOST, "There is no accelerator, so the CPU stands in for it." if name else ""
-        name = f"{kind}:{name or 0}"
+        name = f"{kind}:{name or local_rank % getattr(torch, kind).device_count()}"
     try:
         device = torch.device(name)
         torch.ones(1, device=device).item()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
 import importlib
 import runpy
 import sys
@@ -36,6 +38,22 @@ def _import(name: str) -> None:
         raise ValueError(f"{name}: it cannot be imported: {first_line(error)}") from None
 
 
+def _stamp_of_code(imports: list[str]) -> str:
+    """Changes with any module or library that is loaded. Finished work is reused until then."""
+    files = {*imports, *torch.ops.loaded_libraries}
+    for module in list(sys.modules.values()):
+        # Some modules make up any attribute that they are asked for.
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str):
+            files.add(file)
+    digest = hashlib.sha256()
+    for file in sorted(files):
+        with contextlib.suppress(OSError):
+            status = Path(file).stat()
+            digest.update(repr((file, status.st_size, status.st_mtime_ns)).encode())
+    return digest.hexdigest()
+
+
 def _fails(side: Message) -> bool:
     results = {output["result"] for output in side.get("outputs", [side])}
     return bool(results - {"passed", "left_out", "unchecked", "unreadable"})
@@ -54,6 +72,8 @@ class Worker:
         self._operators = Operators(_internals.dispatcher_operators() - before)
         unknown = [name for name in greeting["names"] if not self._knows(name)]
         self.welcome = {"device": device, "unknown": unknown, "note": note}
+        if greeting["local_rank"] is not None:
+            self.welcome["code"] = _stamp_of_code(greeting["imports"])
 
     def answer(self, request: Message) -> Message:
         try:
@@ -97,7 +117,9 @@ class Worker:
 
     def _open(self, greeting: Message) -> tuple[str, str]:
         """The device's name, and a note for the user."""
-        self._device, note = open_device(greeting["device"], greeting["compiles"])
+        self._device, note = open_device(
+            greeting["device"], greeting["compiles"], greeting["local_rank"] or 0
+        )
         return str(self._device), note
 
     def _knows(self, name: str) -> bool:

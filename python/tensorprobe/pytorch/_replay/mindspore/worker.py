@@ -16,6 +16,7 @@ from tensorprobe.pytorch._replay.worker import Worker
 class MindSporeWorker(Worker):
     def _open(self, greeting: Message) -> tuple[str, str]:
         self._wanted: str | None = greeting["device"]
+        self._local_rank: int | None = greeting["local_rank"]
         self._device_name = ""  # Until MindSpore is needed.
         self._is_installed = importlib.util.find_spec("mindspore") is not None
         if not greeting["replays"]:
@@ -28,7 +29,7 @@ class MindSporeWorker(Worker):
     def _open_mindspore(self) -> str:
         from tensorprobe.mindspore._replay.kernels import open_device
 
-        self._device_name, note = open_device(self._wanted)
+        self._device_name, note = open_device(self._wanted, self._local_rank)
         return note
 
     def _device_kind(self) -> str:
