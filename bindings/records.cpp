@@ -5,9 +5,14 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <map>
+#include <mutex>
+#include <thread>
+
 #include "areas.h"
 #include "python_json.h"
 #include "tensorprobe/inspect/recording_query.h"
+#include "tensorprobe/report/pair_order.h"
 #include "tensorprobe/report/plain_rows.h"
 #include "tensorprobe/report/summary_json.h"
 
@@ -50,12 +55,27 @@ nb::tuple compare_rows(const Path& target, const Path& golden, bool exact,
   if (cell) read_cell_mapping(*cell, criteria.mappings);
   if (api) read_api_mapping(*api, criteria.mappings);
   if (layer) read_layer_mapping(*layer, criteria.mappings);
-  nb::list rows;
-  const auto add = [&](const StepPair& pair) {
-    allow_interrupt();
-    for_each_plain_row(pair, [&](const Json& row) { rows.append(from_json(row)); });
+  PairOrder order;
+  std::mutex mutex;
+  std::map<size_t, Json::Array> tables;
+  const auto start = [&](const Pairing& pairing) {
+    for (const LocationPair& places : pairing.pairs) order.expect(places.target);
   };
-  const Comparison comparison = compare_runs(target, golden, criteria, {.on_pair = add});
+  // Only the calling thread may use Python.
+  const auto add = [&, caller = std::this_thread::get_id()](const StepPair& pair) {
+    if (std::this_thread::get_id() == caller) allow_interrupt();
+    Json::Array table;
+    for_each_plain_row(pair, [&](const Json& row) { table.push_back(row); });
+    const std::scoped_lock lock(mutex);
+    tables[order.number_of(pair.step, pair.rank, pair.target.trace().folder)] = std::move(table);
+  };
+  const Comparison comparison =
+      compare_runs(target, golden, criteria, {.on_start = start, .on_pair = add});
+  nb::list rows;
+  for (auto& [number, table] : tables) {
+    allow_interrupt();
+    for (const Json& row : std::exchange(table, {})) rows.append(from_json(row));
+  }
   return nb::make_tuple(from_json(summary_of(comparison)), rows);
 }
 

@@ -171,7 +171,7 @@ int parse_and_run(const std::vector<std::string>& arguments, const Framework& fr
   Flags flags;
   bool is_strict = false;
   constexpr size_t kJudgingCommands = 8;  // They come first.
-  std::vector<Command> commands{add_compare(app),
+  std::vector<Command> commands{add_compare(app, framework),
                                 add_find_nan(app, flags.search, framework),
                                 add_check(app, framework),
                                 add_precision_compare(app),

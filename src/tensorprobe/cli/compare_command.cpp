@@ -8,6 +8,7 @@
 #include "tensorprobe/base/spelling.h"
 #include "tensorprobe/base/warning.h"
 #include "tensorprobe/capture/setting.h"
+#include "tensorprobe/report/crew_results.h"
 #include "tensorprobe/report/progress.h"
 #include "tensorprobe/report/terminal.h"
 #include "tensorprobe/report/terminal_layout.h"
@@ -48,29 +49,57 @@ void read_compare_json(const Path& path, CompareRequest& request, bool needs_gol
 }
 
 Comparison run_compare(const CompareRequest& request) {
-  ResultFiles files(request.outputs);
-  ReportPage page(request.outputs.folder, request.outputs.report_megabytes);
+  Crew alone;
+  return run_compare(request, alone);
+}
+
+Comparison run_compare(const CompareRequest& request, Crew& crew) {
+  const Outputs& outputs = request.outputs;
+  ResultFiles files(outputs, crew.is_launched());
+  ReportPage page(outputs.folder, crew.is_leader() ? outputs.report_megabytes : 0);
+  CrewResults shared(crew, outputs, files);
   Comparison comparison;
   {
     ProgressLine progress("comparing", stderr);
-    const auto start = [&](const Pairing& pairing) {
-      files.start(pairing);
-      for (const LocationPair& places : pairing.pairs) page.expect(places.target);
-    };
-    const auto add = [&](const StepPair& pair) {
-      files.add(pair);
-      page.add(pair);
-    };
-    comparison = compare_runs(request.target, request.golden, request.criteria,
-                              {start, add, [&](double done) { progress.update(done); }});
+    const CompareHooks hooks{.on_start =
+                                 [&](const Pairing& pairing) {
+                                   files.start(pairing);
+                                   if (crew.is_launched()) shared.start(pairing);
+                                   for (const LocationPair& places : pairing.pairs)
+                                     page.expect(places.target);
+                                 },
+                             .on_first = std::bind_front(&ResultFiles::begin_with, &files),
+                             .on_pair =
+                                 [&](const StepPair& pair) {
+                                   files.add(pair);
+                                   page.add(pair);
+                                 },
+                             .on_progress =
+                                 [&](double done) {
+                                   if (crew.is_leader()) progress.update(done);
+                                 },
+                             .on_pair_to_keep = std::bind_front(&CrewResults::keep, &shared),
+                             .is_kept = std::bind_front(&CrewResults::recall, &shared)};
+    comparison =
+        compare_runs(crew, outputs.folder, request.target, request.golden, request.criteria, hooks);
   }
+  if (crew.is_launched()) shared.gather(comparison.findings, files, page);
+  if (!crew.is_leader()) return comparison;
+
   std::vector<Path> written = files.finish(comparison);
+  if (comparison.recalled > 0) {
+    warn(fmt::format("reused finished work for {} of {} steps and ranks", comparison.recalled,
+                     comparison.cases));
+  }
   fmt::print(stderr, "{}", terminal_problems(comparison));
   fmt::print("{}", terminal_answer(comparison));
   const std::string left_out = page.write(
       page::answer_of(comparison, request.target, request.golden, request.criteria.mappings),
       written);
-  fmt::print("{}{}", describe_files(written, left_out), terminal_next_step(comparison));
+  const bool is_spread = crew.count() > 1 && comparison.coverage.steps > 0;
+  fmt::print("{}{}{}", describe_files(written, left_out),
+             is_spread ? "Each rank's table is on the node that judged it.\n" : "",
+             terminal_next_step(comparison));
   return comparison;
 }
 

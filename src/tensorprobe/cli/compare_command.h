@@ -17,6 +17,8 @@ void read_compare_json(const Path& path, CompareRequest& request, bool needs_gol
 
 // Compares, writes the files, and prints the answer.
 Comparison run_compare(const CompareRequest& request);
+// All of the crew's workers call it. The leader prints, and returns, the answer.
+Comparison run_compare(const CompareRequest& request, Crew& crew);
 
 ExitStatus exit_status(const Comparison& comparison);
 

@@ -2,6 +2,7 @@
 
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/cli/compare_command.h"
+#include "tensorprobe/cli/crew_command.h"
 #include "tensorprobe/cli/parsers.h"
 
 namespace tensorprobe {
@@ -127,7 +128,7 @@ void take_paths(Flags& flags) {
   outputs.advisor = (outputs.advisor || has_json) && !flags.is_without_advisor;
 }
 
-int run(Flags& flags) {
+int run(Flags& flags, Crew& crew) {
   if (flags.mode != "auto")
     fail(
         "--mode {} is for the dumps of Ascend's other tools, which compare does not read; those of "
@@ -145,12 +146,12 @@ int run(Flags& flags) {
       kReaders[index](flags.mappings[index], flags.request.criteria.mappings);
   }
   flags.request.outputs.data_mapping = !flags.mappings.back().empty();
-  return exit_status(run_compare(flags.request));
+  return exit_status(run_compare(flags.request, crew));
 }
 
 }  // namespace
 
-Command add_compare(CLI::App& app) {
+Command add_compare(CLI::App& app, const Framework& framework) {
   const auto flags = std::make_shared<Flags>();
   CLI::App* compare = app.add_subcommand("compare", "Find where two recordings part, and why");
   compare->add_option("TARGET", flags->target,
@@ -163,7 +164,11 @@ Command add_compare(CLI::App& app) {
   add_criteria(*compare, flags->request.criteria);
   add_mappings(*compare, *flags);
   add_msprobe_flags(*compare, *flags);
-  return {compare, [flags] { return run(*flags); }};
+  const auto run_shared = [flags, &framework] {
+    return run_with_crew(framework, "compare", flags->request.outputs.folder,
+                         [&](Crew& crew) { return run(*flags, crew); });
+  };
+  return {compare, run_shared, true};
 }
 
 }  // namespace tensorprobe

@@ -16,7 +16,7 @@ struct Command {
   bool is_for_every_worker = false;
 };
 
-Command add_compare(CLI::App& app);
+Command add_compare(CLI::App& app, const Framework& framework);
 
 // msprobe's graph_visualize, which is compare, or report if there is no golden run.
 Command add_graph(CLI::App& app);

@@ -22,17 +22,11 @@ std::string sort_of(const Finding& finding) {
                      finding.op, short_location(finding.source));
 }
 
-void list(std::vector<std::string>& names, const std::string& name) {
-  if (!name.empty() && names.size() < kMostListed && std::ranges::count(names, name) == 0) {
-    names.push_back(name);
-  }
-}
-
 void absorb(Consequences& all, const Consequences& more) {
   all.records += more.records;
   all.ranks.insert(more.ranks.begin(), more.ranks.end());
   all.last_step = std::max(all.last_step, more.last_step);
-  for (const std::string& module : more.modules) list(all.modules, module);
+  for (const std::string& module : more.modules) list_among_first(all.modules, module);
 }
 
 // What one rank receives before its model's call is recorded a step earlier than the sending.
@@ -45,48 +39,41 @@ bool explains(const Finding& firm, const Finding& hearsay) {
 
 }  // namespace
 
-size_t Causes::add(Finding finding, Standing standing) {
+size_t label_of(const Finding& finding) {
   const bool is_data = finding.kind == FindingKind::kInput;
-  const auto [place, is_new] =
-      by_place_.try_emplace(sort_of(finding) + "\n" + (is_data ? "" : finding.module), size());
-  if (is_new) {
-    finding.repeats.ranks = {finding.rank};
-    finding.causes = {size()};
-    entries_.push_back({std::move(finding), standing});
-    return place->second;
+  return std::hash<std::string>()(sort_of(finding) + "\n" + (is_data ? "" : finding.module));
+}
+
+void list_among_first(std::vector<std::string>& names, const std::string& name) {
+  if (names.size() < kMostListed && !name.empty() && std::ranges::count(names, name) == 0) {
+    names.push_back(name);
   }
-  Entry& entry = entries_[place->second];
-  entry.finding.repeats.ranks.insert(finding.rank);
-  entry.standing = std::min(entry.standing, standing);
+}
+
+size_t Causes::add(const Finding& finding) {
+  const auto [place, is_new] = by_label_.try_emplace(label_of(finding), size());
+  if (is_new) {
+    findings_.emplace_back(finding).causes = {place->first};
+    precedents_.push_back({place->first});
+  }
+  findings_[place->second].repeats.ranks.insert(finding.rank);
   return place->second;
 }
 
-void Causes::note_consequence(size_t cause, const StepPair& pair, size_t node) {
-  const Record& record = *pair.target[node].record;
-  Finding& finding = entries_[cause].finding;
-  ++finding.consequences.records;
-  finding.consequences.ranks.insert(pair.rank);
-  finding.consequences.last_step = pair.step;
-  if (record.module != finding.module) list(finding.consequences.modules, record.module);
-}
-
-void Causes::note_use(size_t cause) {
-  Standing& standing = entries_[cause].standing;
-  if (!matters(cause)) standing = Standing::kFirm;
-  for (const size_t other : std::exchange(entries_[cause].merged, {})) note_use(other);
-}
-
-void Causes::note_merge(size_t kept, size_t lost) {
-  if (kept != lost && lost != kNone && !matters(lost)) entries_[kept].merged.insert(lost);
-}
-
-size_t Causes::first_firm() const {
-  const auto found = std::ranges::find(entries_, Standing::kFirm, &Entry::standing);
-  return found == entries_.end() ? kNone : static_cast<size_t>(found - entries_.begin());
+void Causes::add_consequences(size_t cause, const Consequences& more) {
+  Finding& finding = findings_[cause];
+  absorb(finding.consequences, more);
+  std::erase(finding.consequences.modules, finding.module);
 }
 
 std::vector<Finding> Causes::ranked() const {
-  std::vector<Entry> entries = entries_;
+  struct Entry {
+    Finding finding;
+    Standing standing;
+  };
+  std::vector<Entry> entries;
+  for (size_t cause = 0; cause < size(); ++cause)
+    entries.push_back({findings_[cause], precedents_[cause].standing});
   for (Entry& entry : entries) {
     if (entry.standing != Standing::kHearsay) continue;
     const auto origin = std::ranges::find_if(entries, [&](const Entry& other) {
@@ -116,7 +103,7 @@ std::vector<Finding> Causes::ranked() const {
     Finding& kept = findings[first->second];
     ++kept.repeats.places;
     kept.causes.push_back(entry.finding.causes.front());
-    list(kept.repeats.modules, entry.finding.module);
+    list_among_first(kept.repeats.modules, entry.finding.module);
     kept.repeats.ranks.merge(entry.finding.repeats.ranks);
     absorb(kept.consequences, entry.finding.consequences);
   }
@@ -125,8 +112,8 @@ std::vector<Finding> Causes::ranked() const {
 
 std::vector<Finding> Causes::unused() const {
   std::vector<Finding> findings;
-  for (const Entry& entry : entries_) {
-    if (entry.standing == Standing::kUnused) findings.push_back(entry.finding);
+  for (size_t cause = 0; cause < size(); ++cause) {
+    if (precedents_[cause].standing == Standing::kUnused) findings.push_back(findings_[cause]);
   }
   return findings;
 }

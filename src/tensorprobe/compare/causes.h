@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "tensorprobe/compare/finding.h"
-#include "tensorprobe/compare/step_pair.h"
 
 namespace tensorprobe {
 
@@ -19,38 +18,42 @@ enum class Standing : uint8_t {
   kUnused,    // It is inside the model, and nothing depends on it.
 };
 
-// The findings of all steps and ranks, each with what follows from it.
+constexpr bool matters(Standing standing) { return standing <= Standing::kHearsay; }
+
+// The same for all findings at one place, on any rank and in any step. Unlike the number of a
+// cause, it is known before the ranks have been heard.
+size_t label_of(const Finding& finding);
+
+// Adds a name to the first few.
+void list_among_first(std::vector<std::string>& names, const std::string& name);
+
+// As much of a cause as the judging of later steps needs.
+struct Precedent {
+  size_t label = 0;
+  Standing standing = Standing::kUnused;
+  std::set<size_t> merged;  // Those that have met it in a record, and are used as soon as it is.
+};
+using Precedents = std::vector<Precedent>;  // By the number of the cause.
+
+// The findings of all ranks in the steps that are settled, each with what follows from it.
 class Causes {
  public:
   // Returns its number. A finding at the place of an earlier one is that one again.
-  size_t add(Finding finding, Standing standing);
+  size_t add(const Finding& finding);
+  void add_consequences(size_t cause, const Consequences& more);
 
-  // A record differs because of a cause. If it is one that the run goes on from, the cause is used.
-  void note_consequence(size_t cause, const StepPair& pair, size_t node);
-  void note_use(size_t cause);
-
-  void withdraw(size_t cause) { entries_[cause].standing = Standing::kUnused; }
-
-  // A record has both among its inputs, and goes on as a consequence of `kept` alone.
-  void note_merge(size_t kept, size_t lost);
-
-  bool matters(size_t cause) const { return entries_[cause].standing <= Standing::kHearsay; }
-  size_t size() const { return entries_.size(); }
-  size_t first_firm() const;  // Or kNone.
+  Precedent& operator[](size_t cause) { return precedents_[cause]; }
+  const Precedents& precedents() const { return precedents_; }
+  size_t size() const { return precedents_.size(); }
 
   // The likeliest first, with the repeats of each folded into it.
   std::vector<Finding> ranked() const;
   std::vector<Finding> unused() const;
 
  private:
-  struct Entry {
-    Finding finding;
-    Standing standing;
-    std::set<size_t> merged;
-  };
-
-  std::vector<Entry> entries_;
-  std::map<std::string, size_t> by_place_;
+  std::vector<Finding> findings_;
+  Precedents precedents_;
+  std::map<size_t, size_t> by_label_;
 };
 
 }  // namespace tensorprobe

@@ -10,6 +10,8 @@
 
 namespace tensorprobe {
 
+class Crew;
+
 enum class Verdict : uint8_t { kIdentical, kWithinNoise, kDiverged, kInconclusive };
 std::string_view verdict_name(Verdict verdict);
 
@@ -37,21 +39,38 @@ struct Comparison {
   std::vector<std::string> notes;
   std::array<Path, 2> runs;  // The target and the golden run, as they were given.
   Path draft_mapping;        // Where one was written, since many modules stayed unmatched.
+  // Steps of ranks: all that were judged, and those whose judgement an earlier run had left.
+  int64_t cases = 0;
+  int64_t recalled = 0;
 };
 
 struct CompareHooks {
   // Told once what there is to compare.
   std::function<void(const Pairing&)> on_start = [](const Pairing& /*pairing*/) {};
-  // Given each step of each rank once it is judged, in order.
+  // Given the first pair that can be read, before `on_pair` is given any. Its outcomes may change.
+  std::function<void(const StepPair&)> on_first = [](const StepPair& /*pair*/) {};
+  // Given each step of each rank once it is judged: the steps in order, and their ranks from
+  // several threads. A rank that is judged again is given again, and the later call counts.
   std::function<void(const StepPair&)> on_pair = [](const StepPair& /*pair*/) {};
   // Told the share of the work that is done. It may be called from any thread.
   StepPair::Progress on_progress = [](double /*done*/) {};
+
+  // Under torchrun, what a pair leaves must last for a rerun, and this takes the place of
+  // `on_first` and `on_pair`. The key stands for all that the pair's judgement rests on.
+  std::function<void(const StepPair&, const Location&, const std::string& key)> on_pair_to_keep;
+  // Whether an earlier run has left all of that. The pair is then not read.
+  std::function<bool(const Location&, const std::string& key)> is_kept;
 };
 
-// Each path is a dump root, a step folder, a rank folder or a JSON file. Only one step is in memory
-// at a time, of the ranks that communicate in it. What cannot be read becomes a problem, and the
-// rest is still compared.
+// Each path is a dump root, a step folder, a rank folder or a JSON file. Memory does not grow with
+// the records of all steps and ranks. What cannot be read becomes a problem, and the rest is still
+// compared.
 Comparison compare_runs(const Path& target, const Path& golden, const Criteria& criteria = {},
                         const CompareHooks& hooks = {});
+
+// The same between the workers of a crew, which all call it. Only the leader gets the answer. If
+// torchrun has launched them, they keep their work in `output`.
+Comparison compare_runs(Crew& crew, const Path& output, const Path& target, const Path& golden,
+                        const Criteria& criteria, const CompareHooks& hooks);
 
 }  // namespace tensorprobe

@@ -4,6 +4,8 @@
 #include <array>
 #include <map>
 
+#include "tensorprobe/base/hash.h"
+
 namespace tensorprobe {
 namespace {
 
@@ -140,6 +142,14 @@ void number(const Graph& graph, const std::vector<Exchange*>& of_channel) {
 
 std::vector<int64_t> Channel::members() const {
   return pattern == kPointToPoint ? std::vector<int64_t>{sender, receiver} : group;
+}
+
+uint64_t hash_of(const Channel& channel) {
+  uint64_t hash = mixed(0, static_cast<uint64_t>(channel.pattern));
+  for (const int64_t rank : channel.group) hash = mixed(hash, static_cast<uint64_t>(rank));
+  for (const int64_t part : {channel.sender, channel.receiver, channel.tag})
+    hash = mixed(hash, static_cast<uint64_t>(part));
+  return hash;
 }
 
 std::vector<Exchange> find_exchanges(const Graph& graph, int64_t rank) {

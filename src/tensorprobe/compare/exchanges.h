@@ -38,6 +38,9 @@ struct Channel {
   auto operator<=>(const Channel&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
+// The same on all who take part.
+uint64_t hash_of(const Channel& channel);
+
 struct ExchangeKey {
   Channel channel;
   int64_t sequence = 0;  // From 0 in each step, in the order of launching.

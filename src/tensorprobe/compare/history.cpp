@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "tensorprobe/kernels/sketch.h"
 
@@ -59,6 +60,14 @@ void History::begin_step(const StepPair& pair) {
   is_training_ = is_training_ || std::ranges::any_of(pair.target.nodes(), [](const Node& node) {
                    return node.record->phase == Phase::kBackward;
                  });
+}
+
+void History::renumber(const std::function<size_t(size_t)>& number_of) {
+  cause = number_of(cause);
+  dormant_cause = number_of(dormant_cause);
+  for (const size_t harmless : std::exchange(harmless_causes, {}))
+    harmless_causes.insert(number_of(harmless));
+  for (auto& [name, setting] : settings) setting = number_of(setting);
 }
 
 double History::ambient(Phase phase) const {

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <set>
 #include <string>
+#include <tuple>
 #include <unordered_map>
 
 #include "tensorprobe/compare/step_pair.h"
@@ -63,12 +65,25 @@ class History {
   double closest_call(const std::string& tensor) const;
   void note_close_call(const std::string& tensor, double share);
 
+  // Gives each cause below another number, or kNone for one that is no more.
+  void renumber(const std::function<size_t(size_t)>& number_of);
+
   // The first finding that the rank's values depend on, and the last that nothing has used yet.
   size_t cause = kNone;
   size_t dormant_cause = kNone;
   std::set<size_t> harmless_causes;  // They have so far changed no gradient, and no output.
   // For each buffer or parameter of a call that is given another setting: that finding.
   std::unordered_map<std::string, size_t> settings;
+
+  // All that it holds, to be stored or sent.
+  static auto fields(auto& self) {
+    return std::tie(self.cause, self.dormant_cause, self.harmless_causes, self.settings,
+                    self.last_step_, self.forward_noise_, self.backward_noise_, self.first_flip_,
+                    self.is_training_, self.has_unseen_past_, self.has_trained_,
+                    self.reduction_error_, self.typical_.error, self.typical_.rms, self.drift_,
+                    self.used_, self.close_calls_, self.gradient_errors_,
+                    self.worst_gradient_errors_, self.hidden_distances_);
+  }
 
  private:
   struct Typical {

@@ -37,49 +37,30 @@ Judge::Judge(StepPair& pair, History& history, const Court& court, Calibration& 
       is_learning_(is_learning),
       lineages_(pair.target.size()),
       tolerance_(pair, history, lineages_, court.criteria),
-      suspects_(pair, history, court.causes, court.criteria.is_exact),
+      suspects_(pair, history, court.claims, court.criteria.is_exact),
       meaningless_(find_meaningless(pair.target)),
       patchy_parameters_(find_patchy_parameters(pair.target)),
       both_overflow_(overflows_by_scaling(pair.target) && overflows_by_scaling(pair.golden)),
       earlier_cause_(history.cause) {
   history.begin_step(pair);
-  for (Exchange& exchange : find_exchanges(pair.target, pair.rank)) {
-    court.deliveries.announce(pair, exchange);
+  for (Exchange& exchange : find_exchanges(pair.target, pair.rank))
     exchanges_.emplace(exchange.node, std::move(exchange));
-  }
 }
 
-bool Judge::advance(bool is_impatient) {
-  if (is_done_) return false;
-  if (has_native(pair_)) judge_scopes();
-  bool has_advanced = false;
-  for (; next_ < pair_.target.size(); ++next_) {
-    const Exchange* exchange = exchange_at(next_);
-    if (!is_waiting_) {
-      visit_inputs(next_);
-      if (exchange != nullptr) {
-        // What has no known origin may carry any earlier cause.
-        if (!inputs_.is_tainted() && inputs_.roughness == kFaultRoughness)
-          inputs_.cause = history_.cause;
-        court_.deliveries.post(pair_.rank, *exchange, inputs_);
-      }
-      has_advanced = true;
+std::vector<Stop> Judge::run() {
+  if (has_native(pair_)) {
+    judge_scopes();
+  } else {
+    for (size_t index = 0; index < pair_.target.size(); ++index) {
+      visit_inputs(index);
+      if (const Exchange* exchange = exchange_at(index)) send(*exchange);
+      visit_outputs(index);
     }
-    is_waiting_ = exchange != nullptr && !court_.deliveries.is_ready(pair_, *exchange) &&
-                  !std::exchange(is_impatient, false);
-    if (is_waiting_) return has_advanced;
-    visit_outputs(next_);
-    has_advanced = true;
   }
-  finish();
-  return true;
-}
-
-void Judge::finish() {
   suspects_.close(tolerance_.precision().coarsest());
   claim_omission();
   history_.end_step(pair_);
-  is_done_ = true;
+  return std::move(stops_);
 }
 
 void Judge::claim_omission() {
@@ -88,7 +69,7 @@ void Judge::claim_omission() {
     return;
   std::optional<Finding> missing = find_omission(pair_);
   if (missing && !court_.criteria.ignores({missing->name, missing->op, missing->module})) {
-    history_.cause = court_.causes.add(std::move(*missing), Standing::kFirm);
+    history_.cause = court_.claims.add(std::move(*missing), Standing::kFirm);
   }
 }
 
@@ -161,11 +142,8 @@ void Judge::visit_outputs(size_t index) {
   const Node& node = pair_.target[index];
   suspects_.join(lineages_[index], inputs_);
   delivery_.reset();
-  if (const Exchange* exchange = exchange_at(index); exchange && !exchange->received.empty()) {
-    delivery_ = court_.deliveries.collect(pair_, *exchange);
-    inputs_.merge(delivery_->lineage);
-    if (inputs_.is_tainted()) note_use(inputs_.cause);
-  }
+  if (const Exchange* exchange = exchange_at(index); exchange && !exchange->received.empty())
+    receive(*exchange);
   for (Port port{index, 0}; port.leaf < node.leaves.size(); ++port.leaf) {
     const Leaf& leaf = pair_.leaf(port);
     if (!leaf.is_output) continue;
@@ -199,8 +177,8 @@ void Judge::note_passage(size_t index) {
     writes_state = writes_state || (leaf.is_output && !parameter_name(node, leaf).empty());
   }
   if (cause != kNone) {
-    for (const Lineage& part : lineages_[index]) court_.causes.note_merge(cause, part.cause);
-    if (is_consequence) court_.causes.note_consequence(cause, pair_, index);
+    for (const Lineage& part : lineages_[index]) court_.claims.note_merge(cause, part.cause);
+    if (is_consequence) court_.claims.note_consequence(cause, pair_, index);
     if (record.phase != Phase::kForward || is_model_output(record) || writes_state ||
         node.family == Family::kCollective) {
       note_use(cause);
@@ -218,15 +196,15 @@ void Judge::note_passage(size_t index) {
        pair_.is_port(node, *pair_.golden_node(index))) &&
       has_other_setting(pair_, index) && !court_.criteria.ignores(Names::of(node)) &&
       !court_.criteria.tolerance(node)) {
-    const size_t setting = court_.causes.add(explain_setting(pair_, result), Standing::kPresumed);
+    const size_t setting = court_.claims.add(explain_setting(pair_, result), Standing::kPresumed);
     for (const Leaf& leaf : node.leaves) history_.settings[parameter_name(node, leaf)] = setting;
     pair_.cell(result).outcome = Outcome::kCause;
-    pair_.blamed.emplace_back(index, setting);
+    pair_.blamed.emplace_back(index, court_.claims.label(setting));
   }
 }
 
 void Judge::note_use(size_t cause) {
-  court_.causes.note_use(cause);
+  court_.claims.note_use(cause);
   history_.cause = std::min(history_.cause, cause);
 }
 

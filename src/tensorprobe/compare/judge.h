@@ -5,18 +5,18 @@
 #include <vector>
 
 #include "tensorprobe/compare/calibration.h"
-#include "tensorprobe/compare/causes.h"
+#include "tensorprobe/compare/claims.h"
 #include "tensorprobe/compare/deliveries.h"
 #include "tensorprobe/compare/suspects.h"
 #include "tensorprobe/compare/tolerance.h"
 
 namespace tensorprobe {
 
-// What the judges of a step's ranks have in common.
+// What a judge goes by, and where the causes go.
 struct Court {
   const Criteria& criteria;
-  Causes& causes;
-  Deliveries& deliveries;
+  Claims& claims;
+  const Brief& brief;
 };
 
 // Walks one rank's step in the order of execution, sets each cell's outcome, and adds the causes:
@@ -27,16 +27,17 @@ class Judge {
   Judge(StepPair& pair, History& history, const Court& court, Calibration& calibration,
         bool is_learning = false);
 
-  // Goes on until the end, or until it needs what another rank has yet to send. With `is_impatient`
-  // it does not wait the first time. Returns whether it has got any further.
-  bool advance(bool is_impatient);
-  bool is_done() const { return is_done_; }
+  // Returns the rank's exchanges, in the order of the records.
+  std::vector<Stop> run();
 
  private:
   void visit_inputs(size_t index);
   void judge_output(Port port);
   void visit_outputs(size_t index);
-  void finish();
+
+  void send(const Exchange& exchange);
+  void receive(const Exchange& exchange);
+  void presume(const Exchange& exchange, Receipt& receipt) const;
 
   struct ScopeWalk;
   void judge_scopes();
@@ -84,14 +85,12 @@ class Judge {
   bool both_overflow_;    // In gradients, under a loss scaler.
   size_t earlier_cause_;  // From the steps before.
 
-  size_t next_ = 0;
-  bool is_waiting_ = false;
-  bool is_done_ = false;
+  std::vector<Stop> stops_;
   bool is_past_gradients_ = false;
   bool has_sought_omission_ = false;
   Lineage inputs_;        // Of the record at hand.
   Noise expected_noise_;  // Of the tensor that has just failed.
-  std::optional<Deliveries::Delivery> delivery_;
+  std::optional<Delivery> delivery_;
   size_t escaped_cause_ = kNone;  // It has reached a number that the program read out.
   std::map<std::string, size_t> wrong_weights_;
 };

@@ -15,8 +15,8 @@ Lineage Judge::judge_result(Port port) {
   const Measurement& measured = pair_.cell(port).measurement;
   Expectation expected = tolerance_.of_result(port);
   if (delivery_) {
-    expected.allow(2 * delivery_->lineage.noise.distance);
-    expected.level = delivery_->lineage.noise.level;
+    expected.allow(delivery_->explained());
+    expected.level = delivery_->level;
     if (!delivery_->is_whole) {
       expected.add(tolerance_.foreign_noise() * measured.size);
     }

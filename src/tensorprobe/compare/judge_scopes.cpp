@@ -166,10 +166,9 @@ void Judge::judge_scopes() {
     const size_t node = point.cell.node;
     if (pair_.cell(point.cell).outcome == Outcome::kConsequence &&
         pair_.leaf(point.cell).is_output && std::exchange(last_consequence, node) != node) {
-      court_.causes.note_consequence(history_.cause, pair_, node);
+      court_.claims.note_consequence(history_.cause, pair_, node);
     }
   }
-  next_ = pair_.target.size();
 }
 
 void Judge::judge_waypoint(ScopeWalk& walk) {
@@ -221,9 +220,9 @@ void Judge::judge_waypoint(ScopeWalk& walk) {
   const bool is_handed_on =
       finding.kind == FindingKind::kInput && pair_.rank > 0 && !tolerance_.is_discrete(port);
   const size_t cause =
-      court_.causes.add(std::move(finding), is_handed_on ? Standing::kHearsay : Standing::kFirm);
+      court_.claims.add(std::move(finding), is_handed_on ? Standing::kHearsay : Standing::kFirm);
   cell.outcome = Outcome::kCause;
-  pair_.blamed.emplace_back(port.node, cause);
+  pair_.blamed.emplace_back(port.node, court_.claims.label(cause));
   history_.cause = std::min(history_.cause, cause);
 }
 

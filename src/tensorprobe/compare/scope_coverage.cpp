@@ -76,15 +76,14 @@ Compared compared_names(const StepPair& pair, size_t side) {
   return compared;
 }
 
-void note_once(Comparison& result, const Labels& labels, std::string_view sentence) {
-  const auto is_said = [&](const std::string& note) { return note.starts_with(sentence); };
-  if (!labels.empty() && std::ranges::none_of(result.notes, is_said))
-    result.notes.push_back(fmt::format("{}: {}.", sentence, listed(labels)));
+void note_once(std::vector<Remark>& remarks, const Labels& labels, const std::string& sentence) {
+  if (!labels.empty())
+    remarks.push_back({sentence, fmt::format("{}: {}.", sentence, listed(labels))});
 }
 
 }  // namespace
 
-void weigh_scopes(const StepPair& pair, Comparison& result) {
+void weigh_scopes(const StepPair& pair, std::vector<Remark>& remarks) {
   const size_t side = engine_side(pair.target);
   const Labels own = labels_of(pair, side);
   const Labels others = labels_of(pair, 1 - side);
@@ -99,21 +98,22 @@ void weigh_scopes(const StepPair& pair, Comparison& result) {
   const auto fewer = std::min(common + missed, std::ssize(others));
   if (common == 0 || 2 * common < fewer) {
     const bool needs_level = others.empty() && !is_native(graph_at(pair, 1 - side));
-    result.problems.push_back(fmt::format(
+    std::string problem = fmt::format(
         "Too little in common to judge step {}, rank {}: of the native run's {} with tensors, {} "
         "could be compared. {}",
         pair.step, pair.rank, counted(own.size(), "name"), common,
         needs_level ? "Record the other run at level L0 or mix, or with save() at level debug."
         : own.empty() || others.empty()
             ? "A run has no tensors."
-            : fmt::format("It has {}; the other run has {}.", listed(alone), listed(others))));
+            : fmt::format("It has {}; the other run has {}.", listed(alone), listed(others)));
+    remarks.push_back({{}, std::move(problem), true});
     return;
   }
-  note_once(result, alone,
+  note_once(remarks, alone,
             "These were not compared, since the other run has no tensor of their name and size");
-  note_once(result, compared.in_part,
+  note_once(remarks, compared.in_part,
             "These were compared only in part, since the runs differ in their calls or sizes");
-  note_once(result, compared.in_any_order,
+  note_once(remarks, compared.in_any_order,
             "These are in pieces or have another order of axes, and were compared by statistics, "
             "which miss a wrong order");
 }

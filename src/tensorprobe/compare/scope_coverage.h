@@ -1,11 +1,11 @@
 #pragma once
 
-#include "tensorprobe/compare/comparison.h"
+#include "tensorprobe/compare/tally.h"
 
 namespace tensorprobe {
 
 // Says what of a native program's step could not be compared, and where that is too much for a
 // pass. What it has not recorded is its own choice.
-void weigh_scopes(const StepPair& pair, Comparison& result);
+void weigh_scopes(const StepPair& pair, std::vector<Remark>& remarks);
 
 }  // namespace tensorprobe

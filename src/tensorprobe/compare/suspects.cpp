@@ -8,10 +8,10 @@ namespace tensorprobe {
 
 using enum Suspect::State;
 
-Suspects::Suspects(StepPair& pair, History& history, Causes& causes, bool is_exact)
+Suspects::Suspects(StepPair& pair, History& history, Claims& claims, bool is_exact)
     : pair_(pair),
       history_(history),
-      causes_(causes),
+      claims_(claims),
       is_exact_(is_exact),
       shows_all_uses_(shows_all_uses(pair.target) && pair.golden.trace().is_ours),
       has_earlier_cause_(history.cause != kNone) {}
@@ -96,11 +96,12 @@ Standing Suspects::standing_of(const Suspect& suspect) const {
 void Suspects::confirm(size_t suspect) {
   Suspect& found = all_[suspect];
   found.state = kConfirmed;
-  found.cause = causes_.add(found.finding, standing_of(found));
+  found.cause = claims_.add(found.finding, standing_of(found));
   pair_.cell(found.port).outcome = Outcome::kCause;
   const RecordPlace& place = found.finding.place;
-  pair_.blamed.emplace_back(place.index + (place.is_golden ? pair_.target.size() : 0), found.cause);
-  if (causes_.matters(found.cause)) {
+  pair_.blamed.emplace_back(place.index + (place.is_golden ? pair_.target.size() : 0),
+                            claims_.label(found.cause));
+  if (claims_.matters(found.cause)) {
     history_.cause = std::min(history_.cause, found.cause);
   } else {
     history_.dormant_cause = found.cause;
@@ -139,7 +140,7 @@ void Suspects::withdraw_harmless_causes(double rounding) {
     history_.harmless_causes.insert(suspect.cause);
     pair_.cell(suspect.port).outcome = Outcome::kConsequence;
   }
-  for (const size_t cause : history_.harmless_causes) causes_.withdraw(cause);
+  for (const size_t cause : history_.harmless_causes) claims_.withdraw(cause);
   history_.cause = kNone;
 }
 

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "tensorprobe/compare/causes.h"
+#include "tensorprobe/compare/claims.h"
 #include "tensorprobe/compare/history.h"
 #include "tensorprobe/compare/lineage.h"
 
@@ -28,7 +28,7 @@ struct Suspect {
 // The suspects of one rank's step, and how each becomes a cause or is cleared.
 class Suspects {
  public:
-  Suspects(StepPair& pair, History& history, Causes& causes, bool is_exact);
+  Suspects(StepPair& pair, History& history, Claims& claims, bool is_exact);
 
   // Returns its number.
   size_t open(Finding finding, Port port, bool is_result, bool knows_all_senders);
@@ -58,7 +58,7 @@ class Suspects {
 
   StepPair& pair_;
   History& history_;
-  Causes& causes_;
+  Claims& claims_;
   bool is_exact_;
   bool shows_all_uses_;
   bool has_earlier_cause_;

@@ -67,124 +67,168 @@ std::string missing_part(const StepPair& pair, bool target_lacks) {
   return {};
 }
 
+class Counter {
+ public:
+  Counter(const StepPair& pair, Count& count) : pair_(pair), count_(count) {}
+
+  void run() {
+    const Alignment& alignment = pair_.alignment;
+    const auto compared =
+        std::ssize(alignment.golden_of) - std::ranges::count(alignment.golden_of, kNone);
+    Coverage& coverage = count_.coverage;
+    coverage.compared = compared;
+    coverage.target_only = std::ssize(pair_.target) - compared;
+    coverage.golden_only = std::ranges::count(alignment.target_of, kNone);
+    count_.is_identical = coverage.target_only == 0 && compared == std::ssize(pair_.golden);
+    if (is_fed_apart(pair_)) {
+      note("fed apart",
+           fmt::format("From step {} on the model is fed what it chose, and that differs. Feed "
+                       "both runs the same tokens to compare those steps.",
+                       pair_.step));
+    }
+    int64_t results = 0;
+    for (size_t node = 0; node < pair_.target.size(); ++node) {
+      for (Port port{node, 0}; port.leaf < pair_.cells[node].size(); ++port.leaf) {
+        results += add_leaf(port) ? 1 : 0;
+      }
+    }
+    weigh_common_part(compared, results);
+  }
+
+ private:
+  void note(std::string topic, std::string text, bool is_problem = false) {
+    count_.remarks.push_back({std::move(topic), std::move(text), is_problem});
+  }
+
+  void weigh_common_part(int64_t compared, int64_t results) {
+    if (has_native(pair_)) return weigh_scopes(pair_, count_.remarks);
+    // We record an optimizer's updates, and msprobe its calls.
+    const auto left_out = [&](const Graph& graph) {
+      return pair_.is_between_tools() ? records_in(graph, Phase::kOptimizer) : 0;
+    };
+    const int64_t targets = std::ssize(pair_.target) - left_out(pair_.target);
+    const int64_t goldens = std::ssize(pair_.golden) - left_out(pair_.golden);
+    if (left_out(pair_.target) + left_out(pair_.golden) > 0) {
+      note("optimizer",
+           "The two tools record an optimizer differently, so its work shows only in the weights "
+           "of the next step.");
+    }
+    if (results == 0 || static_cast<double>(compared) <
+                            kLeastInCommon * static_cast<double>(std::min(targets, goldens))) {
+      note({},
+           fmt::format("Too little in common to judge step {}, rank {}: the target has {} records "
+                       "and the golden run {}; {} match, with {} comparable results.",
+                       pair_.step, pair_.rank, targets, goldens, compared, results),
+           true);
+      return;
+    }
+    for (const bool target_lacks : {true, false}) {
+      const std::string lack = missing_part(pair_, target_lacks);
+      if (lack.empty()) continue;
+      // Our own recordings say that they are whole, so this one was meant to be shorter.
+      const bool is_whole = (target_lacks ? pair_.target : pair_.golden).trace().is_ours;
+      note(lack,
+           fmt::format("In step {} on rank {}, the {} {}.", pair_.step, pair_.rank,
+                       target_lacks ? "target" : "golden run", lack),
+           !is_whole);
+    }
+  }
+
+  // Returns whether the leaf is a result that was measured.
+  bool add_leaf(Port port) {
+    const Leaf& leaf = pair_.leaf(port);
+    const Cell& cell = pair_.cell(port);
+    const Measurement& measured = cell.measurement;
+    count_.is_identical = count_.is_identical && (measured.is_identical || cell.is_garbage);
+    if (leaf.tensor == nullptr || cell.outcome == Outcome::kUnmatched) return false;
+    const Method method = cell.is_by_checksum ? Method::kChecksums : measured.method;
+    ++count_.coverage.by_method[static_cast<size_t>(method)];
+    if (!measured.is_identical && !measured.differs && !cell.is_garbage) ++count_.unproved;
+    const Record& record = *pair_.target[port.node].record;
+    if (leaf.is_output) {
+      if (cell.outcome == Outcome::kIgnored) ++count_.ignored;
+      Count::Results& results = record.phase == Phase::kForward ? count_.forward : count_.backward;
+      ++results.all;
+      if (cell.outcome == Outcome::kUnchecked && !cell.is_garbage) {
+        ++results.unchecked;
+        ++count_.coverage.unchecked;
+      }
+    }
+    if (!has_underflow_ && leaf.is_output && cell.outcome <= Outcome::kPass &&
+        measured.error() > kNotableError && record.is_gradient && underflows(pair_, port)) {
+      has_underflow_ = true;
+      note("underflow", fmt::format("Some gradients are too small for float16, first in {} in step "
+                                    "{}. A GradScaler would keep them.",
+                                    record.name, pair_.step));
+    }
+    if (!has_nan_ && leaf.tensor->nan_count > 0 && cell.outcome == Outcome::kPass &&
+        !cell.is_garbage) {
+      has_nan_ = true;
+      note("NaN", fmt::format("Both runs have NaN in the same places, first in {} in step {}.",
+                              record.name, pair_.step));
+    }
+    return leaf.is_output && measured.is_known();
+  }
+
+  const StepPair& pair_;
+  Count& count_;
+  bool has_nan_ = false;
+  bool has_underflow_ = false;
+};
+
+std::set<std::string> patterns_of(const Criteria& criteria) {
+  std::set<std::string> patterns(criteria.ignored.begin(), criteria.ignored.end());
+  for (const Criteria::OwnError& tolerance : criteria.tolerances)
+    patterns.insert(tolerance.pattern);
+  return patterns;
+}
+
+void add_up(Count::Results& all, const Count::Results& more) {
+  all.all += more.all;
+  all.unchecked += more.unchecked;
+}
+
 }  // namespace
 
-Tally::Tally(Comparison& comparison, const Criteria& criteria)
-    : result_(comparison),
-      criteria_(criteria),
-      idle_patterns_(criteria.ignored.begin(), criteria.ignored.end()) {
-  for (const Criteria::OwnError& tolerance : criteria.tolerances) {
-    idle_patterns_.insert(tolerance.pattern);
-  }
-}
-
-void Tally::add(const StepPair& pair) {
-  const auto compared =
-      std::ssize(pair.alignment.golden_of) - std::ranges::count(pair.alignment.golden_of, kNone);
-  const auto targets = std::ssize(pair.target);
-  const auto goldens = std::ssize(pair.golden);
-  Coverage& coverage = result_.coverage;
-  coverage.compared += compared;
-  coverage.target_only += targets - compared;
-  coverage.golden_only += std::ranges::count(pair.alignment.target_of, kNone);
-  is_all_identical_ = is_all_identical_ && compared == targets && compared == goldens;
-
-  std::erase_if(idle_patterns_, [&](const std::string& pattern) {
+void count_pair(const StepPair& pair, const Criteria& criteria, Count& count) {
+  Counter(pair, count).run();
+  for (const std::string& pattern : patterns_of(criteria)) {
     const auto fits = [&](const Node& node) { return matches(pattern, Names::of(node)); };
-    return std::ranges::any_of(pair.target.nodes(), fits) ||
-           std::ranges::any_of(pair.golden.nodes(), fits);
-  });
-
-  if (!was_fed_apart_ && is_fed_apart(pair)) {
-    was_fed_apart_ = true;
-    result_.notes.push_back(fmt::format(
-        "From step {} on the model is fed what it chose, and that differs. Feed both runs the same "
-        "tokens to compare those steps.",
-        pair.step));
-  }
-
-  const Results before = forward_results_;
-  int64_t results = 0;
-  for (size_t node = 0; node < pair.target.size(); ++node) {
-    for (Port port{node, 0}; port.leaf < pair.cells[node].size(); ++port.leaf) {
-      results += add_leaf(pair, port) ? 1 : 0;
+    if (std::ranges::any_of(pair.target.nodes(), fits) ||
+        std::ranges::any_of(pair.golden.nodes(), fits)) {
+      count.patterns.push_back(pattern);
     }
-  }
-  const Results own{forward_results_.all - before.all,
-                    forward_results_.unchecked - before.unchecked};
-  if (own.all > 0 && 2 * own.unchecked <= own.all) last_clear_step_ = pair.step;
-  weigh_common_part(pair, compared, results);
-}
-
-void Tally::weigh_common_part(const StepPair& pair, int64_t compared, int64_t results) {
-  if (has_native(pair)) return weigh_scopes(pair, result_);
-  // We record an optimizer's updates, and msprobe its calls.
-  const auto left_out = [&](const Graph& graph) {
-    return pair.is_between_tools() ? records_in(graph, Phase::kOptimizer) : 0;
-  };
-  const int64_t targets = std::ssize(pair.target) - left_out(pair.target);
-  const int64_t goldens = std::ssize(pair.golden) - left_out(pair.golden);
-  if (left_out(pair.target) + left_out(pair.golden) > 0 &&
-      !std::exchange(has_unmatched_optimizer_, true)) {
-    result_.notes.emplace_back(
-        "The two tools record an optimizer differently, so its work shows only in the weights of "
-        "the next step.");
-  }
-  if (results == 0 || static_cast<double>(compared) <
-                          kLeastInCommon * static_cast<double>(std::min(targets, goldens))) {
-    result_.problems.push_back(
-        fmt::format("Too little in common to judge step {}, rank {}: the target has {} records "
-                    "and the golden run {}; {} match, with {} comparable results.",
-                    pair.step, pair.rank, targets, goldens, compared, results));
-    return;
-  }
-  for (const bool target_lacks : {true, false}) {
-    const std::string lack = missing_part(pair, target_lacks);
-    if (lack.empty() || !missing_parts_.insert(lack).second) continue;
-    // Our own recordings say that they are whole, so this one was meant to be shorter.
-    const bool is_whole = (target_lacks ? pair.target : pair.golden).trace().is_ours;
-    (is_whole ? result_.notes : result_.problems)
-        .push_back(fmt::format("In step {} on rank {}, the {} {}.", pair.step, pair.rank,
-                               target_lacks ? "target" : "golden run", lack));
   }
 }
 
-// Returns whether the leaf is a result that was measured.
-bool Tally::add_leaf(const StepPair& pair, Port port) {
-  const Leaf& leaf = pair.leaf(port);
-  const Cell& cell = pair.cell(port);
-  is_all_identical_ = is_all_identical_ && (cell.measurement.is_identical || cell.is_garbage);
-  if (leaf.tensor == nullptr || cell.outcome == Outcome::kUnmatched) return false;
-  ++result_.coverage.by_method[static_cast<size_t>(cell.is_by_checksum ? Method::kChecksums
-                                                                       : cell.measurement.method)];
-  if (!cell.measurement.is_identical && !cell.measurement.differs && !cell.is_garbage) ++unproved_;
-  if (leaf.is_output) {
-    if (cell.outcome == Outcome::kIgnored) ++ignored_;
-    const bool is_forward = pair.target[port.node].record->phase == Phase::kForward;
-    Results& results = is_forward ? forward_results_ : backward_results_;
-    ++results.all;
-    if (cell.outcome == Outcome::kUnchecked && !cell.is_garbage) {
-      ++results.unchecked;
-      ++result_.coverage.unchecked;
-    }
+Tally::Tally(Comparison& comparison, const Criteria& criteria)
+    : result_(comparison), criteria_(criteria), idle_patterns_(patterns_of(criteria)) {}
+
+void Tally::add(const Count& count, int64_t step) {
+  Coverage& coverage = result_.coverage;
+  coverage.compared += count.coverage.compared;
+  coverage.target_only += count.coverage.target_only;
+  coverage.golden_only += count.coverage.golden_only;
+  coverage.unreadable += count.coverage.unreadable;
+  coverage.unchecked += count.coverage.unchecked;
+  for (size_t method = 0; method < coverage.by_method.size(); ++method)
+    coverage.by_method[method] += count.coverage.by_method[method];
+  add_up(forward_results_, count.forward);
+  add_up(backward_results_, count.backward);
+  unproved_ += count.unproved;
+  ignored_ += count.ignored;
+  is_all_identical_ = is_all_identical_ && count.is_identical;
+  if (count.forward.all > 0 && 2 * count.forward.unchecked <= count.forward.all)
+    last_clear_step_ = step;
+  for (const std::string& pattern : count.patterns) idle_patterns_.erase(pattern);
+  add(count.remarks);
+}
+
+void Tally::add(const std::vector<Remark>& remarks) {
+  for (const Remark& remark : remarks) {
+    if (remark.topic.empty() || topics_.insert(remark.topic).second)
+      (remark.is_problem ? result_.problems : result_.notes).push_back(remark.text);
   }
-  if (!has_underflow_ && leaf.is_output && cell.outcome <= Outcome::kPass &&
-      cell.measurement.error() > kNotableError && pair.target[port.node].record->is_gradient &&
-      underflows(pair, port)) {
-    has_underflow_ = true;
-    result_.notes.push_back(
-        fmt::format("Some gradients are too small for float16, first in {} in step {}. A "
-                    "GradScaler would keep them.",
-                    pair.target[port.node].record->name, pair.step));
-  }
-  if (!has_nan_ && leaf.tensor->nan_count > 0 && cell.outcome == Outcome::kPass &&
-      !cell.is_garbage) {
-    has_nan_ = true;
-    result_.notes.push_back(
-        fmt::format("Both runs have NaN in the same places, first in {} in step {}.",
-                    pair.target[port.node].record->name, pair.step));
-  }
-  return leaf.is_output && cell.measurement.is_known();
 }
 
 void Tally::conclude() {
@@ -210,7 +254,7 @@ void Tally::conclude() {
 // The gradients of a deep network with kinks are mostly lost in the noise of bfloat16, in any two
 // runs. That alone is a caveat. With the forward pass lost too, nothing is left to pass.
 void Tally::weigh_unchecked() {
-  const Results& basis = forward_results_.all > 0 ? forward_results_ : backward_results_;
+  const Count::Results& basis = forward_results_.all > 0 ? forward_results_ : backward_results_;
   if (2 * basis.unchecked > basis.all && last_clear_step_) {
     // Sound runs drift apart. Their later steps are like those that only one run has.
     result_.notes.push_back(

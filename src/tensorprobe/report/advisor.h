@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tuple>
+
 #include "tensorprobe/compare/comparison.h"
 
 namespace tensorprobe {
@@ -7,19 +9,25 @@ namespace tensorprobe {
 // msprobe's advisor file for one rank's step: a row of its table, and what to make of it.
 class Advisor {
  public:
-  explicit Advisor(const StepPair& pair);
-
-  std::string text(const Comparison& comparison) const;
-
- private:
   struct Row {
-    int64_t line;  // From 0, without the header.
+    int64_t line = 0;  // From 0, without the header.
     std::string name;
     std::string record;
   };
 
-  int64_t step_;
-  int64_t rank_;
+  Advisor() = default;
+  explicit Advisor(const StepPair& pair);
+
+  std::string text(const Comparison& comparison) const;
+
+  // All that it holds, to be stored or sent.
+  static auto fields(auto& self) {
+    return std::tie(self.step_, self.rank_, self.causes_, self.first_differing_);
+  }
+
+ private:
+  int64_t step_ = 0;
+  int64_t rank_ = 0;
   std::vector<Row> causes_;
   std::optional<Row> first_differing_;
 };

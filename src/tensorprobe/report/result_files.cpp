@@ -70,9 +70,10 @@ Json::Object paired_rows(const StepPair& pair) {
 
 }  // namespace
 
-ResultFiles::ResultFiles(Outputs outputs) : outputs_(std::move(outputs)), time_(time_for_names()) {
+ResultFiles::ResultFiles(Outputs outputs, bool is_apart)
+    : outputs_(std::move(outputs)), is_apart_(is_apart), time_(time_for_names()) {
   make_folders(outputs_.folder);
-  if (!outputs_.has_msprobe_names) table_.emplace(outputs_.folder / kTableFile);
+  if (!outputs_.has_msprobe_names && !is_apart) table_.emplace(outputs_.folder / kTableFile);
 }
 
 void ResultFiles::start(const Pairing& pairing) {
@@ -98,29 +99,43 @@ Path ResultFiles::path_for(std::string_view kind, const std::string& place,
   return outputs_.folder / (stem + std::string(extension));
 }
 
+ResultFiles::Added ResultFiles::write_mappings(const StepPair& pair) const {
+  Added added{.draft = draft_cell_mapping(pair)};
+  if (outputs_.data_mapping) {
+    write_file(added.files.emplace_back(path_for("data_mapping", "", ".yaml")),
+               yaml_text(paired_rows(pair)));
+  }
+  return added;
+}
+
 void ResultFiles::begin_with(const StepPair& pair) {
-  if (table_) table_->write_head(header_of(form_.emplace(TableForm::of(pair))));
-  draft_ = draft_cell_mapping(pair);
-  if (!outputs_.data_mapping) return;
-  data_mapping_ = path_for("data_mapping", "", ".yaml");
-  write_file(data_mapping_, yaml_text(paired_rows(pair)));
+  std::call_once(has_begun_, [&] {
+    if (table_) table_->write_head(header_of(form_.emplace(TableForm::of(pair))));
+    mappings_ = write_mappings(pair);
+  });
 }
 
 void ResultFiles::add(const StepPair& pair) {
-  std::call_once(has_begun_, [&] { begin_with(pair); });
+  begin_with(pair);
   const size_t number = order_.number_of(pair.step, pair.rank, pair.target.trace().folder);
-  const TableForm form = TableForm::of(pair);
-  const std::string_view kind =
-      form.is_debug && !table_ ? "debug_compare_result" : "compare_result";
-  Added added{place_of(pair)};
-  const auto new_file = [&](std::string_view extension) {
-    return added.files.emplace_back(path_for(kind, added.place, extension));
-  };
   if (table_) {
     table_->open(number);
     write_csv(pair, *form_, [&](std::string_view rows) { table_->write(number, rows); });
     table_->close(number);
-  } else {
+  }
+  adopt(number, write_apart(pair, false));
+}
+
+ResultFiles::Added ResultFiles::write_apart(const StepPair& pair, bool is_first) const {
+  const TableForm form = TableForm::of(pair);
+  const std::string_view kind =
+      form.is_debug && outputs_.has_msprobe_names ? "debug_compare_result" : "compare_result";
+  Added added = is_first ? write_mappings(pair) : Added{};
+  added.place = place_of(pair);
+  const auto new_file = [&](std::string_view extension) {
+    return added.files.emplace_back(path_for(kind, added.place, extension));
+  };
+  if (!table_) {
     AtomicFile file(new_file(".csv"));
     file.write(header_of(form));
     write_csv(pair, form, [&](std::string_view rows) { file.write(rows); });
@@ -129,7 +144,12 @@ void ResultFiles::add(const StepPair& pair) {
   if (outputs_.xlsx) write_xlsx(new_file(".xlsx"), pair, form);
   if (outputs_.first_difference) write_records_json(new_file(".json"), pair, form);
   if (outputs_.advisor) added.advisor.emplace(pair);
+  return added;
+}
+
+void ResultFiles::adopt(size_t number, Added added) {
   const std::scoped_lock lock(mutex_);
+  if (!added.draft.empty()) mappings_.draft = std::move(added.draft);
   added_.insert_or_assign(number, std::move(added));
 }
 
@@ -142,12 +162,12 @@ std::vector<Path> ResultFiles::finish(Comparison& comparison) {
   }
   for (const auto& [number, added] : added_) {
     written.insert(written.end(), added.files.begin(), added.files.end());
-    if (!data_mapping_.empty()) written.push_back(std::exchange(data_mapping_, {}));
+    for (const Path& file : std::exchange(mappings_.files, {})) written.push_back(file);
   }
-  if (!draft_.empty()) {
+  if (const NamePairs& draft = mappings_.draft; !draft.empty()) {
     comparison.draft_mapping = written.emplace_back(path_for("draft_mapping", "", ".yaml"));
     write_file(comparison.draft_mapping,
-               std::string(kDraftHeader) + yaml_text(Json::Object(draft_.begin(), draft_.end())));
+               std::string(kDraftHeader) + yaml_text(Json::Object(draft.begin(), draft.end())));
   }
   for (const auto& [number, added] : added_) {
     if (!added.advisor) continue;
@@ -156,7 +176,10 @@ std::vector<Path> ResultFiles::finish(Comparison& comparison) {
   }
   if (outputs_.first_difference && !comparison.findings.empty()) {
     std::vector<Location> places;
-    for (const LocationPair& pair : pairing_.pairs) places.push_back(pair.target);
+    for (const LocationPair& pair : pairing_.pairs) {
+      if (!is_apart_ || path_exists(pair.target.dump_file.parent_path()))
+        places.push_back(pair.target);
+    }
     written.push_back(write_first_difference(outputs_.folder, comparison.findings, places));
   }
   write_file(written.front(), indented_json(summary_of(comparison)));

@@ -27,37 +27,46 @@ struct Outputs {
 
 class ResultFiles {
  public:
-  explicit ResultFiles(Outputs outputs);
-
-  void start(const Pairing& pairing);
-
-  // It may be called from several threads, and in any order: the files follow that of the pairing.
-  // The first call decides the table's columns and the draft of a mapping. A pair that is added
-  // again replaces what it left before.
-  void add(const StepPair& pair);
-
-  // Returns the files that were written, summary.json first. It names a draft in `comparison`.
-  std::vector<Path> finish(Comparison& comparison);
-
- private:
   // What one pair leaves until the end.
   struct Added {
     std::string place;
     std::vector<Path> files;
     std::optional<Advisor> advisor;
+    NamePairs draft;  // Of a mapping. Only the first pair has one.
   };
 
+  // With `is_apart`, each step and rank has a table of its own, whatever the names are.
+  explicit ResultFiles(Outputs outputs, bool is_apart = false);
+
+  void start(const Pairing& pairing);
+
+  // This pair decides the table's columns and the draft of a mapping. Else the first to be added.
   void begin_with(const StepPair& pair);
+
+  // It may be called from several threads, and in any order: the files follow that of the pairing.
+  // A pair that is added again replaces what it left before.
+  void add(const StepPair& pair);
+
+  // In place of those two, where one worker writes a pair's files and another finishes. `number` is
+  // the pair's in the pairing.
+  Added write_apart(const StepPair& pair, bool is_first) const;
+  void adopt(size_t number, Added added);
+
+  // Returns the files that were written, summary.json first. It names a draft in `comparison`.
+  std::vector<Path> finish(Comparison& comparison);
+
+ private:
+  Added write_mappings(const StepPair& pair) const;
   std::string place_of(const StepPair& pair) const;
   Path path_for(std::string_view kind, const std::string& place, std::string_view extension) const;
 
   Outputs outputs_;
+  bool is_apart_;
   std::string time_;
   Pairing pairing_;
   PairOrder order_;
   std::once_flag has_begun_;
-  NamePairs draft_;
-  Path data_mapping_;
+  Added mappings_;
 
   // The one CSV of all steps and ranks.
   std::optional<OrderedFile> table_;

@@ -21,14 +21,6 @@ struct Communication {
   uint64_t content = 0;
 };
 
-uint64_t hash_of(const Channel& channel) {
-  uint64_t hash = mixed(0, static_cast<uint64_t>(channel.pattern));
-  for (const int64_t rank : channel.group) hash = mixed(hash, static_cast<uint64_t>(rank));
-  for (const int64_t part : {channel.sender, channel.receiver, channel.tag})
-    hash = mixed(hash, static_cast<uint64_t>(part));
-  return hash;
-}
-
 std::vector<Communication> recorded_communications(const Graph& graph, int64_t rank) {
   std::vector<Communication> found;
   for (const Exchange& exchange : find_exchanges(graph, rank)) {
@@ -43,7 +35,7 @@ std::vector<Communication> recorded_communications(const Graph& graph, int64_t r
 uint64_t message_channel(std::string_view operation, int64_t rank, const Json& peer) {
   const int64_t other = peer.integer() != nullptr ? *peer.integer() : kUnknownRank;
   const bool sends = operation.ends_with("send");
-  return hash_of({Pattern::kPointToPoint, {}, sends ? rank : other, sends ? other : rank});
+  return hash_of(Channel{Pattern::kPointToPoint, {}, sends ? rank : other, sends ? other : rank});
 }
 
 // msprobe has only the arguments: a group if one was named, a peer, or a batch of messages.

@@ -80,6 +80,16 @@ size_t Part::row_of(const RecordPlace& place) const {
   return target_rows + static_cast<size_t>(found - golden_only.begin());
 }
 
+size_t Part::pieces() const {
+  return details(blocks()) - tree + (series != kNone ? 1 : 0) + (communications != kNone ? 1 : 0);
+}
+
+void Part::move_pieces_by(size_t offset) {
+  for (size_t* piece : {&tree, &series, &communications}) {
+    if (*piece != kNone) *piece += offset;
+  }
+}
+
 void Part::renumber(std::vector<size_t>& order) {
   const size_t end = details(blocks());
   const size_t first = std::exchange(tree, order.size());
@@ -89,7 +99,7 @@ void Part::renumber(std::vector<size_t>& order) {
   }
 }
 
-Part pack_part(const Rows& rows, const PartOptions& options, StackIndex& stacks, Spool& spool) {
+Part pack_part(const Rows& rows, const PartOptions& options, std::vector<std::string>& pieces) {
   const Graph& target = rows.target();
   const StepPair* pair = rows.pair();
   Part part{options.step,  options.rank,      target.trace().folder, !target.trace().is_ours,
@@ -120,21 +130,22 @@ Part pack_part(const Rows& rows, const PartOptions& options, StackIndex& stacks,
         if (has_records && !rows.golden_only().empty()) sheet.flows[1].emplace(pair->golden);
       },
       [&] {
-        part.stack_list =
-            stacks.add(target.trace(), pair != nullptr ? &pair->golden.trace() : nullptr);
         if (options.has_others) part.gradient_norm = gradient_norm(target);
       }};
   parallel_for(tasks.size(), threads, [&](size_t task) { tasks[task](); });
   parallel_for(has_records ? part.blocks() : 0, threads,
                [&](size_t block) { pack_block(sheet, block, marks, packed); });
 
-  std::vector<std::string> pieces{std::move(packed.tree)};
+  const auto add = [&](std::string piece) {
+    pieces.push_back(std::move(piece));
+    return pieces.size() - 1;
+  };
+  part.tree = add(std::move(packed.tree));
   std::ranges::move(packed.outlines, std::back_inserter(pieces));
   std::ranges::move(packed.details, std::back_inserter(pieces));
-  part.tree = spool.add(pieces);
-  if (options.has_others) part.series = spool.add(std::array{std::move(packed.series)});
+  if (options.has_others) part.series = add(std::move(packed.series));
   if (Packer out; options.has_others && pack_communications(target, options.rank, marks, out))
-    part.communications = spool.add(std::array{out.finish()});
+    part.communications = add(out.finish());
   return part;
 }
 

@@ -44,6 +44,9 @@ struct Part {
 
   size_t row_of(const RecordPlace& place) const;  // Or kNone.
 
+  size_t pieces() const;
+  void move_pieces_by(size_t offset);
+
   // Appends the numbers of its pieces to `order`, and takes their places there for its new ones.
   void renumber(std::vector<size_t>& order);
 };
@@ -57,7 +60,7 @@ struct PartOptions {
   bool is_spare = false;
 };
 
-// It may be called from several threads.
-Part pack_part(const Rows& rows, const PartOptions& options, StackIndex& stacks, Spool& spool);
+// The numbers of its pieces are their places in `pieces`. It has no list of stacks yet.
+Part pack_part(const Rows& rows, const PartOptions& options, std::vector<std::string>& pieces);
 
 }  // namespace tensorprobe::page

@@ -4,6 +4,7 @@
 
 #include "tensorprobe/report/page/head.h"
 #include "tensorprobe/report/page/html.h"
+#include "tensorprobe/report/page/parcel.h"
 #include "tensorprobe/report/pair_order.h"
 
 namespace tensorprobe {
@@ -25,7 +26,12 @@ struct ReportPage::Draft {
 
   void add(const Rows& rows, int64_t step, int64_t rank) {
     const size_t number = order.number_of(step, rank, rows.target().trace().folder);
-    Part part = pack_part(rows, {step, rank, expected > 1, is_spare(rows, rank)}, stacks, spool);
+    std::vector<std::string> pieces;
+    Part part = pack_part(rows, {step, rank, expected > 1, is_spare(rows, rank)}, pieces);
+    part.move_pieces_by(spool.add(pieces));
+    const StepPair* pair = rows.pair();
+    part.stack_list =
+        stacks.add(rows.target().trace(), pair != nullptr ? &pair->golden.trace() : nullptr);
     const std::scoped_lock lock(mutex);
     added.insert_or_assign(number, std::move(part));
   }
@@ -75,6 +81,11 @@ void ReportPage::add(const StepPair& pair) {
 
 void ReportPage::add(const Graph& graph, const Location& location) {
   if (draft_) draft_->add(Rows(graph), location.step, location.rank);
+}
+
+void ReportPage::add(size_t number, Parcel parcel) {
+  if (draft_)
+    draft_->added[number] = unpack_parcel(std::move(parcel), draft_->stacks, draft_->spool);
 }
 
 std::string ReportPage::write(const Answer& answer, std::vector<Path>& written) {

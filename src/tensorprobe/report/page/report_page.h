@@ -6,6 +6,10 @@
 
 namespace tensorprobe {
 
+namespace page {
+struct Parcel;
+}
+
 inline constexpr double kDefaultReportMegabytes = 24;
 
 // Gathers a job step by step, and writes report.html. Memory does not grow with the records.
@@ -22,6 +26,9 @@ class ReportPage {
   // the earlier.
   void add(const StepPair& pair);
   void add(const Graph& graph, const Location& location);
+
+  // What some worker has packed of the step and rank that was expected as this one, from 0.
+  void add(size_t number, page::Parcel parcel);
 
   // Puts the page first among `written`. Returns sentences on what it had no room for, if anything.
   std::string write(const page::Answer& answer, std::vector<Path>& written);

@@ -26,7 +26,7 @@ class Selector {
 
   Selection run() {
     if (parts_.empty()) return {taken_};
-    const std::vector<size_t> nearest = parts_by_nearness();
+    const std::vector<size_t> nearest = parts_by_nearness(parts_, foci_[0].part);
     take_outline(parts_[foci_[0].part], true);
     take_around(foci_[0], 0, true);
     for (const Focus focus : foci_) {
@@ -56,7 +56,7 @@ class Selector {
 
   bool take(size_t piece, bool is_forced = false) {
     if (piece == kNone || taken_[piece]) return true;
-    if (cost(piece) > left_ && !is_forced) return false;
+    if (!spool_.has(piece) || (cost(piece) > left_ && !is_forced)) return false;
     left_ -= cost(piece);
     taken_[piece] = true;
     return true;
@@ -101,24 +101,11 @@ class Selector {
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, {}, coarseness);
     for (const size_t part : order) {
+      if (!spool_.has(parts_[part].tree)) continue;
       share -= cost(parts_[part].series);
       if (share < 0) return;
       take(parts_[part].series);
     }
-  }
-
-  // Steps before a finding tell more than those after it, in which everything differs.
-  std::vector<size_t> parts_by_nearness() const {
-    const Part& first = parts_[foci_[0].part];
-    std::vector<size_t> order(parts_.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, {}, [&](size_t index) {
-      const Part& part = parts_[index];
-      const int64_t distance =
-          part.step > first.step ? 2 * (part.step - first.step) : first.step - part.step;
-      return std::tuple(distance, part.blamed.empty(), std::abs(part.rank - first.rank));
-    });
-    return order;
   }
 
   std::string describe_loss() const {
@@ -163,6 +150,20 @@ class Selector {
 };
 
 }  // namespace
+
+// Steps before a finding tell more than those after it, in which everything differs.
+std::vector<size_t> parts_by_nearness(std::span<const Part> parts, size_t focus) {
+  const Part& first = parts[focus];
+  std::vector<size_t> order(parts.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](size_t index) {
+    const Part& part = parts[index];
+    const int64_t distance =
+        part.step > first.step ? 2 * (part.step - first.step) : first.step - part.step;
+    return std::tuple(distance, part.blamed.empty(), std::abs(part.rank - first.rank));
+  });
+  return order;
+}
 
 Selection select_pieces(std::span<const Part> parts, std::span<const Focus> foci,
                         const Spool& spool, uint64_t room) {

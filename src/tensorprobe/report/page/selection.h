@@ -20,6 +20,8 @@ struct Selection {
   std::string left_out;  // Sentences. Empty if the page has everything.
 };
 
+std::vector<size_t> parts_by_nearness(std::span<const Part> parts, size_t focus);
+
 // What is around the foci comes first, in their order. The first's step and block are taken even if
 // there is no room for them.
 Selection select_pieces(std::span<const Part> parts, std::span<const Focus> foci,

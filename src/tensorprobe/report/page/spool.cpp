@@ -11,6 +11,12 @@ size_t Spool::add(std::span<const std::string> pieces) {
   return count() - pieces.size();
 }
 
+size_t Spool::add_absent(size_t count) {
+  const std::scoped_lock lock(mutex_);
+  extents_.insert(extents_.end(), count, {0, kAbsent});
+  return extents_.size() - count;
+}
+
 void Spool::renumber(std::span<const size_t> order) {
   std::vector<Extent> ordered;
   ordered.reserve(order.size());
