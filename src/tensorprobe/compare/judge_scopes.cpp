@@ -81,7 +81,8 @@ std::string place_text(const Graph& engine, Port port) {
 }
 
 struct Trail {
-  Port last;  // The native program's latest activation to have passed.
+  Port last;         // The native program's latest activation to have passed.
+  double error = 0;  // That one's.
   bool knows_inputs = false;
 };
 
@@ -100,6 +101,7 @@ void describe(const StepPair& pair, const Waypoint& point, const Trail& trail, F
   const bool has_own_input = trail.last && trail.last.node == point.own.node;
   const bool is_first = !trail.last;
   finding.kind = FindingKind::kUnrecorded;
+  if (leaf.is_output) finding.error_in = trail.error;
   if (is_first && !leaf.is_output) {
     finding.kind = FindingKind::kInput;
     finding.phase = Phase::kInput;
@@ -196,6 +198,7 @@ void Judge::judge_waypoint(ScopeWalk& walk) {
     walk.noise.note(walk.point.other, lineage.noise);
     if (is_weight || cell.outcome != Outcome::kPass) return;
     walk.trail.last = walk.point.own;
+    walk.trail.error = cell.measurement.error();
     if (tolerance_.is_discrete(port)) return;
     // The error of a few elements, or of what has cancelled, says little about the rest.
     const double seen = std::min(lineage.noise.level, cell.measurement.error());
