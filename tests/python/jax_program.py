@@ -55,3 +55,8 @@ with Recorder("values") as recorder:
         return at + 1, None
 
     jax.lax.scan(on_row, 0, x)
+
+    def add_row(total, row):
+        return recorder.save("sum", total + row.sum()), None
+
+    jax.grad(lambda rows: jax.lax.scan(add_row, 0.0, rows)[0])(x)

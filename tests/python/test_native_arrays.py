@@ -117,7 +117,8 @@ def test_jax_has_its_default_gelu_located(jax_runs):
 
 
 def test_jax_gives_narrow_dtypes_and_the_rows_of_a_scan(jax_runs):
-    bfloat16, float8, *rows = saved(jax_runs / "values")
+    bfloat16, float8, *rows, first_sum, second_sum = saved(jax_runs / "values")
+    assert (first_sum["Max"], second_sum["Max"]) == (3, 15)
     assert (bfloat16["dtype"], bfloat16["type"], bfloat16["Max"]) == ("bfloat16", "jax.Array", 5)
     assert (float8["dtype"], float8["Mean"]) == ("float8_e4m3fn", 2.5)
     assert [(own(row)["offset"], row["Max"]) for row in rows] == [([0, 0], 2), ([1, 0], 5)]

@@ -179,7 +179,10 @@ class Scope:
     def _add(self, side: _core.Side, name: str, value: Value) -> Value:
         def add(session: _core.NativeSession, arrays: list[_Array]) -> None:
             if self._place is None:
-                raise ValueError("the scope is not open; use it in a with block")
+                raise ValueError(
+                    "the scope is not open; use it in a with block, and in a lax.scan that is "
+                    "differentiated, use save()"
+                )
             for array in arrays:
                 session.add(self._place, side, name, array)
 
