@@ -15,6 +15,10 @@ namespace ondemand = simdjson::ondemand;
 
 static_assert(MappedFile::kPadding >= simdjson::SIMDJSON_PADDING);
 constexpr ptrdiff_t kResidentBytes = 2 * kMiB;
+// Fresh pages cost more than parsing them. So a text up to this size stays mapped until it has been
+// read, and its index is made in the memory of the one before.
+constexpr size_t kSmallText = 16 * kMiB;
+thread_local ondemand::parser idle_parser;
 
 using Kind = JsonNode::Kind;
 
@@ -62,14 +66,18 @@ class Parser {
  public:
   // The text is padded. If it is a file's, the pages that have been parsed are given back.
   Parser(std::string_view text, std::string_view origin, const MappedFile* file = nullptr)
-      : text_(text), origin_(origin), file_(file), position_(text.data()), released_(position_) {}
+      : text_(text),
+        origin_(origin),
+        file_(text.size() > kSmallText ? file : nullptr),
+        position_(text.data()),
+        released_(position_) {}
 
   Json parse(std::string_view streamed_key, const NodeVisitor& visit) {
     const size_t first = text_.find_first_not_of(" \t\r\n");
     if (first == std::string_view::npos) fail("{}: the file is empty", origin_);
     if (text_[first] != '{') fail("{}: not a JSON object", origin_);
     try {
-      ondemand::parser parser;
+      ondemand::parser parser = std::exchange(idle_parser, ondemand::parser());
       ondemand::document document =
           parser.iterate(text_.data(), text_.size(), text_.size() + simdjson::SIMDJSON_PADDING);
       if (file_ != nullptr) file_->release_memory();
@@ -88,9 +96,11 @@ class Parser {
       if (document.current_location().get(position_) == simdjson::SUCCESS) {
         refuse("more text follows the closing brace");
       }
-      if (!visit || !streamed_key.empty()) return nodes_[0].json();
-      visit(nodes_[0]);
-      return {};
+      const bool is_visited = visit && streamed_key.empty();
+      if (is_visited) visit(nodes_[0]);
+      Json root = is_visited ? Json() : nodes_[0].json();
+      if (text_.size() <= kSmallText) idle_parser = std::move(parser);
+      return root;
     } catch (const simdjson::simdjson_error& error) {
       explain(error);
     }
