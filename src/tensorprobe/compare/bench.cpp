@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "tensorprobe/base/move_apart.h"
 #include "tensorprobe/base/parallel.h"
 #include "tensorprobe/cluster/digest.h"
 #include "tensorprobe/compare/testimony_json.h"
@@ -128,6 +129,7 @@ Testimony Bench::judge(Seat& seat, bool may_keep) {
     hooks_.on_first(*seat.kept->pair());
   }
   if (!may_keep || !receives(testimony)) show(seat);
+  if (!has_room_for_all_) move_apart(testimony, seat.after);
   return testimony;
 }
 
