@@ -227,7 +227,17 @@ void bind_state(Class& type) {
              if (!is_lasting) return self.reader.cache().note_unknown_write();
              self.guarded([&] { self.reader.lend(tensor); });
            })
-      .def("release_tensors", [](Observer& self) { self.reader.cache().clear(); });
+      .def(
+          "note_shard",
+          [](Observer& self, nb::handle tensor, nb::handle axes) {
+            if (axes.is_none() || !self.recorder.config().carries_shards()) return;
+            self.reader.shards().set(tensor, to_shard(axes));
+          },
+          nb::arg(), nb::arg().none())
+      .def("release_tensors", [](Observer& self) {
+        self.reader.cache().clear();
+        self.reader.shards().release_tensors();
+      });
 }
 
 void bind_models(Class& type) {

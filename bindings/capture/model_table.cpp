@@ -24,6 +24,7 @@ void ModelTable::add(nb::handle module, const std::string& path, std::vector<Kno
   if (modules_.contains(module.ptr())) return;
   KnownModule known = describe(module, path);
   known.is_root = added.empty();
+  known.hint = session_.recorder.split().hint_for(path, known.class_name);
   modules_[module.ptr()] = added.emplace_back(std::make_shared<KnownModule>(std::move(known)));
   const std::string prefix = path.empty() ? "" : path + ".";
   api.for_each_member(module, Members::kParameters,
@@ -75,6 +76,7 @@ std::vector<KnownModulePtr> ModelTable::adopt(nb::handle model, const std::strin
 KnownModulePtr ModelTable::single_out(nb::handle module, const std::string& name) {
   KnownModule known = describe(module, name);
   known.is_forced = true;
+  if (const KnownModulePtr adopted = find(module)) known.hint = adopted->hint;
   return singled_out_.emplace_back(std::make_shared<KnownModule>(std::move(known)));
 }
 
@@ -91,6 +93,7 @@ void ModelTable::forget() {
   modules_.clear();
   strangers_.clear();
   session_.reader.forget_names();
+  session_.reader.shards().clear();
 }
 
 }  // namespace tensorprobe::bindings

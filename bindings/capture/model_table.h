@@ -12,6 +12,7 @@ struct KnownModule {
   std::string path;
   std::string class_name;
   std::string qualified;
+  std::shared_ptr<const ModuleHint> hint;  // Null unless the settings say how it is split.
   bool is_root = false;
   bool is_forced = false;
   mutable bool has_idle_parameters = false;  // Frozen or lazy ones, which may come to be trained.

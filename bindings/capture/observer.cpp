@@ -96,6 +96,9 @@ nb::object Observer::call_operator(const OperatorPtr& op, nb::handle function, n
 
   std::optional<Entry> entry;
   if (!op->subject.empty() && records_calls()) {
+    if (op->is_collective && has_shards()) {
+      guarded([&] { shard_flow_.enter_collective(*op, args, kwargs); });
+    }
     if (op->is_collective && !run_collective.is_none())
       return run_collective(*op, function, args, kwargs);
     entry = enter(op, args, kwargs, true);
@@ -111,6 +114,7 @@ nb::object Observer::call_operator(const OperatorPtr& op, nb::handle function, n
   if (op->hazard == Hazard::kWrites || (op->writes_first && !is_read)) {
     reader.cache().note_unknown_write();
   }
+  if (entry && has_shards()) guarded([&] { shard_flow_.leave_call(*op, args, kwargs, result); });
   if (entry) leave(*entry, result);
   return result;
 }
@@ -141,6 +145,9 @@ nb::object Observer::call_module(nb::handle module, nb::handle args, nb::handle 
     guarded([&] { entry = enter_module(*known, args, kwargs); });
   if (!entry) return call(function, all_args, kwargs);
   nb::object result = run(*entry, function, all_args, kwargs);
+  if (known->hint || has_shards()) {
+    guarded([&] { shard_flow_.leave_module(*known, args, kwargs, result); });
+  }
   leave(*entry, result);
   if (known->has_idle_parameters) guarded([&] { parameter_gradients.follow(known); });
   if (known->is_root && !recorder.config().records_modules()) {
@@ -150,11 +157,15 @@ nb::object Observer::call_module(nb::handle module, nb::handle args, nb::handle 
 }
 
 void Observer::follow_parameters(const std::vector<KnownModulePtr>& modules) {
+  for (const KnownModulePtr& module : modules) {
+    if (module->hint) shard_flow_.place_parameters(*module);
+  }
   if (!recorder.config().records_modules()) return;
   for (const KnownModulePtr& module : modules) parameter_gradients.follow(module);
 }
 
 Entry Observer::enter_module(const KnownModule& module, nb::handle args, nb::handle kwargs) {
+  if (module.hint) shard_flow_.enter_module(module, args, kwargs);
   // A module's record follows its contents, but a step that dies still needs its inputs.
   if (module.is_root) note_root(RecordKind::kInputs, module, args, kwargs);
   Entry entry = take_inputs(begin(RecordKind::kModule, module.class_name, module.qualified,
@@ -185,6 +196,7 @@ std::optional<Entry> Observer::enter(const OperatorPtr& op, nb::handle args, nb:
   std::optional<Entry> entry;
   guarded([&] {
     CallPtr made = begin(RecordKind::kCall, op->subject, op->qualified, {}, is_forced);
+    made->is_collective = op->is_collective;
     if (made->holds_values) made->spares_inputs = spares_inputs(*op, kwargs);
     entry = take_inputs(std::move(made), args, kwargs, follows_gradients);
     entry->op = op;
@@ -199,6 +211,9 @@ Entry Observer::take_inputs(CallPtr made, nb::handle args, nb::handle kwargs,
   Call& own = *entry.call;
   if (!own.is_selected && !own.wants_gradient) return entry;
   entry.inputs = add_inputs(*this, own, args, kwargs);
+  if (own.wants_gradient && has_shards()) {
+    shard_flow_.note_for_gradients(entry.inputs, own.input_shards);
+  }
   if (follows_gradients && own.wants_gradient && own.record.grad_enabled) {
     entry.origins.emplace(api, entry.inputs);
   }
@@ -231,6 +246,11 @@ void Observer::take_outputs(Entry& entry, nb::handle result, std::span<const nb:
   }
   const std::vector<Seen> outputs =
       add_outputs(*this, *entry.call, as_results(result, !written.empty()), written);
+  if (entry.call->wants_gradient && has_shards()) {
+    // What happened inside may have shown an input to be a shard.
+    shard_flow_.note_for_gradients(entry.inputs, entry.call->input_shards);
+    shard_flow_.note_for_gradients(outputs, entry.call->output_shards);
+  }
   const bool is_leaf_call = entry.op && !entry.op->has_insides;
   // A switch or a query of the framework's, such as set_grad_enabled.
   if (is_leaf_call && entry.inputs.empty() && outputs.empty() && !entry.op->is_collective) return;

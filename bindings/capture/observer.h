@@ -4,6 +4,7 @@
 #include "operators.h"
 #include "parameter_gradients.h"
 #include "session.h"
+#include "shard_flow.h"
 
 namespace tensorprobe::bindings {
 
@@ -66,7 +67,10 @@ class Observer : public Session {
   void take_outputs(Entry& entry, nanobind::handle result,
                     std::span<const nanobind::object> written);
 
+  bool has_shards() { return !reader.shards().is_empty(); }
+
   Operators operators_{api};
+  ShardFlow shard_flow_{*this};
   std::shared_ptr<Gradients> gradients_ = std::make_shared<Gradients>(*this);
 };
 

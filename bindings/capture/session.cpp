@@ -59,6 +59,8 @@ CallPtr Session::begin_gradient(const CallPtr& forward, size_t incoming, size_t 
 void Session::set_gradient(Call& call, bool is_outgoing, size_t index, nb::handle gradient) {
   const Role role = is_outgoing ? Role::kResult : Role::kInput;
   if (!recorder.wants_values(call, role) || !api.is_tensor(gradient)) return;
+  const std::vector<ShardPtr>& shards = is_outgoing ? call.input_shards : call.output_shards;
+  if (index < shards.size() && shards[index]) reader.shards().set(gradient, shards[index]);
   const std::string slot = (is_outgoing ? "output." : "input.") + std::to_string(index);
   Value value = reader.record(call, slot, role, api.see(gradient));
   Value::List& list = is_outgoing ? call.record.outputs : call.record.args;

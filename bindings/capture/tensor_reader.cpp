@@ -111,9 +111,8 @@ void TensorReader::record_unusual(const Mention& mention, TensorSource& source) 
       info.unread = api_.dtype_of(values).dtype ? "no storage" : "unsupported dtype";
     return;
   }
-  if (const nb::object shard = unwrapped.attr("shard"); !shard.is_none()) {
-    info.placement = {to_shape(shard[0]), to_shape(shard[1])};
-  }
+  source.shard = info.distribution.is_null() ? shards_.find(mention.dense.tensor)
+                                             : to_shard(unwrapped.attr("shard"));
   const bool is_remote = unwrapped.attr("is_remote").is(Py_True);
   const auto lane = is_remote && cuda_ != nullptr ? cuda_->lane_of(api_, values) : std::nullopt;
   record_values({mention.call, mention.slot, mention.role, api_.see(values), is_remote, lane},
@@ -126,6 +125,9 @@ void TensorReader::record_values(const Mention& mention, const Layout& layout, T
   TensorInfo& info = *source.info;
   const DType dtype = *(source.dtype = layout.type->dtype);
   const std::vector<Cut> cuts = recorder_.cut(info);
+  if (cuts.empty() && (source.shard || !shards_.is_empty())) {
+    shards_.place(mention.call, mention.slot, mention.dense.tensor, source);
+  }
   const std::byte* first = layout.address;
   for (const Cut& cut : cuts) {
     first += cut.start * info.strides[cut.axis] * static_cast<int64_t>(traits(dtype).size);
@@ -186,19 +188,20 @@ void TensorReader::submit(const Mention& mention, const std::vector<Cut>& cuts,
   const TensorInfo& info = *source.info;
   const int64_t count = element_count(info.shape);
   if (count == 0) return;
-  source.reading = std::make_shared<Reading>(Reading{.placement = info.placement});
+  source.reading = reading_for(info);
+  const Shape& box = source.reading->box;
+  const View values{first, *source.dtype, info.shape, info.strides};
   const bool needs_values =
       mention.call.saves_tensors || recorder_.config().summary_mode == SummaryMode::kCrc;
   if (mention.lane && !needs_values &&
-      cuda_->submit(*mention.lane, {first, *source.dtype, info.shape, info.strides},
-                    source.reading)) {
+      cuda_->submit(*mention.lane, box.empty() ? values : in_box(values, box), source.reading)) {
     return;
   }
   std::optional<std::pair<Shape, Shape>> shard;
   if (info.placement) shard = {info.placement->global_shape, info.placement->offset};
   api_.device_queue.attr("submit")(ReadingHandle{source.reading, *source.dtype, count},
                                    mention.dense.tensor, cuts_to_python(cuts), shard,
-                                   recorder_.wants_bytes(mention.call));
+                                   recorder_.wants_bytes(mention.call), box);
   bridge_has_work_ = true;
 }
 

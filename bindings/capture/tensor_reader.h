@@ -5,6 +5,7 @@
 
 #include "cuda_queue.h"
 #include "reading_cache.h"
+#include "shard_table.h"
 #include "tensorprobe/capture/recorder.h"
 
 namespace tensorprobe::bindings {
@@ -26,6 +27,7 @@ class TensorReader {
 
   bool reuses_readings = true;
   ReadingCache& cache() { return cache_; }
+  ShardTable& shards() { return shards_; }
   // Nothing is remembered while this is off, since writes are not seen then.
   void set_caching(bool is_on);
   // The tensor's memory is about to be handed to code that may write it at any time.
@@ -58,6 +60,7 @@ class TensorReader {
   bool bridge_has_work_ = false;  // Its device queue may hold a reading.
   ReadingCache cache_{api_};
   bool is_caching_ = false;
+  ShardTable shards_{api_};
   std::unordered_map<const void*, std::pair<nanobind::object, std::string>> names_;
 };
 

@@ -64,6 +64,8 @@ class Debugger:
         level: str | None = None,
         model: Any = None,
         step: Sequence[int | str] | None = None,
+        *,
+        parallel: Mapping[str, object] | None = None,
     ) -> None:
         """Read the settings. Arguments override the keys of the same name in `config_path`.
 
@@ -77,6 +79,7 @@ class Debugger:
             "dump_path": None if dump_path is None else os.fspath(dump_path),
             "level": level,
             "step": list(step) if isinstance(step, range) else step,
+            "parallel": dict(parallel) if isinstance(parallel, Mapping) else parallel,
         }
         config_file = None if config_path is None else Path(config_path)
         if self._instance is None:

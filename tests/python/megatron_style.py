@@ -428,3 +428,17 @@ def build(
     if fault is not None and fault.rank == rank:
         trainer.plant(fault)
     return (chunks if vpp > 1 else chunks[0]), trainer
+
+
+def hints(tp, sequence_parallel=False):
+    """The setting `parallel` for a recording of this model."""
+    modules = {
+        "linear_fc1": {"style": "column", "parts": 2},
+        "ColumnParallelLinear": "column",
+        "RowParallelLinear": "row",
+        "VocabParallelEmbedding": "vocabulary",
+    }
+    if not sequence_parallel:
+        return {"tp": tp, "modules": modules}
+    modules["TransformerLayer"] = {"inputs": 0, "outputs": 0}
+    return {"tp": tp, "sequence_axis": 0, "modules": modules}

@@ -8,6 +8,9 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+Stretch = tuple[int, int, int]  # So many consecutive indices, of so many, from this one on.
+ShardAxes = tuple[tuple[Stretch, ...], ...]  # Each axis is a product of stretches.
+
 
 class Unwrapped(NamedTuple):
     """Any tensor but a plain dense one on the host."""
@@ -17,7 +20,7 @@ class Unwrapped(NamedTuple):
     values: Any = None  # A dense tensor, with memory of its own.
     is_remote: bool = False  # The values are to be read on their device.
     address: int | None = None  # What identifies the tensor, if the values are only a copy.
-    shard: tuple[tuple[int, ...], tuple[int, ...]] | None = None  # Global shape and offset.
+    shard: ShardAxes | None = None
     distribution: dict[str, object] | None = None
     form: dict[str, object] | None = None
     shape: tuple[int, ...] = ()  # This and the next are for a tensor without values.

@@ -45,6 +45,7 @@ def make_bridge(device_queue: DeviceBatches) -> SimpleNamespace:
         syntax_opcodes=_naming.SYNTAX_OPCODES,
         describe=_values.describe,
         unwrap=_tensors.unwrap,
+        dense_of=_internals.dense_of,
         window_of=_windows.window_of,
         shaped=_windows.shaped,
         added=_windows.added,

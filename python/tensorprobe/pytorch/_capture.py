@@ -25,6 +25,7 @@ from tensorprobe.pytorch._modules import ModuleCalls
 from tensorprobe.pytorch._optimizers import OptimizerSteps
 from tensorprobe.pytorch._saturation import saturation_flag
 from tensorprobe.pytorch._session import PYTORCH
+from tensorprobe.pytorch._shards import follow_local_tensors
 from tensorprobe.pytorch._stepping import LoaderSteps, ModuleSteps
 
 
@@ -93,6 +94,7 @@ class TorchCapture(RecordingCapture):
                 self._aliases.install(self._patches)
             self._functions.install()
             self._device_queue.watch_graphs(self._patches)
+            follow_local_tensors(self._session, self._patches)
         self._regions.update()
         self._collectives.install()
         self._mode.turn_on()

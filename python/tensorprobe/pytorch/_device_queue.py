@@ -32,9 +32,11 @@ class DeviceQueue(DeviceBatches):
         cuts: Cuts,
         shard: Shard | None,
         wants_bytes: bool,
+        box: Sequence[int],
     ) -> None:
+        """`box` is the tensor's shape within a shard that has more axes, or else empty."""
         with _internals.own_operations():
-            tensor = _narrowed(tensor, cuts)
+            tensor = tensor.view(box) if box and not wants_bytes else _narrowed(tensor, cuts)
         self.read(reading, tensor, shard, wants_bytes)
 
     def copy(self, tensor: Tensor, cuts: Cuts) -> Tensor | None:

@@ -218,17 +218,25 @@ def wrapped_tensor(tensor: Any) -> tuple[str, Tensor | None, str] | None:
     return None
 
 
-def local_shard(tensor: Any, api: Any) -> tuple[Tensor, tuple[int, ...] | None]:
-    """A DTensor's local part, and its offset in the whole if it is one box of that."""
-    from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
+def dense_of(tensor: Any) -> Tensor | None:
+    """The tensor that has this one's memory, even while a collective is filling it."""
+    if type(tensor).__name__ == "AsyncCollectiveTensor":
+        return dense_of(tensor.elem)
+    is_dense = not torch.nn.parameter.is_lazy(tensor) and has_own_values(tensor)
+    return tensor if is_dense else None
 
-    kinds = {type(placement) for placement in tensor.placements}
-    if api.Shard not in kinds or not kinds <= {api.Shard, api.Replicate, api.Partial}:
-        return tensor._local_tensor, None
-    layout = (tensor.shape, tensor.device_mesh, tensor.placements)
-    with own_operations():
-        shape, offset = compute_local_shape_and_global_offset(*layout)
-    return tensor._local_tensor, offset if shape == tuple(tensor._local_tensor.shape) else None
+
+def local_part(distributed: Any) -> Tensor:
+    local: Tensor = distributed._local_tensor
+    return local
+
+
+def split_of(placement: Any) -> tuple[int, int] | None:
+    """The axis that it divides, and into how many pieces first. None for a kind that is unknown."""
+    kind = type(placement).__name__
+    if kind == "_StridedShard":
+        return placement.dim, int(placement.split_factor)
+    return (placement.dim, 1) if kind == "Shard" else None
 
 
 def before_swap_of_tensors(patches: Patches, release: Callable[[], None]) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tensorprobe._capture.session import qualified_name
 from tensorprobe._capture.values import Unwrapped, host_is_device
-from tensorprobe.pytorch import _internals
+from tensorprobe.pytorch import _internals, _shards
 
 # A sparse tensor of up to this many elements is recorded as the dense one that it stands for.
 _MOST_DENSIFIED = 2**24
@@ -24,7 +24,7 @@ def unwrap(tensor: Tensor) -> Unwrapped:
         return known._replace(unread="not initialised")
     api = sys.modules.get("torch.distributed.tensor")
     if api is not None and isinstance(tensor, api.DTensor):
-        return _unwrap_distributed(tensor, api)
+        return _unwrap_distributed(tensor)
     if tensor.is_nested:
         return _unwrap_nested(tensor, known)
     known = known._replace(shape=tuple(_internals.plain_extent(size) for size in tensor.shape))
@@ -89,14 +89,13 @@ def _unwrap_nested(tensor: Tensor, known: Unwrapped) -> Unwrapped:
     return found._replace(type=known.type, form={**form, "components": tensor.size(0)})
 
 
-def _unwrap_distributed(tensor: Any, api: Any) -> Unwrapped:
-    local, offset = _internals.local_shard(tensor, api)
+def _unwrap_distributed(tensor: Any) -> Unwrapped:
     with _internals.own_operations():
         mesh = tensor.device_mesh.mesh.tolist()
     placements = [_placement(placement) for placement in tensor.placements]
-    return unwrap(local)._replace(
+    return unwrap(_internals.local_part(tensor))._replace(
         type="torch.distributed.tensor.DTensor",
-        shard=None if offset is None else (tuple(tensor.shape), tuple(offset)),
+        shard=_shards.shard_of(tensor),
         distribution={"device_mesh": mesh, "placements": placements},
     )
 

@@ -2,10 +2,14 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "tensorprobe/recording/record.h"
 
 namespace tensorprobe {
+
+struct Shard;
+using ShardPtr = std::shared_ptr<const Shard>;
 
 // A record in the making. Afterwards it is the handle for its children and for its gradient.
 struct Call : std::enable_shared_from_this<Call> {
@@ -24,6 +28,12 @@ struct Call : std::enable_shared_from_this<Call> {
 
   bool has_children = false;
   bool has_gradient = false;
+  bool is_collective = false;
+
+  // For each tensor among a forward call's arguments and results: the shard that it is, and its
+  // gradient too. They are empty if there is none.
+  std::vector<ShardPtr> input_shards;
+  std::vector<ShardPtr> output_shards;
 
   // The rest is for a live check.
   bool is_checked = false;

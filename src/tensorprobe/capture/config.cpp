@@ -9,6 +9,7 @@
 #include "tensorprobe/base/spelling.h"
 #include "tensorprobe/base/typed_text.h"
 #include "tensorprobe/capture/setting.h"
+#include "tensorprobe/capture/shards/hints.h"
 
 namespace tensorprobe {
 namespace {
@@ -56,6 +57,10 @@ void read_scope(Config& config, const Setting& setting) {
   if (config.scope.size() > 2) setting.refuse("the names of a first and a last record");
 }
 
+void read_parallel(Config& config, const Setting& setting) {
+  config.parallel = std::make_shared<ShardHints>(read_shard_hints(setting, config.warnings));
+}
+
 void read_checker(Config& config, const Setting& setting) {
   read_endpoint(setting, config.checker);
 }
@@ -78,6 +83,7 @@ constexpr auto kKeys = std::to_array<Key>({
     {"enable_dataloader", kTop, [](C c, S s) { c.enable_dataloader = s.flag(); }},
     {"reread", kTop, [](C c, S s) { c.reread = s.flag(); }},
     {"disk_budget", kTop, [](C c, S s) { c.disk_budget = s.bytes(); }},
+    {"parallel", kTop, read_parallel},
     // Statistics are always computed in high precision, and every namespace is always recorded.
     {"precision", kEither,
      [](C /*c*/, S s) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -52,6 +53,8 @@ struct DataMode {
   bool output = true;
 };
 
+struct ShardHints;
+
 inline constexpr int64_t kNoLimit = INT64_MAX;
 
 // docs/config.md says what each setting means.
@@ -68,6 +71,7 @@ struct Config {
   bool enable_dataloader = false;
   bool reread = false;
   std::optional<uint64_t> disk_budget;
+  std::shared_ptr<const ShardHints> parallel;
 
   std::vector<std::string> scope;
   std::vector<std::string> list;
@@ -91,6 +95,8 @@ struct Config {
 
   bool checks_overflow() const { return task == Task::kOverflowCheck || task == Task::kNanCheck; }
   bool has_live_check() const { return checks_overflow() || !bench_path.empty(); }
+  // The search for a NaN knows a tensor by its sketch, which a placement would change.
+  bool carries_shards() const { return !checks_overflow() && task != Task::kStructure; }
   bool records_calls() const { return level != Level::kL0 && level != Level::kDebug; }
   bool records_modules() const { return level == Level::kL0 || level == Level::kMix; }
 };

@@ -33,7 +33,22 @@ uint64_t content_hash(const Summary& summary) {
   return mixed(mixed(0, of_values), of_positions);
 }
 
-void Producers::add(const TensorPlace& place, uint64_t content, std::string_view output,
+Fingerprint Fingerprint::of(const Summary& summary, uint64_t content,
+                            const std::optional<Placement>& placement) {
+  Fingerprint made{content, 0, static_cast<uint64_t>(summary.nan_count)};
+  for (const Number& extreme : {summary.max, summary.min}) {
+    made.extremes = mixed(made.extremes, std::bit_cast<uint64_t>(to_double(extreme)));
+  }
+  if (!placement) return made;
+  for (const Shape* part : {&placement->global_shape, &placement->offset}) {
+    for (const int64_t number : *part) {
+      made.indices = mixed(made.indices, static_cast<uint64_t>(number));
+    }
+  }
+  return made;
+}
+
+void Producers::add(const TensorPlace& place, Fingerprint content, std::string_view output,
                     bool in_place) {
   auto& [young, old] = generations_;
   if (!young || young->additions == kGenerationSize) {
@@ -49,13 +64,13 @@ void Producers::add(const TensorPlace& place, uint64_t content, std::string_view
   young->writes.push_front(entry);
 }
 
-std::string Producers::find(const TensorPlace& place, uint64_t content) const {
+std::string Producers::find(const TensorPlace& place, Fingerprint content) const {
   for (const auto& generation : generations_) {
     if (!generation) break;
     const auto found = generation->by_place.find(place.key);
     if (found == generation->by_place.end()) continue;
     const Entry& entry = found->second;
-    if (entry.content == content) return std::string(entry.output);
+    if (entry.content.matches(content)) return std::string(entry.output);
     // It may have been written through another view of the same memory.
     for (const Entry& write : generations_.front()->writes) {
       if (write.time < entry.time) break;

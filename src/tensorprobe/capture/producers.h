@@ -23,23 +23,36 @@ struct TensorPlace {
 
 uint64_t content_hash(const Summary& summary);
 
+// What tells a tensor's values from others in the same place.
+struct Fingerprint {
+  uint64_t sketch = 0;
+  uint64_t indices = 0;   // A hash of the placement by which it was sketched.
+  uint64_t extremes = 0;  // All that is the same, to the last bit, under any placement.
+
+  static Fingerprint of(const Summary& summary, uint64_t content,
+                        const std::optional<Placement>& placement);
+  bool matches(const Fingerprint& other) const {
+    return indices == other.indices ? sketch == other.sketch : extremes == other.extremes;
+  }
+};
+
 // Remembers which output of which record each tensor of a step came from.
 //
 // A tensor is known by its place and its content. Unlike a reference to the framework's object,
 // that keeps nothing alive, and survives detach() and a passage through the autograd engine.
 class Producers {
  public:
-  void add(const TensorPlace& place, uint64_t content, std::string_view output, bool in_place);
+  void add(const TensorPlace& place, Fingerprint content, std::string_view output, bool in_place);
 
   // Empty if the tensor was never added, or has changed in a way that no record shows.
-  std::string find(const TensorPlace& place, uint64_t content) const;
+  std::string find(const TensorPlace& place, Fingerprint content) const;
 
   void clear();
 
  private:
   struct Entry {
     TensorPlace place;
-    uint64_t content;
+    Fingerprint content;
     std::string_view output;
     uint64_t time;
   };

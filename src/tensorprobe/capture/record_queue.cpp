@@ -63,9 +63,10 @@ void RecordQueue::handle(Mention& mention) {
                    " has changed since it was last seen, though no call wrote it and its version "
                    "counter stands still");
   }
-  if (mention.looks_for_producer) info.producer = producers_.find(mention.place, reading.content);
+  const auto content = Fingerprint::of(*reading.summary, reading.content, reading.placement);
+  if (mention.looks_for_producer) info.producer = producers_.find(mention.place, content);
   if (mention.is_output && (!mention.yields_to_producer || info.producer.empty())) {
-    producers_.add(mention.place, reading.content, mention.name, mention.is_written);
+    producers_.add(mention.place, content, mention.name, mention.is_written);
   }
 }
 

@@ -58,6 +58,7 @@ bool Recorder::start(const Run& run) {
     std::optional<uint64_t> share = config_.disk_budget;
     if (share)
       *share /= std::max<uint64_t>(1, config_.ranks.count_below(run.world_size.value_or(1)));
+    split_.begin_step(config_, run.rank, run.world_size);
     output_.open(config_.dump_path, step_, run.rank, header(run), share);
     check_.begin_step(step_, run.rank);
     if (Outbox* outbox = output_.outbox()) outbox->begin_step(step_, run.rank, run.settings);
@@ -71,6 +72,8 @@ Json::Object Recorder::header(const Run& run) const {
       !config_.is_online &&
       (config_.task == Task::kTensor || !config_.tensor_list.empty() || config_.has_live_check());
   const bool is_checked_otherwise = config_.is_online || config_.task == Task::kFreeBenchmark;
+  Json::Object settings = run.settings.members();
+  if (split_.is_on()) settings.emplace_back("parallel", split_.description());
   Json::Object own{{"format", kFormatVersion},
                    {"version", TENSORPROBE_VERSION},
                    {"framework_version", run.framework_version},
@@ -78,7 +81,7 @@ Json::Object Recorder::header(const Run& run) const {
                    {"rank", run.rank},
                    {"world_size", run.world_size ? Json(*run.world_size) : Json()},
                    {"gradient_order", "inputs"},
-                   {"settings", run.settings}};
+                   {"settings", std::move(settings)}};
   if (!config_.extra_info) own.emplace_back("extra_info", false);
   return {{"task", task_name(is_checked_otherwise ? Task::kStatistics : config_.task)},
           {"level", level_name(config_.level)},
@@ -125,7 +128,9 @@ void Recorder::end_step(bool finished) {
     std::vector<std::string_view> stems;
     stems.reserve(counters_.size());
     for (const auto& [stem, count] : counters_) stems.push_back(stem);
-    silence_.note_step_end(step_, output_.record_count() + unwritten, selection_->unmatched(stems),
+    std::vector<std::string> unmatched = selection_->unmatched(stems);
+    for (std::string& sentence : split_.unmatched()) unmatched.push_back(std::move(sentence));
+    silence_.note_step_end(step_, output_.record_count() + unwritten, unmatched,
                            token_range_ && token_ < token_range_->first);
   }
   if (Outbox* outbox = output_.outbox()) outbox->end_step();
@@ -193,6 +198,8 @@ CallPtr Recorder::begin_gradient(const CallPtr& forward) {
   call->stem = forward->stem;
   call->index = forward->index;
   call->has_children = forward->has_children;
+  call->input_shards = forward->input_shards;
+  call->output_shards = forward->output_shards;
 
   Record& record = call->record;
   record.is_gradient = true;
@@ -240,10 +247,7 @@ bool Recorder::wants_bytes(const Call& call) const {
 void Recorder::add_tensor(const Call& call, std::string_view slot, Role role, TensorSource& source,
                           ReadingPtr expected) {
   const std::shared_ptr<TensorInfo>& info = source.info;
-  if (!source.reading) {
-    source.reading = std::make_shared<Reading>();
-    source.reading->placement = info->placement;
-  }
+  if (!source.reading) source.reading = reading_for(*info);
   Reading& reading = *source.reading;
   const bool needs_name = call.saves_tensors || role != Role::kInput || expected;
   std::string name = needs_name ? slot_name(call.record.name, slot) : "";
@@ -271,10 +275,10 @@ void Recorder::add_tensor(const Call& call, std::string_view slot, Role role, Te
 void Recorder::read(Reading& reading, const View& values) {
   const bool needs_crc = config_.summary_mode == SummaryMode::kCrc || !reading.saves.empty();
   if (!reading.summary || (needs_crc && !reading.summary->crc)) {
-    reading.complete(summarize(values, {.checksum = needs_crc,
-                                        .threads = threads_,
-                                        .placement = reading.placement,
-                                        .xor_sum = config_.summary_mode == SummaryMode::kXor}));
+    reading.complete(
+        reading.summarize(values, {.checksum = needs_crc,
+                                   .threads = threads_,
+                                   .xor_sum = config_.summary_mode == SummaryMode::kXor}));
   }
   for (const auto& [info, name] : std::exchange(reading.saves, {})) {
     if (reading.summary->count > 0) {

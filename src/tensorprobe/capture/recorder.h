@@ -9,6 +9,7 @@
 #include "tensorprobe/capture/cuts.h"
 #include "tensorprobe/capture/record_queue.h"
 #include "tensorprobe/capture/selection.h"
+#include "tensorprobe/capture/shards/rank_split.h"
 #include "tensorprobe/capture/silence.h"
 
 namespace tensorprobe {
@@ -87,6 +88,7 @@ class Recorder {
   RecordQueue& queue() { return queue_; }
   StepOutput& output() { return output_; }
   LiveCheck& live_check() { return check_; }
+  RankSplit& split() { return split_; }
 
  private:
   Json::Object header(const Run& run) const;
@@ -100,6 +102,7 @@ class Recorder {
   RecordQueue queue_{config_, output_, check_};
   std::optional<Selection> selection_{config_};
   Silence silence_{config_};
+  RankSplit split_;
 
   int64_t step_ = 0;
   int64_t epoch_ = 0;

@@ -248,7 +248,7 @@ std::string why_incomplete(const Record& forward) {
     const TensorInfo& tensor = *leaf.tensor;
     if (!tensor.unread.empty())
       return fmt::format("{} was not read: {}.", leaf.slot, tensor.unread);
-    if (tensor.placement || tensor.type.ends_with("DTensor")) {
+    if (tensor.type.ends_with("DTensor")) {
       return fmt::format("{} is a DTensor, whose operators may communicate.", leaf.slot);
     }
     if (tensor.form.members().size() > (tensor.form["cut_from"].is_null() ? 0 : 1)) {

@@ -1,6 +1,7 @@
 #include "tensorprobe/compare/gradient_sums.h"
 
 #include <algorithm>
+#include <cmath>
 #include <string>
 #include <utility>
 
@@ -14,13 +15,19 @@ bool is_sum_of(const Graph& graph, std::span<const Port> parts, const TensorInfo
   if (parts.empty() || total.sketch.empty()) return false;
   Sketch sum{};
   double rounding = 0;
+  double excess = to_double(total.mean.value_or(0.0));
+  bool has_same_indices = true;
   for (const Port port : parts) {
     const TensorInfo& part = *graph[port].tensor;
     if (part.sketch.size() != sum.size()) return false;
     std::ranges::transform(sum, part.sketch, sum.begin(), std::plus());
+    excess -= to_double(part.mean.value_or(0.0));
+    has_same_indices = has_same_indices && part.placement == total.placement;
     rounding +=
         std::max(rounding_of(part), rounding_of(total)) * std::max(norm_of(part), norm_of(total));
   }
+  // A tensor may come to be known as a shard between two of its uses. Means add up all the same.
+  if (!has_same_indices) return std::abs(excess) * std::sqrt(count_of(total)) <= 2 * rounding;
   return sketch_distance(sum, total.sketch) <= 2 * rounding;
 }
 

@@ -271,6 +271,13 @@ std::optional<UpdateCheck> check_update(const StepPair& pair, size_t node, const
   const Record& target = *pair.target[node].record;
   const Record& golden = *pair.golden_node(node)->record;
   if (target.update.empty() || golden.update.empty()) return std::nullopt;
+  // Sketches by different indices have nothing in common.
+  const TensorInfo* before = tensor_at(pair.target[node], "input.0");
+  const TensorInfo* golden_before = tensor_at(*pair.golden_node(node), "input.0");
+  if (before != nullptr && golden_before != nullptr &&
+      before->placement != golden_before->placement) {
+    return std::nullopt;
+  }
   UpdateCheck check{sketch_norm(target.update), sketch_norm(golden.update)};
   const double size = std::max(check.target_size, check.golden_size);
   if (size == 0) return check;

@@ -29,7 +29,7 @@ constexpr Words<16> kStatistics{"max",        "min",
                                 "hash:md5",   "hash:sha1"};
 constexpr std::string_view kWithoutEffect =
     "scope slice request_id bench_path diff_nums online_run_ut disk_budget enable_dataloader "
-    "dump_enable reread";
+    "dump_enable reread parallel";
 constexpr int64_t kMostDevices = 64;
 
 const Json& value_of(const std::optional<Settings>& file, const Settings& arguments,

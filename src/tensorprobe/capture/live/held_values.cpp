@@ -89,8 +89,7 @@ std::vector<std::string> save_held(const Record& record, std::span<const Holding
   std::vector<std::string> lost;
   for (const Holdings::Tensor& tensor : tensors) {
     const auto save = [&](const View& values) {
-      const Summary summary =
-          summarize(values, {.checksum = true, .placement = tensor.reading->placement});
+      const Summary summary = tensor.reading->summarize(values, {.checksum = true});
       if (tensor.is_borrowed && content_hash(summary) != tensor.reading->content) return;
       tensor.info->data_name =
           output.add_tensor(slot_name(record.name, tensor.slot), values, summary);
