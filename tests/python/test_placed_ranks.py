@@ -43,7 +43,7 @@ def single(dumps):
 
 
 def tensors_in(value, slot):
-    if isinstance(value, dict) and "dtype" in value:
+    if isinstance(value, dict) and "dtype" in value and "shape" in value:
         yield slot, value
     elif isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
@@ -103,7 +103,12 @@ def test_all_shards_add_up(dumps, single, case):
         candidates = [wholes[key]] if key in wholes else wholes.values()
         candidates = [pair for pair in candidates if math.prod(pair[1]["shape"]) == count]
         is_noise = np.linalg.norm(total) < 1e-6  # Such as the gradient of the keys' bias.
-        if not is_noise and not any(is_near(total, *pair) for pair in candidates):
+        is_internal = ":Aten." in key  # The parallel loss has steps of its own.
+        if (
+            not is_noise
+            and not is_internal
+            and not any(is_near(total, *pair) for pair in candidates)
+        ):
             wrong.append(key)
     assert not wrong
     assert len(shards) >= 20
@@ -151,7 +156,7 @@ EXPECTED = {
     "stages": OF_PARAMETERS + OF_MODULES + OF_CALLS,
     "llama-tp": OF_LOCAL_TENSORS + INSIDE_LLAMA,
     "llama-inference": OF_LOCAL_TENSORS,
-    "llama-sequence": [*INSIDE_LLAMA, r"Module.gate.Linear.forward.0 input_args.0"],
+    "llama-sequence": [*INSIDE_LLAMA, r"Module.q.Linear.forward.0 input_args.0"],
     "llama-2d": OF_LOCAL_TENSORS + INSIDE_LLAMA,
 }
 

@@ -172,6 +172,15 @@ void for_each_node_in_parallel(const Graph& graph, Visit visit) {
   });
 }
 
+// The same shard, which one run has sketched by its place in the whole and the other has not.
+bool is_placed_once(const TensorInfo& a, const TensorInfo& b) {
+  const std::optional<Placement>& placement = a.placement ? a.placement : b.placement;
+  return a.placement.has_value() != b.placement.has_value() && a.shape == b.shape &&
+         !a.sketch.empty() && !b.sketch.empty() &&
+         placement->global_shape.size() == placement->offset.size() &&
+         element_count(placement->global_shape) > element_count(a.shape);
+}
+
 class Measurer {
  public:
   explicit Measurer(StepPair& pair)
@@ -180,9 +189,11 @@ class Measurer {
         checksums_(pair.target.trace(), pair.golden.trace()) {}
 
   void run(const StepPair::Progress& progress) {
+    const bool is_one_layout = pair_.target.trace().world_size == pair_.golden.trace().world_size;
     for (size_t node = 0; node < pair_.target.size(); ++node) {
       for_each_pair(pair_, node, [&](Port port, const Leaf& t, const Leaf& g) {
         if (t.tensor == nullptr || g.tensor == nullptr) return;
+        if (is_one_layout && is_placed_once(*t.tensor, *g.tensor)) uses_sketches_ = false;
         checksums_.note(*t.tensor, *g.tensor);
         if (const std::optional<size_t> job = files_.add(*t.tensor, *g.tensor))
           job_of_[port] = *job;
@@ -212,7 +223,13 @@ class Measurer {
     const bool can_compare = checksums_.can_compare(t, g);
     if (!can_compare && have_like_checksums(t, g)) hashes_differently_ = true;
     cell.outcome = Outcome::kUnchecked;
-    cell.measurement = measure(t, g, std::move(difference), can_compare);
+    if (uses_sketches_) {
+      cell.measurement = measure(t, g, std::move(difference), can_compare);
+    } else {
+      TensorInfo unsketched = t;
+      unsketched.sketch.clear();
+      cell.measurement = measure(unsketched, g, std::move(difference), can_compare);
+    }
     cell.is_by_checksum = checksums_.decides(*pair_.target[port.node].record, t, g);
     if (!cell.is_by_checksum) return;
     cell.measurement.method = std::max(cell.measurement.method, Method::kChecksums);
@@ -223,6 +240,9 @@ class Measurer {
   FileComparisons files_;
   ChecksumRule checksums_;
   std::map<Port, size_t> job_of_;
+  // Statistics understate an error. A call whose inputs had only those, and whose result had a
+  // sketch, would be blamed for what it inherited.
+  bool uses_sketches_ = true;
   std::atomic<bool> hashes_differently_ = false;
 };
 
