@@ -1,5 +1,6 @@
 """Recognises a command that torchrun has started, and reaches the store where its workers meet."""
 
+import importlib
 import os
 import sys
 from dataclasses import dataclass
@@ -34,8 +35,7 @@ class Launch:
         # The store would log a stack trace for each error that it raises.
         os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "FATAL")
         try:
-            from torch import distributed
-
+            distributed = importlib.import_module("torch.distributed")
             is_agents = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
             store = distributed.TCPStore(
                 self.host,
