@@ -254,7 +254,7 @@ class CrewChecker {
     std::vector<std::string>& notes = result.tally.notes;
     Account total;
     for (size_t worker = 0; worker < texts.size(); ++worker) {
-      Account account = from_wire<Account>(texts[worker]);
+      auto account = from_wire<Account>(texts[worker]);
       total.calls += account.calls;
       total.reused += account.reused;
       total.devices.merge(account.devices);

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "tensorprobe/kernels/sketch.h"
+#include "tensorprobe/nan/rank_list.h"
 #include "tensorprobe/noise/measurement.h"
 
 namespace tensorprobe {
@@ -162,7 +163,7 @@ std::optional<Finding> judge_operand(const Parts& parts, Pattern pattern, size_t
       fmt::format("What {} delivered to rank{} {} is not {}: it is off by {:.2g} of its size. The "
                   "tensor may have been written while the operation ran, or the ranks may have "
                   "made their calls in different orders.",
-                  blamed->site.op(), ranks.size() > 1 ? "s" : "", fmt::join(ranks, ", "), wording,
+                  blamed->site.op(), ranks.size() > 1 ? "s" : "", rank_list(ranks), wording,
                   error));
   finding.error_out = error;
   finding.position = static_cast<double>(blamed->site.order);

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "tensorprobe/base/counted.h"
+#include "tensorprobe/nan/rank_list.h"
 #include "tensorprobe/report/terminal_layout.h"
 
 namespace tensorprobe {
@@ -62,7 +63,7 @@ std::string describe_findings(const NanSearch& search) {
       paragraph(fmt::format("found: {} born {}", birth.way.front().values.word(), place));
   out += "\n" + describe_finding(first);
   if (!birth.also_ranks.empty()) {
-    out += field("also on", fmt::format("rank {}", fmt::join(birth.also_ranks, ", ")));
+    out += field("also on", "rank " + rank_list(birth.also_ranks));
   }
   return out + describe_way(birth) + describe_other_findings(findings);
 }
