@@ -61,7 +61,7 @@ class Job {
   std::vector<size_t> to_judge_again() const {
     const Settlement settlement(testimonies, 0);
     std::vector<size_t> ranks = all();
-    std::erase_if(ranks, [&](size_t rank) { return settlement.need(rank) < Need::kDoubt; });
+    std::erase_if(ranks, [&](size_t rank) { return settlement.need(rank) < Need::kSlack; });
     return ranks;
   }
 

@@ -30,11 +30,11 @@ Need need_at(const Testimony& testimony, const Stop& stop, const Delivery& truth
   const Delivery& assumed = receipt.assumed;
   if ((assumed.is_tainted && !truth.is_tainted) || is_unexplained(receipt, truth))
     return Need::kExcused;
-  if (testimony.was_briefed && excuses_more(assumed, truth)) return Need::kDoubt;
   const bool has_missed_cause = truth.is_tainted && !assumed.is_tainted && !receipt.was_tainted;
-  if (has_missed_cause || excuses_more(truth, assumed))
-    return testimony.findings > stop.findings ? Need::kDoubt : Need::kDetail;
-  return testimony.was_briefed ? Need::kNo : Need::kDetail;
+  const bool was_too_strict = has_missed_cause || excuses_more(truth, assumed);
+  if (was_too_strict && testimony.findings > stop.findings) return Need::kDoubt;
+  if (testimony.was_briefed && excuses_more(assumed, truth)) return Need::kSlack;
+  return was_too_strict || !testimony.was_briefed ? Need::kDetail : Need::kNo;
 }
 
 }  // namespace

@@ -18,6 +18,7 @@ class Settlement {
   enum class Need : uint8_t {
     kNo,
     kDetail,   // Some marks or limits would be others, and no finding.
+    kSlack,    // Some limits would be tighter.
     kDoubt,    // A finding may come or go.
     kExcused,  // A difference was excused by something that no sender accounts for.
   };

@@ -9,10 +9,10 @@ auto wire_fields(Wired<Summons> auto& summons) { return std::tie(summons.number,
 
 namespace {
 
-// A step of no more records than this is worth judging again just for its marks and limits, in so
-// many rounds.
+// A step of no more records than this is worth judging again just for its marks and limits.
 constexpr size_t kMostRecordsForDetail = 300'000;
-constexpr int kMostRoundsForDetail = 4;
+// A change in a limit may get only one exchange further in each round, so it is not waited for.
+constexpr int kMostRoundsForLimits = 4;
 // Each round settles at least the next exchange, and nearly always all of them.
 constexpr int kMostRounds = 24;
 
@@ -46,11 +46,11 @@ Orders scatter(Crew& crew, std::vector<Orders> orders) {
 }
 
 Settlement::Need least_need(std::span<const Testimony> testimonies, int round) {
+  if (round >= kMostRoundsForLimits) return Settlement::Need::kDoubt;
   size_t records = 0;
   for (const Testimony& testimony : testimonies) records += testimony.records;
-  const bool minds_detail =
-      records <= kMostRecordsForDetail && round < kMostRoundsForDetail && !is_every_job_large();
-  return minds_detail ? Settlement::Need::kDetail : Settlement::Need::kDoubt;
+  const bool is_large = records > kMostRecordsForDetail || is_every_job_large();
+  return is_large ? Settlement::Need::kSlack : Settlement::Need::kDetail;
 }
 
 std::vector<Orders> settle(std::span<const Case> cases, size_t workers, int round, Causes& causes,
