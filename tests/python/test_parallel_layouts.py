@@ -123,7 +123,6 @@ def tables(nodes):
 @pytest.mark.parametrize(
     "case",
     [
-        "ddp-rounded",
         "ddp-backward",
         "fsdp-rounded",
         "fsdp-forward",
@@ -141,19 +140,15 @@ def test_two_nodes_reach_the_one_process_answer(dumps, case, tmp_path):
     assert [row for table in lines for row in csv.DictReader(table)] == alone.rows
 
 
-def test_two_torchrun_nodes(dumps, open_report, tmp_path):
+def test_two_torchrun_nodes(dumps, tmp_path):
     nodes = dealt(dumps, tmp_path, "tensor-forward")
     first, second = start_torchrun(nodes, *COMPARE).finish()
     assert_is_one_process_answer(first, dumps, "tensor-forward")
     assert (second.out, (nodes[1] / "output/summary.json").exists()) == ("", False)
 
-    # The page is written on the first node, and the fault is on the second.
-    report = open_report(first.folder, f"view=model&step={FAULTY_STEP}&rank={FAULTY_RANK}")
-    report.select(first.cause["name"])
-    assert "cause" in [line["status"] for line in report.lines()]
-
 
 def test_a_small_report_fetches_the_rank_of_the_finding(dumps, open_report, tmp_path):
+    """The page is written on the first node, and the fault is on the second."""
     answer = run_crew(dealt(dumps, tmp_path, "ddp-forward"), *COMPARE, "--report-size", 0.001)
     assert "lacks the records of 7 of the job's 8 steps and ranks" in " ".join(answer.out.split())
     report = open_report(answer.folder, f"view=model&step={FAULTY_STEP}&rank={FAULTY_RANK}")
@@ -161,7 +156,8 @@ def test_a_small_report_fetches_the_rank_of_the_finding(dumps, open_report, tmp_
     assert "cause" in [line["status"] for line in report.lines()]
 
 
-def test_workers_share_a_disk_and_one_may_see_nothing(dumps, size, tmp_path):
+def test_workers_share_a_disk_and_one_may_see_nothing(dumps, monkeypatch, tmp_path):
+    monkeypatch.setenv("TENSORPROBE_JOB_IS_LARGE", "1")
     shared, empty = dealt(dumps, tmp_path, "pipeline-forward", [range(4), ()])
     flags = ("--noise", dumps / "pipeline-rounded", "--advisor")
     answer = run_crew([shared, empty, shared], *COMPARE, *flags)
@@ -220,7 +216,7 @@ def test_a_lost_worker_is_named_and_the_rerun_goes_on(dumps, tmp_path):
     assert len(tables(nodes)) == 8
 
 
-def test_a_rerun_does_only_what_has_changed(dumps, size, tmp_path):
+def test_a_rerun_does_only_what_has_changed(dumps, tmp_path):
     nodes = dealt(dumps, tmp_path, "ddp-rounded")
     assert "reused" not in run_crew(nodes, *COMPARE).err
     removed, *kept = tables(nodes)

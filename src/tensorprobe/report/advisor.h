@@ -10,7 +10,7 @@ namespace tensorprobe {
 class Advisor {
  public:
   struct Row {
-    int64_t line = 0;  // From 0, without the header.
+    int64_t line;  // From 0, without the header.
     std::string name;
     std::string record;
   };
