@@ -78,7 +78,9 @@ def test_the_grid_of_a_large_gpu(driver, summarize):
 @pytest.mark.parametrize("width", [2**32 + 20_480, 2**31 + 10_240])
 def test_indices_beyond_32_bits(width, driver, summarize):
     """Of a tensor that is zeros but for its end, only the end is read, and so given memory."""
-    driver["multiprocessors"], driver["last_blocks"] = 2**17 + 1, 2
+    driver["multiprocessors"], driver["last_blocks"] = 2**17 + 1, 1024
+    summarize(sample_of(np.ones(1, np.int8)))  # The check at first use needs all of its blocks.
+    driver["last_blocks"] = 2
     memory = np.frombuffer(mmap.mmap(-1, 2**32 + 2**16, mmap.MAP_PRIVATE | 0x4000), np.int8)
     rows = (2**32 + 20_480) // width
     values = memory[: rows * (width + 8)].reshape(rows, -1)[:, :width]
@@ -86,6 +88,12 @@ def test_indices_beyond_32_bits(width, driver, summarize):
     found = summarize(sample_of(values))
     assert found.sketch == list(oracle.sketch(end, np.arange(values.size - 9000, values.size)))
     assert (found.count, found.max, found.min) == (values.size, 127, -128)
+
+
+def test_the_check_misses_no_block_of_the_grid(driver, capfd):
+    driver["multiprocessors"], driver["last_blocks"] = 4, 7
+    assert driver.kernel().start(view_of(torch.ones(1)), 0, 0) is None
+    assert "of a shard that spans all blocks is not" in capfd.readouterr().err
 
 
 def test_shard_far_into_a_huge_tensor(summarize):

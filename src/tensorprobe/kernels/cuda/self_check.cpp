@@ -12,6 +12,9 @@ namespace {
 
 constexpr int64_t kElements = 13 * kTileElements + 77;
 static_assert(kElements * sizeof(double) <= kSelfCheckBytes);
+constexpr int64_t kBlockTiles = kBlockThreads / kTileThreads;
+constexpr unsigned kMostCheckedBlocks = 1024;
+static_assert(8 * kBlockTiles * kMostCheckedBlocks <= kElements);
 
 // Random bits make NaN, masks and values of every size; the plain ones are all near 1.
 enum class Values : uint8_t { kPlain, kAnyBits, kAnyNumber };
@@ -81,8 +84,16 @@ const char* disagreement(const Summary& found, const Summary& expected, DType dt
 void check_against_cpu(Device& device, const LoadedKernel& loaded, DType dtype,
                        const Mapped& memory) {
   const int64_t far = int64_t{1} << 33;
+  // A few elements in each tile of a whole grid, so that every block has a share in the result.
+  const int64_t tiles = kBlockTiles * std::min(loaded.most_blocks, kMostCheckedBlocks);
   const Case cases[] = {
       {"a contiguous tensor", Values::kPlain, 0, {kElements}, {1}, std::nullopt, 2},
+      {"a shard that spans all blocks",
+       Values::kPlain,
+       0,
+       {tiles, 8},
+       {8, 1},
+       Placement{{tiles, kTileElements}, {0, 16}}},
       {"a scalar", Values::kPlain, 3, {}, {}},
       {"permuted rows", Values::kPlain, 0, {3, 50, 64}, {64, 192, 1}},
       {"a transposed shard",
