@@ -2,6 +2,7 @@
 // kernel's source in the emulation. tests/python/cuda_stand_in.py lists its settings.
 
 #include <elf.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <array>
@@ -199,9 +200,13 @@ int cuMemAlloc_v2(void** memory, size_t bytes) {
   *memory = allocate(bytes);
   return 0;
 }
+// A forked child does not have pinned memory.
 int cuMemHostAlloc(void** memory, size_t bytes, unsigned) {
   ENTER;
-  *memory = allocate(bytes);
+  do_unsafe();
+  *memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (*memory == MAP_FAILED || madvise(*memory, bytes, MADV_DONTFORK) != 0) return kInvalidValue;
+  std::memset(*memory, 0xA5, bytes);
   return 0;
 }
 int cuMemHostGetDevicePointer_v2(void** mapped, void* memory, unsigned) {

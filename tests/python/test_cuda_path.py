@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import os
 import random
 import re
 import threading
@@ -18,10 +19,11 @@ from small_net import trained
 from tensorprobe import _core
 from tensorprobe._debugger import Start
 from tensorprobe.pytorch import _device_kernel, _device_queue, _tensors
+from tensorprobe.pytorch._collectives import Collectives
 from tensorprobe.pytorch._device_batches import DeviceBatches
 from test_device_path import DTYPES, assert_same, random_tensor
 
-SELF_CHECK_LAUNCHES = 5
+SELF_CHECK_LAUNCHES = 6
 
 
 @pytest.fixture
@@ -193,6 +195,31 @@ def test_a_capture_is_left_alone(driver, on_gpu, tmp_path):
     assert found["Tensor.cos.0.forward"]["output"][0]["Max"] == pytest.approx(1, 1e-3)
 
 
+@pytest.mark.parametrize("task", ["statistics", "tensor", "overflow_check"])
+def test_a_step_may_end_inside_a_capture(task, driver, on_gpu, tmp_path, monkeypatch):
+    """By then all has been fetched and checked, and no collective is asked whether it is done."""
+
+    def begin(_graph):
+        driver["stream"], driver["captured"] = 5, 5 + 1
+
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "capture_begin", begin)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: driver["captured"] != 0)
+    x = -torch.ones(3)
+    with on_gpu(may_fall_back=True), capturing(tmp_path / "dump", task=task) as capture:
+        capture.start(Start(None, 0))
+        driver["behind"] = 1
+        x.sqrt()
+        torch.cuda.CUDAGraph.capture_begin(None)
+        with monkeypatch.context() as patch:
+            patch.setattr(_device_queue.DeviceQueue, "fetch", None)
+            patch.setattr(Collectives, "settle_completed", None)
+            x.abs()
+            capture.step()
+        driver["captured"] = 0
+        assert records(tmp_path / "dump")["Tensor.sqrt.0.forward"]["input_args"][0]["Max"] == -1
+
+
 def test_a_stream_that_is_behind_is_not_asked_while_it_is_captured(driver):
     kernel, tensor = driver.kernel(), torch.ones(3)
     kernel.start(view_of(tensor), 0, 5).wait()
@@ -246,6 +273,25 @@ def test_the_monitor_uses_it(ops, driver, on_gpu, tmp_path):
     assert found.keys() == expected.keys() and driver["cuLaunchKernel"] > len(found)
     for key, row in expected.items():
         assert [found[key][op] for op in ops] == pytest.approx([row[op] for op in ops], 1e-5, 1e-7)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_worker_may_be_forked_in_the_step_after_an_alert(driver, on_gpu, tmp_path):
+    model = small_model()
+    optimizer = torch.optim.SGD(model.parameters(), torch.inf)
+    settings = {"param_distribution": True, "alert": {"record_next_step": True}}
+    with on_gpu(), monitoring(tmp_path, model, optimizer, **settings):
+        train(model, optimizer)
+        driver["behind"] = 1
+        x = torch.ones(3).neg()
+        if (worker := os.fork()) == 0:
+            try:
+                x.abs()
+            finally:
+                os._exit(0)
+        assert os.waitpid(worker, 0)[1] == 0
+    found = records(tmp_path / "recorded", step=1)
+    assert "Tensor.neg.0.forward" in found and "Tensor.abs.0.forward" not in found
 
 
 FAILING = """cuInit cuDevicePrimaryCtxRetain cuStreamCreate cuStreamIsCapturing nvrtcCompileProgram

@@ -117,7 +117,9 @@ class TorchCapture(RecordingCapture):
         self._kernels.ascend.close()
         self._optimizer_steps.flush()
         self._session.guarded(self._recorder.flush_gradients)
-        self._collectives.settle_completed()
+        # To ask whether a collective is done queries an event, which would end a graph capture.
+        if not self._session.guarded(self._device_queue.is_capturing):
+            self._collectives.settle_completed()
         self._device_queue.drain()
 
     def _forget_step(self) -> None:

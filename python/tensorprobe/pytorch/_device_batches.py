@@ -88,7 +88,7 @@ class DeviceBatches(abc.ABC):
             self._streams[_current_stream(device)] = device
             self._bytes += 0 if job.copy is None else job.copy.nbytes
 
-    def _is_capturing(self) -> bool:
+    def is_capturing(self) -> bool:
         """Whether to wait for a device now would ruin a graph."""
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
             return True
@@ -99,7 +99,7 @@ class DeviceBatches(abc.ABC):
             jobs, streams = self._jobs, self._streams
             if not jobs:
                 self._clear()
-            elif not guard.guarded(self._is_capturing):
+            elif not guard.guarded(self.is_capturing):
                 self._clear()
                 guard.guarded(self._fetch, jobs, list(streams))
                 for job in jobs:

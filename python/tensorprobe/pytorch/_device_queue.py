@@ -64,22 +64,31 @@ class DeviceQueue(DeviceBatches):
         self._since = self._since or time.monotonic()
         is_late = not recorder.async_dump and time.monotonic() - self._since > MOST_SECONDS
         is_full = self._bytes > MOST_BYTES or recorder.waiting > MOST_WAITING
-        if (is_late or is_full) and not self._is_capturing():
+        if (is_late or is_full) and not self.is_capturing():
             self.drain()
 
     def drain(self) -> None:
         self._drain(self.session)
 
     def watch_graphs(self, patches: Patches) -> None:
-        """The replay of a CUDA graph writes tensors, and moves no version counter."""
-        recorder, replay = self.session.recorder, torch.cuda.CUDAGraph.replay
+        graph = torch.cuda.CUDAGraph
+        begin, replay = graph.capture_begin, graph.replay
+
+        @_internals.not_compiled
+        def drain_and_begin(*args: Any, **kwargs: Any) -> Any:
+            """The step may end inside the capture, where nothing can be fetched or checked."""
+            if not self.session.guarded(self.is_capturing):
+                self.drain()
+            return begin(*args, **kwargs)
 
         @_internals.not_compiled
         def note_and_replay(*args: Any, **kwargs: Any) -> Any:
-            recorder.note_unknown_write()
+            """A replay writes tensors, and moves no version counter."""
+            self.session.recorder.note_unknown_write()
             return replay(*args, **kwargs)
 
-        patches.set(torch.cuda.CUDAGraph, "replay", note_and_replay)
+        patches.set(graph, "capture_begin", drain_and_begin)
+        patches.set(graph, "replay", note_and_replay)
 
     def _advance(self) -> None:
         self.session.recorder.advance()
