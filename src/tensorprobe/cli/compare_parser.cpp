@@ -3,6 +3,7 @@
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/cli/compare_command.h"
 #include "tensorprobe/cli/crew_command.h"
+#include "tensorprobe/cli/layout_flags.h"
 #include "tensorprobe/cli/parsers.h"
 
 namespace tensorprobe {
@@ -163,6 +164,7 @@ Command add_compare(CLI::App& app, const Framework& framework) {
   add_report_size(*compare, flags->request.outputs.report_megabytes);
   add_criteria(*compare, flags->request.criteria);
   add_mappings(*compare, *flags);
+  add_layout_flags(*compare, flags->request.criteria.layouts);
   add_msprobe_flags(*compare, *flags);
   const auto run_shared = [flags, &framework] {
     return run_with_crew(framework, "compare", flags->request.outputs.folder,

@@ -2,8 +2,9 @@
 
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/cli/compare_command.h"
-#include "tensorprobe/cli/find_nan_command.h"
+#include "tensorprobe/cli/layout_flags.h"
 #include "tensorprobe/cli/parsers.h"
+#include "tensorprobe/cli/report_command.h"
 
 namespace tensorprobe {
 namespace {
@@ -13,22 +14,17 @@ struct Flags {
   Path input_json;
   std::string layer_mapping;
   std::string file_type = "db";
-  std::vector<const CLI::Option*> of_merging;
 };
 
 int run(Flags& flags) {
   CompareRequest& request = flags.request;
-  for (const CLI::Option* option : flags.of_merging) {
-    if (option->count() > 0)
-      fail("--{} is not supported: ranks are shown one by one", option->get_lnames().front());
-  }
   if (flags.file_type != "db")
     fail("--file_type {} is not supported: the result is report.html", flags.file_type);
   if (flags.input_json.empty() == request.target.empty())
     fail("graph_visualize needs -tp TARGET, perhaps with -gp GOLDEN, or else -i compare.json");
   if (!flags.input_json.empty()) read_compare_json(flags.input_json, request, false);
   if (request.golden.empty())
-    return run_report({request.target, request.outputs.folder, request.outputs.report_megabytes});
+    return run_report({request.target, request.outputs.folder, request.outputs.report_megabytes, request.criteria.layouts});
   if (!flags.layer_mapping.empty())
     read_layer_mapping(flags.layer_mapping, request.criteria.mappings);
   return exit_status(run_compare(request));
@@ -55,8 +51,7 @@ Command add_graph(CLI::App& app) {
                             "--is_print_progress_log"})
     graph->add_flag(names)->group("");
   graph->add_option("--file_type", flags->file_type)->group("");
-  for (const char* name : {"--rank_size", "--tp", "--pp", "--vpp", "--order"})
-    flags->of_merging.push_back(graph->add_option(name)->expected(1, 2)->group(""));
+  add_layout_flags(*graph, request.criteria.layouts);
   return {graph, [flags] { return run(*flags); }};
 }
 

@@ -29,6 +29,8 @@ struct Round {
 };
 constexpr std::array<Round, 3> kRounds{
     {{true, true, true}, {true, true, false}, {true, false, true}}};
+constexpr std::array<Round, 3> kMergedRounds{
+ {{true, false, true}, {true, true, false}, {true, false, false}}};
 // What is left is one call in place of one other.
 constexpr Round kSubstitution{false, true, false};
 
@@ -63,15 +65,17 @@ std::vector<Shape> shapes_of(const Node& node) {
 
 class Aligner {
  public:
-  Aligner(const Graph& target, const Graph& golden)
+  Aligner(const Graph& target, const Graph& golden, bool are_merged)
       : target_(target),
         golden_(golden),
         is_port_(target.is_mindspore() || golden.is_mindspore()),
+        are_merged_(are_merged),
+        rounds_(are_merged ? kMergedRounds : kRounds),
         result_{std::vector(target.size(), kNone), std::vector(golden.size(), kNone),
                 std::vector(target.size(), false)} {
     parallel_for(2, target.size() > kFewRecords ? available_cores() : 1, [&](size_t side) {
       for (const Node& node : (side == 0 ? target : golden).nodes())
-        keys_[side].push_back(key_of(node, kRounds[0]));
+        keys_[side].push_back(key_of(node, rounds_[0]));
     });
   }
 
@@ -81,7 +85,7 @@ class Aligner {
         targets.size() != goldens.size()) {
       return;
     }
-    if (is_port_ && !targets.empty() && target_[targets[0]].record->is_gradient &&
+    if ((is_port_ || are_merged_) && !targets.empty() && target_[targets[0]].record->is_gradient &&
         align_by_forward(target_, golden_, targets, goldens, result_)) {
       return;
     }
@@ -90,7 +94,7 @@ class Aligner {
       for (size_t at = 0; at < targets.size(); ++at) force(targets[at], goldens[at]);
       return;
     }
-    if (is_port_ && !targets.empty() && !target_[targets[0]].record->is_gradient)
+    if (is_port_ && !are_merged_ && !targets.empty() && !target_[targets[0]].record->is_gradient)
       return align_port(target_, golden_, targets, goldens, result_);
     match(targets, goldens);
     const auto is_matched = [&](size_t index) {
@@ -111,10 +115,11 @@ class Aligner {
       if (!is_matched(index)) continue;
       if (is_in_pieces && shapes_of(target_[index]) != shapes_of(golden_[result_.golden_of[index]]))
         continue;
+      // Between a layer's collectives, the same line may work on masked or shifted values.
       const std::string& code = target_[index].source->code;
       result_.is_certain[index] =
           is_whole || target_[index].record->kind != RecordKind::kCall ||
-          (!code.empty() && code == golden_[result_.golden_of[index]].source->code);
+          (!are_merged_ && !code.empty() && code == golden_[result_.golden_of[index]].source->code);
     }
   }
 
@@ -135,7 +140,7 @@ class Aligner {
 
   void match(Indices targets, Indices goldens) {
     const auto key = [&](size_t side, size_t index, size_t round) {
-      return key_of((side == 0 ? target_ : golden_)[index], kRounds[round]);
+      return key_of((side == 0 ? target_ : golden_)[index], rounds_[round]);
     };
     const auto substitute = [&](Indices ts, Indices gs) {
       if (ts.size() == 1 && gs.size() == 1 &&
@@ -150,6 +155,8 @@ class Aligner {
   const Graph& target_;
   const Graph& golden_;
   bool is_port_;  // MindSpore has several ways to write each thing, and PyTorch yet another.
+  bool are_merged_;
+  const std::array<Round, 3>& rounds_;
   Alignment result_;
   std::array<std::vector<uint64_t>, 2> keys_;  // Of the first round, for each run.
 };
@@ -265,7 +272,7 @@ size_t Alignment::last_part(size_t side, size_t node) const {
   return found == bias_of[side].end() ? node : found->second;
 }
 
-Alignment align(const Graph& target, const Graph& golden, const Mappings& mappings) {
+Alignment align(const Graph& target, const Graph& golden, const Mappings& mappings, bool are_merged) {
   auto [target_paths, golden_paths] =
       find_renamings(target, golden, mapped_paths(target, mappings));
   if (target.is_mindspore() || golden.is_mindspore())
@@ -277,14 +284,16 @@ Alignment align(const Graph& target, const Graph& golden, const Mappings& mappin
                          .golden_paths = std::move(golden_paths),
                          .mapped = std::move(mapped)});
   }
-  Aligner aligner(target, golden);
+  Aligner aligner(target, golden, are_merged);
   for (const auto& [from, to] : mapped.nodes) aligner.force(from, to);
   Groups groups(target, golden, {target_paths, golden_paths});
+  // Each layout communicates in its own way.
+  const auto is_apart = [&](const Node& node) { return are_merged && node.family == Family::kCollective; };
   for (size_t index = 0; index < target.size(); ++index) {
-    if (!mapped.nodes.contains(index)) groups.add(0, target[index], index);
+    if (!mapped.nodes.contains(index) && !is_apart(target[index])) groups.add(0, target[index], index);
   }
   for (size_t index = 0; index < golden.size(); ++index) {
-    if (!aligner.is_taken(index)) groups.add(1, golden[index], index);
+    if (!aligner.is_taken(index) && !is_apart(golden[index])) groups.add(1, golden[index], index);
   }
   groups.for_each([&](Indices targets, Indices goldens) { aligner.align_group(targets, goldens); });
   Alignment alignment = aligner.take();

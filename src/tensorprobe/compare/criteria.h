@@ -1,10 +1,12 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "tensorprobe/compare/graph.h"
+#include "tensorprobe/compare/merge/parallel_sizes.h"
 
 namespace tensorprobe {
 
@@ -35,6 +37,7 @@ struct Criteria {
 
   std::vector<int64_t> steps;  // Those to compare. None means all.
   std::vector<int64_t> ranks;
+  std::array<ParallelSizes, 2> layouts;  // The target's, and the golden run's.
 
   bool ignores(const Names& names) const;
 

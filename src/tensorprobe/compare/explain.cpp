@@ -8,6 +8,7 @@
 #include <set>
 
 #include "tensorprobe/compare/circumstances.h"
+#include "tensorprobe/compare/merge/culprit.h"
 #include "tensorprobe/compare/port_traps.h"
 #include "tensorprobe/compare/settings.h"
 #include "tensorprobe/recording/names.h"
@@ -136,6 +137,7 @@ Finding with_errors(Finding finding, const StepPair& pair, Port port, double err
   finding.error_in = error_in;
   finding.error_out = cell.measurement.error();
   finding.allowed = cell.allowed;
+  if (pair.merged) merge::name_culprit(pair, port, finding);
   return finding;
 }
 
@@ -340,6 +342,7 @@ Finding finding_at(const StepPair& pair, const Graph& graph, size_t index, Findi
   if (&graph == &pair.target && pair.golden_node(index) != nullptr) {
     finding.golden_name = pair.golden_node(index)->record->name;
   }
+  if (pair.merged && own != kNone) merge::place_finding(pair, own, finding);
   return finding;
 }
 
@@ -510,6 +513,8 @@ Finding explain_update(const StepPair& pair, size_t node, const UpdateCheck& che
   finding.error_in = check.gradient_error;
   finding.error_out = check.error;
   finding.allowed = check.allowed;
+  if (pair.merged && first_result(target) != kNone)
+    merge::name_culprit(pair, {node, first_result(target)}, finding);
   return finding;
 }
 

@@ -91,8 +91,8 @@ bool Judge::passes(Port port, const Expectation& expected, Lineage& lineage) {
       lineage = suspects_.current(lineage);
       return true;
     }
-    // Statistics may agree where the tensors do not.
-    if (measured.method == Method::kStatistics && !suspect.is_real && suspect.is_open())
+    // Statistics may agree where the tensors do not. Of merged ranks, they may be all there is.
+    if (measured.method == Method::kStatistics && !suspect.is_real && suspect.is_open() && !pair_.merged)
       return true;
     suspects_.clear(lineage.suspect);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,8 @@ namespace tensorprobe {
 struct LocationPair {
   Location target;
   Location golden;
+  // Where the layouts differ: all ranks of the step in each run, of which those are the first.
+  std::array<std::vector<Location>, 2> merged;
 };
 
 struct Pairing {

@@ -7,6 +7,7 @@
 #include "tensorprobe/base/parallel.h"
 #include "tensorprobe/compare/checksums.h"
 #include "tensorprobe/compare/file_comparisons.h"
+#include "tensorprobe/compare/merge/fit.h"
 #include "tensorprobe/compare/other_forms.h"
 #include "tensorprobe/compare/port_leaves.h"
 #include "tensorprobe/compare/scope_matching.h"
@@ -260,12 +261,14 @@ std::string slot_by_keyword(const std::string& slot, const Record& ours) {
 }
 
 StepPair::StepPair(Graph target_graph, Graph golden_graph, const Location& place,
-                   const Mappings& mappings, const Progress& progress)
+                   const Mappings& mappings, const Progress& progress,
+ std::shared_ptr<merge::MergedPair> of_ranks)
     : step(place.step),
       rank(place.rank),
       target(std::move(target_graph)),
       golden(std::move(golden_graph)),
-      alignment(align(target, golden, mappings)),
+      merged(std::move(of_ranks)),
+      alignment(align(target, golden, mappings, merged != nullptr)),
       cells(target.size()) {
   // A gradient's leaves pair as those of its forward record have.
   for (const bool is_gradient : {false, true}) {
@@ -277,6 +280,7 @@ StepPair::StepPair(Graph target_graph, Graph golden_graph, const Location& place
     if (!is_gradient && has_mindspore()) unpair_other_forms(*this, mappings);
   }
   if (has_native(*this)) pair_scope_tensors(*this);
+  if (merged) merge::fit_pieces(*this, *merged);
   Measurer(*this).run(progress);
   if (has_native(*this)) measure_scope_tensors(*this);
   if (has_mindspore()) allow_other_axis_order(*this);

@@ -10,6 +10,10 @@
 
 namespace tensorprobe {
 
+namespace merge {
+struct MergedPair;
+}
+
 enum class Outcome : uint8_t { kUnmatched, kUnchecked, kIgnored, kPass, kConsequence, kCause };
 
 // A leaf of the target, beside its counterpart.
@@ -25,13 +29,13 @@ struct Cell {
   bool is_garbage = false;      // It holds uninitialised memory, which no two runs share.
 };
 
-// One step of one rank, in both runs: aligned, and every pair of tensors measured.
+// One step of one rank, or of all ranks merged, in both runs: aligned, and every pair of tensors measured.
 struct StepPair {
   // Told the share of the tensor files that has been read. It may be called from any thread.
   using Progress = std::function<void(double)>;
 
   StepPair(Graph target_graph, Graph golden_graph, const Location& place, const Mappings& mappings,
-           const Progress& progress);
+           const Progress& progress, std::shared_ptr<merge::MergedPair> of_ranks = nullptr);
 
   bool are_both_ours() const { return target.trace().is_ours && golden.trace().is_ours; }
   bool is_between_tools() const { return target.trace().is_ours != golden.trace().is_ours; }
@@ -59,6 +63,7 @@ struct StepPair {
   int64_t rank;
   Graph target;
   Graph golden;
+  std::shared_ptr<merge::MergedPair> merged;  // Null unless the runs' layouts differ.
   Alignment alignment;
   std::vector<std::vector<Cell>> cells;
   std::vector<std::string> unreadable_files;  // Each with its cause.

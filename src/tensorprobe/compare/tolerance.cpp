@@ -50,6 +50,16 @@ Port likely_origin(const Graph& graph, Port tensor, std::span<const Port> addend
   return found;
 }
 
+// The sum of the errors, and that of the errors times the values, are each about as large as their
+// norm. Both are this much smaller in one case of a thousand.
+double most_distance(const TensorInfo& target, const TensorInfo& golden) {
+  constexpr double kRarely = 20;
+  if (!target.mean || !golden.mean || !target.positions.empty()) return INFINITY;
+  const double count = count_of(target);
+  return kRarely * std::hypot((to_double(*target.mean) - to_double(*golden.mean)) * count,
+                              (norm_of(target) - norm_of(golden)) * std::sqrt(count));
+}
+
 void widen(Expectation& expected, const Expectation& other) {
   expected = {std::max(expected.typical, other.typical),
               std::max(expected.generous, other.generous),
@@ -426,6 +436,12 @@ Noise Tolerance::measured(Port tensor, const Expectation& expected) const {
   const Operand result = bare(tensor);
   const bool has_distance = measurement.mismatch == Mismatch::kNo;
   Noise noise = measured_noise(expected, result, has_distance ? measurement.distance : result.norm);
+  if (pair_.merged && has_distance && measurement.method == Method::kStatistics) {
+    // The next result may be measured by sketches, which see all that these figures miss.
+    const double most = most_distance(*result.tensor, *pair_.golden_leaf(tensor)->tensor);
+    const Noise hidden = measured_noise(expected, result, std::min(expected.typical, most));
+    if (hidden.distance > noise.distance) noise = hidden;
+  }
   // A copy says nothing new.
   if (pair_.target[tensor.node].family == Family::kMove || !pair_.leaf(tensor).is_output) {
     noise.level = std::max(noise.level, expected.level);

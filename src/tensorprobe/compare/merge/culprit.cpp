@@ -1,0 +1,216 @@
+#include "tensorprobe/compare/merge/culprit.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "tensorprobe/base/error.h"
+#include "tensorprobe/compare/merge/merged_step.h"
+#include "tensorprobe/compare/merge/saved_shards.h"
+#include "tensorprobe/compare/merge/shard_clues.h"
+
+namespace tensorprobe::merge {
+namespace {
+
+// A piece with less than this share of the worst one's error is taken to be sound.
+constexpr double kLeastShare = 0.3;
+
+using Ranks = std::set<int64_t>;
+
+Ranks worst_ranks(const Pieces& pieces, const std::vector<double>& errors) {
+  Ranks ranks;
+  const double most = errors.empty() ? 0 : std::ranges::max(errors);
+  for (size_t at = 0; at < errors.size(); ++at) {
+    if (most > 0 && errors[at] >= kLeastShare * most) ranks.insert(pieces.all[at].rank);
+  }
+  return ranks;
+}
+
+double error_between(const TensorInfo& target, const TensorInfo& golden) {
+  return std::min(2.0, measure(target, golden, nullptr).error());
+}
+
+Ranks by_non_finite(const Pieces& pieces) {
+  Ranks ranks;
+  for (const Piece& piece : pieces.all) {
+    const TensorInfo& tensor = *piece.tensor;
+    if (count_of(tensor) > 0 && tensor.norm && !std::isfinite(to_double(*tensor.norm)))
+      ranks.insert(piece.rank);
+  }
+  return ranks;
+}
+
+// Where both runs cut the tensor alike.
+Ranks by_like_pieces(const Pieces& target, const Pieces& golden) {
+  if (target.peers != golden.peers || target.peers == 1 || target.passes() + golden.passes() > 2 ||
+      target.recipe.scale != 1) {
+    return {};
+  }
+  std::vector<double> errors;
+  for (size_t at = 0; at < target.peers; ++at)
+    errors.push_back(error_between(*target.all[at].tensor, *golden.all[at].tensor));
+  return worst_ranks(target, errors);
+}
+
+// The ranks that remain once each copy has been held against the golden run.
+Ranks by_copies(const Pieces& pieces, const TensorInfo& golden) {
+  Recipe recipe = pieces.recipe;
+  std::map<std::pair<size_t, size_t>, double> known;
+  std::vector<double> errors;
+  for (size_t at = 0; at < pieces.all.size(); ++at) {
+    if (recipe.of_peers.form == Form::kCopy) recipe.of_peers.chosen = at % pieces.peers;
+    if (recipe.of_passes.form == Form::kCopy) recipe.of_passes.chosen = at / pieces.peers;
+    if (recipe.is_at_once) return pieces.ranks();
+    const auto [entry, is_new] = known.try_emplace({recipe.of_peers.chosen, recipe.of_passes.chosen});
+    if (is_new) {
+      const std::optional<TensorInfo> whole = make_whole(pieces, recipe);
+      if (!whole || !whole->max) return pieces.ranks();
+      entry->second = error_between(*whole, golden);
+    }
+    errors.push_back(entry->second);
+  }
+  const Ranks ranks = worst_ranks(pieces, errors);
+  return ranks.empty() ? pieces.ranks() : ranks;
+}
+
+Suspicion suspect(const StepPair& pair, Port port) {
+  const TensorInfo& golden = *pair.golden_leaf(port)->tensor;
+  const Pieces& pieces = pair.merged->sides[0].pieces.at(pair.leaf(port).tensor);
+  const Pieces& goldens = pair.merged->sides[1].pieces.at(&golden);
+  const auto sure = [](Ranks ranks) { return Suspicion{std::move(ranks), Certainty::kSure}; };
+  if (pair.cell(port).measurement.mismatch == Mismatch::kNonFinite) {
+    if (Ranks ranks = by_non_finite(pieces); !ranks.empty()) return sure(ranks);
+  }
+  if (Ranks ranks = by_like_pieces(pieces, goldens); !ranks.empty()) return sure(ranks);
+  try {
+    if (Ranks ranks = worst_ranks(pieces, errors_by_files(pieces, goldens)); !ranks.empty())
+      return sure(ranks);
+  } catch (const Error&) {
+    // Whoever compares the files reports it.
+  }
+  const Ranks ranks = by_copies(pieces, golden);
+  const Recipe& recipe = pieces.recipe;
+  const bool are_copies = recipe.of_peers.form == Form::kCopy && recipe.of_passes.form == Form::kCopy;
+  return are_copies || ranks.size() == 1 ? sure(ranks) : weigh_clues(pair, port, ranks);
+}
+
+void move_to_rank(const StepPair& pair, size_t node, int64_t rank, Finding& finding) {
+  const std::vector<Source::Call>& calls = pair.merged->sides[0].sources[node].calls;
+  const auto call = std::ranges::find(calls, rank, &Source::Call::rank);
+  finding.rank = rank;
+  if (call != calls.end()) finding.name = call->name;
+}
+
+// What the judge could not know of the tensors that go into the record.
+std::string caveat(const StepPair& pair, Port result) {
+  const Node& node = pair.target[result.node];
+  if (!pair.leaf(result).is_output || pair.cell(result).measurement.mismatch != Mismatch::kNo)
+    return {};
+  for (const size_t leaf : float_inputs(node)) {
+    const Recipe& recipe = pair.merged->sides[0].pieces.at(node.leaves[leaf].tensor).recipe;
+    if (recipe.of_peers.form == Form::kSum && !node.record->is_gradient) {
+      return fmt::format(" Each rank has only an addend of its {}: a reduction may be missing.",
+                         node.leaves[leaf].slot);
+    }
+  }
+  for (const size_t leaf : float_inputs(node)) {
+    if (pair.cell({result.node, leaf}).measurement.method == Method::kStatistics &&
+        pair.cell(result).measurement.method >= Method::kSketch) {
+      return fmt::format(" Its {} was compared only by statistics, so the cause may lie earlier.",
+                         node.leaves[leaf].slot);
+    }
+  }
+  return {};
+}
+
+// A gradient that was sound in each pass is not when the optimizer takes it.
+void explain_reduction(const StepPair& pair, Port gradient, Finding& finding) {
+  constexpr double kLeastFactor = 1.5;
+  const TensorInfo& target = *pair.leaf(gradient).tensor;
+  const TensorInfo& golden = *pair.golden_leaf(gradient)->tensor;
+  const std::string_view parameter = pair.target[gradient.node].subject;
+  const double factor = norm_of(target) / norm_of(golden);
+  const bool is_scaled = std::abs(std::abs(norm_of(target) - norm_of(golden)) /
+                                      pair.cell(gradient).measurement.distance - 1) < 0.3 &&
+                         std::max(factor, 1 / factor) > kLeastFactor;
+  if (!pair.merged->sides[0].pieces.at(&target).do_copies_agree()) {
+    finding.kind = FindingKind::kCollective;
+    finding.message = fmt::format(
+        "The ranks give the optimizer different gradients of {}. A reduction may be missing.",
+        parameter);
+  } else if (is_scaled && std::isfinite(factor)) {
+    finding.message = fmt::format(
+        "The optimizer is given a gradient of {} that is {:.3g} times the golden run's. Look at how "
+        "it is averaged over ranks and microbatches, and at any clipping.",
+        parameter, factor);
+  }
+}
+
+// FSDP gathers a weight before it is used, but the optimizer still sees its shards.
+Port as_shards(const StepPair& pair, Port weight) {
+  const std::string name = parameter_name(pair.target[weight.node], pair.leaf(weight));
+  for (Port port{weight.node, 0}; port.node < pair.target.size(); ++port.node) {
+    const Node& node = pair.target[port.node];
+    if (node.record->kind != RecordKind::kUpdate || node.subject != name || node.leaves.empty())
+      continue;
+    const Measurement& measured = pair.cell(port).measurement;
+    const bool is_cut_further =
+        measured.is_known() && measured.differs &&
+        count_of(*pair.merged->sides[0].pieces.at(pair.leaf(port).tensor).all[0].tensor) <
+            count_of(*pair.merged->sides[0].pieces.at(pair.leaf(weight).tensor).all[0].tensor);
+    return is_cut_further ? port : weight;
+  }
+  return weight;
+}
+
+}  // namespace
+
+void place_finding(const StepPair& pair, size_t node, Finding& finding) {
+  move_to_rank(pair, node, pair.merged->sides[0].sources[node].calls[0].rank, finding);
+  if (const size_t other = pair.alignment.golden_of[node]; other != kNone)
+    finding.golden_name = pair.merged->sides[1].sources[other].calls[0].name;
+}
+
+void name_culprit(const StepPair& pair, Port evidence, Finding& finding) {
+  const MergedStep& target = pair.merged->sides[0];
+  const size_t node = finding.place.is_golden ? evidence.node : finding.place.index;
+  const Source& source = target.sources[node];
+  const Ranks all = target.pieces.at(pair.leaf(evidence).tensor).ranks();
+  if (finding.kind == FindingKind::kOperator) finding.message += caveat(pair, evidence);
+  if (finding.kind == FindingKind::kUnrecorded &&
+      pair.target[evidence.node].record->kind == RecordKind::kUpdate &&
+      is_parameter_gradient(pair.target[evidence.node], pair.leaf(evidence))) {
+    explain_reduction(pair, evidence, finding);
+  }
+  if (finding.place.is_golden) finding.rank = *all.begin();
+  const bool is_by_arguments = source.is_odd && (finding.kind == FindingKind::kArgument ||
+                                                 finding.kind == FindingKind::kOptimizer ||
+                                                 finding.kind == FindingKind::kMissingGradient);
+  if (all.size() < 2 || is_by_arguments) return;
+  if (source.is_partial) {
+    finding.message += fmt::format(" The call is made only on {}.", ranks_text(source.ranks()));
+    return;
+  }
+  const Leaf* golden = pair.golden_leaf(evidence);
+  if (golden == nullptr || golden->tensor == nullptr) return;
+  if (finding.kind == FindingKind::kWeights) evidence = as_shards(pair, evidence);
+  const auto [ranks, certainty] = suspect(pair, evidence);
+  const std::string name = finding.name;
+  move_to_rank(pair, node, *ranks.begin(), finding);
+  if (finding.place.is_golden) finding.name = name;
+  if (certainty == Certainty::kUnknown) {
+    finding.message += fmt::format(
+        " It is in pieces on {}, and only whole tensors would show which is wrong.",
+        ranks_text(ranks));
+  } else if (ranks == all) {
+    finding.message += fmt::format(" That is so on {} alike.", ranks_text(ranks));
+  } else {
+    finding.message += fmt::format(" The wrong piece is {}on {}.",
+                                   certainty == Certainty::kSure ? "" : "probably ",
+                                   ranks_text(ranks));
+  }
+}
+
+}  // namespace tensorprobe::merge

@@ -1,0 +1,306 @@
+#include "tensorprobe/compare/merge/merged_trace.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "tensorprobe/base/hash.h"
+#include "tensorprobe/compare/exchanges.h"
+#include "tensorprobe/compare/saved_tensor.h"
+#include "tensorprobe/recording/names.h"
+
+namespace tensorprobe::merge {
+namespace {
+
+// Integers are left out: they are sizes and offsets, which each shard has of its own.
+uint64_t signature(const Node& node) {
+  const std::hash<std::string_view> hash;
+  uint64_t key = hash(node.record->kind == RecordKind::kCall ? node.subject : "");
+  for (const Leaf& leaf : node.leaves) {
+    if (leaf.argument == nullptr) continue;
+    const Json& value = (*leaf.argument)["value"];
+    const bool is_setting = std::get_if<double>(value.number()) != nullptr ||
+                            value.boolean() != nullptr || (*leaf.argument)["type"].text() == "str";
+    if (leaf.argument->is_null() || (is_setting && !leaf.is_output))
+      key = mixed(mixed(key, hash(leaf.slot)), hash(compact_json(value)));
+  }
+  return key;
+}
+
+// In the order of leaves().
+template <typename Visit>
+void for_each_value(Value& value, Visit& visit) {  // NOLINT(misc-no-recursion)
+  if (auto* list = std::get_if<Value::List>(&value.content)) {
+    for (Value& item : *list) for_each_value(item, visit);
+  } else if (auto* dict = std::get_if<Value::Dict>(&value.content)) {
+    for (Value::Member& member : *dict) for_each_value(member.value, visit);
+  } else {
+    visit(value);
+  }
+}
+
+template <typename Visit>
+void for_each_value(Record& record, Visit visit) {
+  for (Value& value : record.args) for_each_value(value, visit);
+  for (Value::Member& member : record.kwargs) for_each_value(member.value, visit);
+  for (Value::Member& member : record.parameters) for_each_value(member.value, visit);
+  for (Value& value : record.outputs) for_each_value(value, visit);
+}
+
+size_t leaf_at(const Node& node, const std::string& slot, size_t likeliest) {
+  if (likeliest < node.leaves.size() && node.leaves[likeliest].slot == slot) return likeliest;
+  const auto found = std::ranges::find(node.leaves, slot, &Leaf::slot);
+  return found == node.leaves.end() ? kNone : static_cast<size_t>(found - node.leaves.begin());
+}
+
+int64_t counter_of(std::string_view name) {
+  const size_t last = name.rfind('.');
+  if (const std::optional<int64_t> number = parse_index(name.substr(last + 1))) return *number;
+  name = name.substr(0, last);
+  return parse_index(name.substr(name.rfind('.') + 1)).value_or(0);
+}
+
+class TraceWriter {
+ public:
+  TraceWriter(const Grid& grid, const std::vector<WovenCall>& calls, const Repertoire& other,
+              MergedStep& merged)
+      : calls_(calls), other_(other), merged_(merged) {
+    for (const RankStep* step : grid.ranks) take_in(*step);
+    const Trace& first = grid.ranks[0]->graph().trace();
+    trace_.folder = grid.ranks.size() > 1 ? first.folder.parent_path() : first.folder;
+    std::tie(trace_.task, trace_.level, trace_.framework, trace_.is_ours, trace_.settings) =
+        std::tie(first.task, first.level, first.framework, first.is_ours, first.settings);
+    trace_.hashes_raw_bits = first.hashes_raw_bits;
+    // Gradients are reduced out of sight, as in any job of several ranks.
+    trace_.world_size = 2;
+    for (size_t index = 0; index < calls.size(); ++index) {
+      for (const Strand& strand : calls[index].strands) {
+        for (const Member& member : strand.members) ranks_[member.step].merged[member.node] = index;
+      }
+      names_.push_back(name(calls[index]));
+    }
+  }
+
+  Trace write() {
+    trace_.records.reserve(calls_.size());
+    for (size_t index = 0; index < calls_.size(); ++index) {
+      if (index > 0 && calls_[index].group != calls_[index - 1].group) results_.clear();
+      add(index);
+    }
+    return std::move(trace_);
+  }
+
+ private:
+  struct Rank {
+    std::vector<size_t> merged;  // For each node.
+    std::map<size_t, std::vector<size_t>> sent;
+  };
+  struct Result {
+    std::string name;
+    const Segment* segment;
+  };
+
+  void take_in(const RankStep& step) {
+    const Trace& trace = step.graph().trace();
+    Rank& rank = ranks_[&step];
+    rank.merged.assign(step.graph().size(), kNone);
+    for (const Exchange& exchange : find_exchanges(step.graph(), step.rank()))
+      rank.sent[exchange.node] = exchange.sent;
+    trace_.is_finished = trace_.is_finished && trace.is_finished;
+    trace_.problems.insert(trace_.problems.end(), trace.problems.begin(), trace.problems.end());
+    for (size_t node = 0; node < step.graph().size(); ++node)
+      merged_.loop_calls += step.role(node).stream == Stream::kLoop ? 1 : 0;
+  }
+
+  size_t merged_index(const RankStep* step, size_t node) const {
+    const std::vector<size_t>& merged = ranks_.at(step).merged;
+    return node < merged.size() ? merged[node] : kNone;
+  }
+
+  // A record keeps its name if it can.
+  std::string name(const WovenCall& call) {
+    const Strand& strand = call.strands[0];
+    const Member& member = strand.members[0];
+    const Record& record = *member->record;
+    const ParsedName parsed = parse_name(record.name);
+    const size_t forward = merged_index(member.step, member->forward);
+    int64_t counter = counter_of(forward < names_.size() ? names_[forward] : record.name);
+    const bool is_placed = record.kind != RecordKind::kCall && record.kind != RecordKind::kSaved;
+    const std::string path = is_placed ? module_of(strand) : "";
+    if ((!is_placed || path == record.module) && counter == counter_of(record.name) &&
+        taken_.insert(record.name).second) {
+      return record.name;
+    }
+    const std::string stem = record.kind == RecordKind::kUpdate
+                                 ? name_stem(record.kind, strand.segment->renamed(parsed.subject))
+                                 : name_stem(record.kind, parsed.subject, path);
+    for (int64_t& next = next_counters_[stem];; counter = next++) {
+      std::string name = record_name(record.kind, stem, counter, record.is_gradient);
+      if (taken_.insert(name).second) return name;
+    }
+  }
+
+  // The position of the member that stands for all, and whether it is unlike the others.
+  std::pair<size_t, bool> odd_one(const Strand& strand) const {
+    if (strand.members.size() == 1) return {0, false};
+    std::vector<uint64_t> signatures;
+    std::map<uint64_t, size_t> counts;
+    for (const Member& member : strand.members) ++counts[signatures.emplace_back(signature(*member))];
+    const auto odd = std::ranges::min_element(signatures, {}, [&](uint64_t key) {
+      return std::pair(other_.contains(key), counts.at(key));
+    });
+    return {static_cast<size_t>(odd - signatures.begin()), counts.size() > 1};
+  }
+
+  void add(size_t index) {
+    const std::vector<Strand>& strands = calls_[index].strands;
+    const auto [odd, is_odd] = odd_one(strands[0]);
+    const Member& member = strands[0].members[odd];
+    Record& record =
+        trace_.records.emplace_back(merged_record(strands[0], odd, index, true, strands.size() == 1));
+    if (strands.size() > 1)
+      record.outputs = merged_record(strands.back(), 0, index, false, true).outputs;
+
+    const Trace& own = member.step->graph().trace();
+    const Trace::Links links{merged_index(member.step, own.links[member.node].parent),
+                             merged_index(member.step, own.links[member.node].forward)};
+    trace_.links.push_back(links);
+    record.name = names_[index];
+    record.module = module_of(strands[0]);
+    record.parent = links.parent == kNone ? "" : names_[links.parent];
+    record.forward = links.forward == kNone ? "" : names_[links.forward];
+    record.collective = {};
+    if (record.stack >= 0) {
+      const Frames& frames = own.stacks[static_cast<size_t>(record.stack)];
+      const auto [stack, is_new] = stacks_.try_emplace(&frames, trace_.stacks.size());
+      if (is_new) trace_.stacks.push_back(frames);
+      record.stack = static_cast<int>(stack->second);
+    }
+
+    Source& source = merged_.sources.emplace_back(Source{{}, &record, strands[0].is_partial, is_odd});
+    for (const Strand& strand : strands) {
+      for (const Member& one : strand.members)
+        source.calls.push_back({one.step->rank(), one->record->name});
+    }
+    std::swap(source.calls[0], source.calls[odd]);
+  }
+
+  Record merged_record(const Strand& strand, size_t chosen, size_t index, bool with_inputs,
+                       bool with_outputs) {
+    const Member& member = strand.members[chosen];
+    Record record = *member->record;
+    const auto sent = ranks_.at(member.step).sent.find(member.node);
+    size_t leaf = kNone;
+    for_each_value(record, [&](Value& value) {
+      const Leaf& own = member->leaves[++leaf];
+      if (own.tensor == nullptr) return;
+      // What a collective is to fill holds anything.
+      const bool is_buffer = !own.is_output && sent != ranks_.at(member.step).sent.end() &&
+                             std::ranges::count(sent->second, leaf) == 0;
+      if (is_buffer || !(own.is_output ? with_outputs : with_inputs)) {
+        value.content = Json();
+      } else {
+        value.content = merged_tensor(strand, own, leaf, index);
+      }
+    });
+    return record;
+  }
+
+  Value::Tensor merged_tensor(const Strand& strand, const Leaf& leaf, size_t position,
+                              size_t index) {
+    Pieces pieces{{}, strand.peers};
+    std::string producer;
+    std::tuple<bool, bool, size_t> strongest;
+    for (const Member& member : strand.members) {
+      const size_t at = leaf_at(*member, leaf.slot, position);
+      if (at == kNone || member->leaves[at].tensor == nullptr) continue;
+      pieces.all.push_back(piece_of(member, *member->leaves[at].tensor));
+      auto [name, strength] = producer_of_piece(strand, member, at, index);
+      if (name.empty() || (!producer.empty() && strength <= strongest)) continue;
+      producer = std::move(name);
+      strongest = strength;
+    }
+    if (pieces.all.size() < strand.members.size()) pieces.peers = pieces.all.size();
+    pieces.recipe = plain_recipe(pieces);
+    auto whole = std::make_shared<TensorInfo>(*make_whole(pieces, pieces.recipe));
+    describe(pieces, *whole);
+    whole->producer = std::move(producer);
+    if (!leaf.tensor->parameter.empty())
+      whole->parameter = strand.segment->renamed(leaf.tensor->parameter);
+    if (leaf.is_output && calls_[index].group != kNone) {
+      for (const Piece& piece : pieces.all) {
+        results_.try_emplace(fingerprint(*piece.tensor),
+                             Result{names_[index] + "." + leaf.slot, strand.segment});
+      }
+    }
+    merged_.pieces.emplace(whole.get(), std::move(pieces));
+    return whole;
+  }
+
+  Piece piece_of(const Member& member, const TensorInfo& tensor) {
+    const Trace& trace = member.step->graph().trace();
+    auto copy = std::make_shared<TensorInfo>(tensor);
+    copy->data_name.clear();
+    // In msprobe's dumps a checksum that differs is a finding.
+    if (!trace.is_ours) copy->checksum.clear();
+    if (!has_file(trace, tensor)) return {copy, member.step->rank()};
+    const Path file = trace.tensor_path(tensor);
+    copy->data_name = trace.folder.filename().string() + ":" + tensor.data_name;
+    trace_.tensor_files[copy->data_name] = file;
+    return {copy, member.step->rank(), file.string()};
+  }
+
+  // Of the pieces' producers, the most telling is a call that only some ranks make.
+  std::pair<std::string, std::tuple<bool, bool, size_t>> producer_of_piece(const Strand& strand,
+                                                                          const Member& member,
+                                                                          size_t leaf,
+                                                                          size_t index) const {
+    const Graph& graph = member.step->graph();
+    const Port from = member->producers[leaf];
+    const size_t merged = merged_index(member.step, from.node);
+    if (merged < index && calls_[merged].strands.back().segment == strand.segment) {
+      const bool is_partial = calls_[merged].strands[0].is_partial;
+      return {names_[merged] + "." + graph[from].slot,
+              {is_partial, is_partial && !other_.contains(signature(graph[from.node])), merged}};
+    }
+    // It has come through a message, or a wrapper's call.
+    const uint64_t key = fingerprint(*member->leaves[leaf].tensor);
+    const auto found = key == 0 ? results_.end() : results_.find(key);
+    if (found == results_.end() || !graph.trace().is_ours) return {};
+    const bool is_handed_on = found->second.segment != strand.segment &&
+                              !member->record->is_gradient && !member->leaves[leaf].is_output;
+    const bool is_sent = member->family == Family::kCollective && !member->leaves[leaf].is_output;
+    return {from || is_handed_on || is_sent ? found->second.name : "", {}};
+  }
+
+  const std::vector<WovenCall>& calls_;
+  const Repertoire& other_;
+  MergedStep& merged_;
+  Trace trace_;
+  std::unordered_map<const RankStep*, Rank> ranks_;
+  std::vector<std::string> names_;
+  std::unordered_set<std::string> taken_;
+  std::unordered_map<std::string, int64_t> next_counters_;
+  std::unordered_map<const Frames*, size_t> stacks_;
+  std::unordered_map<uint64_t, Result> results_;  // Of the group at hand, by their fingerprints.
+};
+
+}  // namespace
+
+Repertoire repertoire_of(const Grid& grid) {
+  Repertoire repertoire;
+  for (size_t stage = 0; stage < grid.stages; ++stage) {
+    for (const Node& node : grid.at(stage, 0, 0).graph().nodes()) repertoire.insert(signature(node));
+  }
+  return repertoire;
+}
+
+Trace merged_trace(const Grid& grid, const std::vector<WovenCall>& calls, const Repertoire& other,
+                   MergedStep& merged) {
+  merged.layout = grid.text();
+  merged.passes = grid.passes();
+  merged.microbatches = grid.microbatches();
+  merged.stages = grid.stages;
+  return TraceWriter(grid, calls, other, merged).write();
+}
+
+}  // namespace tensorprobe::merge

@@ -1,0 +1,22 @@
+#pragma once
+
+// The golden run has figures only of the whole tensor. These are the clues that they still give to
+// which shard, or which addend, is wrong.
+
+#include <set>
+
+#include "tensorprobe/compare/step_pair.h"
+
+namespace tensorprobe::merge {
+
+enum class Certainty : uint8_t { kUnknown, kLikely, kSure };
+
+struct Suspicion {
+  std::set<int64_t> ranks;  // Never empty.
+  Certainty certainty;
+};
+
+// `suspects` are the ranks that may be to blame for the difference at `port`.
+Suspicion weigh_clues(const StepPair& pair, Port port, const std::set<int64_t>& suspects);
+
+}  // namespace tensorprobe::merge
