@@ -165,6 +165,7 @@ LAYOUTS = {
     "tensor": lambda model, _, ranks: whole_batches(split_tensors(model, mesh(ranks))),
     "fsdp": lambda model, *share: whole_batches(sharded(model, mesh(share[1])), share),
     "fsdp_same_data": lambda model, _, ranks: whole_batches(sharded(model, mesh(ranks))),
+    "fsdp_accumulated": lambda model, *share: whole_batches(sharded(model, mesh(2)), share, 2),
     "ddp": lambda model, *share: whole_batches(nn.parallel.DistributedDataParallel(model), share),
     "unreduced": lambda model, *share: whole_batches(model, share),
     "pipeline": scheduled,
