@@ -61,6 +61,7 @@ import { Status, STATUS_KEYS } from "web/data/vocabulary.js";
  * @property {Record<string, [string, string][]> | null} mappings
  * @property {number[]} steps
  * @property {number[]} ranks
+ * @property {boolean} isMerged Whether each step has one tree for all ranks.
  * @property {number} blockRows
  * @property {string} leftOut
  * @property {Part[]} parts

@@ -55,7 +55,9 @@ async function plotCard(store, state) {
     plotLegend(report, sheet),
     sized(PLOT_HEIGHT, (width) => new OrderPlot(report, sheet, options, width).element),
     note(
-      `The records of step ${state.step}, rank ${state.rank}, in the order of execution. Click one to open it, or drag to zoom. `,
+      `The records of step ${state.step}, `,
+      report.head.isMerged ? "of all ranks" : `rank ${state.rank}`,
+      ", in the order of execution. Click one to open it, or drag to zoom. ",
       state.zoom.length > 0 && link("Show the whole step", () => store.go({ zoom: [] })),
     ),
   );

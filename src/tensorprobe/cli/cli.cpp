@@ -14,6 +14,7 @@
 #include "tensorprobe/cli/find_nan_command.h"
 #include "tensorprobe/cli/msprobe_spelling.h"
 #include "tensorprobe/cli/parsers.h"
+#include "tensorprobe/cli/report_command.h"
 #include "tensorprobe/cli/show_command.h"
 #include "tensorprobe/cluster/launch.h"
 #include "tensorprobe/inspect/conversion.h"
@@ -31,6 +32,7 @@ struct Flags {
   std::string type;
   ShowRequest show;
   SearchRequest search;
+  ReportRequest report;
   bool removes = false;
   bool forces = false;
 };
@@ -54,11 +56,13 @@ Command add_find_nan(CLI::App& app, SearchRequest& request, const Framework& fra
           true};
 }
 
-Command add_report(CLI::App& app, SearchRequest& request) {
+Command add_report(CLI::App& app, ReportRequest& request) {
   CLI::App* command = app.add_subcommand("report", "Write a page that shows one recording");
   add_path(*command, "DUMP", request.dump, kDumpHelp)->required();
   add_output(*command, request.output);
   add_report_size(*command, request.report_megabytes);
+  command->add_flag("--merge", request.merges_ranks, "Show all ranks as one tree");
+  add_layout_flags(*command, request.layouts);
   return {command, [&request] { return run_report(request); }};
 }
 
@@ -180,7 +184,7 @@ int parse_and_run(const std::vector<std::string>& arguments, const Framework& fr
                                 add_check_config(app, framework),
                                 add_compare_checkpoints(app),
                                 add_repro(app, framework),
-                                add_report(app, flags.search),
+                                add_report(app, flags.report),
                                 add_show(app, flags.show),
                                 add_convert(app, flags),
                                 add_code_mapping(app, flags),

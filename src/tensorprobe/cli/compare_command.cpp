@@ -8,6 +8,7 @@
 #include "tensorprobe/base/spelling.h"
 #include "tensorprobe/base/warning.h"
 #include "tensorprobe/capture/setting.h"
+#include "tensorprobe/cli/layout_flags.h"
 #include "tensorprobe/report/crew_results.h"
 #include "tensorprobe/report/progress.h"
 #include "tensorprobe/report/terminal.h"
@@ -16,12 +17,11 @@
 namespace tensorprobe {
 
 void read_compare_json(const Path& path, CompareRequest& request, bool needs_golden) {
-  constexpr std::array<std::string_view, 9> kKeys{
+  constexpr std::array<std::string_view, 10> kKeys{
       "npu_path",        "bench_path",           "stack_path", "npu_json_path", "bench_json_path",
-      "stack_json_path", "is_print_compare_log", "rank_id",    "step_id"};
+      "stack_json_path", "is_print_compare_log", "rank_id",    "step_id",       "parallel_merge"};
   const Json settings = read_settings(path).values;
-  if (!needs_golden && !settings["parallel_merge"].is_null())
-    fail("{}: \"parallel_merge\" is not supported: ranks are shown one by one", path.string());
+  read_parallel_merge(settings["parallel_merge"], path.string(), request.criteria.layouts);
   for (const auto& [key, value] : settings.members()) {
     if (std::ranges::count(kKeys, key) > 0) continue;
     warn(harmless(

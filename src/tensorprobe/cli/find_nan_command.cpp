@@ -16,13 +16,13 @@
 namespace tensorprobe {
 namespace {
 
-NanSearch search_into(ReportPage& page, const Path& dump, bool reads_all) {
-  ProgressLine progress(reads_all ? "reading" : "searching", stderr);
+NanSearch search_into(ReportPage& page, const Path& dump) {
+  ProgressLine progress("searching", stderr);
   const auto start = [&](const Layout& layout) {
     for (const Location& location : layout.locations) page.expect(location);
   };
   const auto add = [&](const Graph& graph, const Location& location) { page.add(graph, location); };
-  return search_for_nan(dump, {start, add, [&](double done) { progress.update(done); }, reads_all});
+  return search_for_nan(dump, {start, add, [&](double done) { progress.update(done); }});
 }
 
 // Returns the files that it has written.
@@ -48,7 +48,7 @@ ExitStatus find_alone(const SearchRequest& request, bool writes_anomalies) {
   const auto& [dump, output, megabytes] = request;
   make_folders(output);
   ReportPage page(output, megabytes);
-  const NanSearch search = search_into(page, dump, false);
+  const NanSearch search = search_into(page, dump);
   const NextStep next = next_step(search, output);
   std::optional<Json::Array> anomalies;
   if (writes_anomalies && search.verdict == NanVerdict::kFound)
@@ -95,23 +95,6 @@ int run_find_nan(const SearchRequest& request, bool writes_anomalies, const Fram
     return crew.is_launched() ? find_together(crew, request, writes_anomalies)
                               : find_alone(request, writes_anomalies);
   });
-}
-
-ExitStatus run_report(const SearchRequest& request) {
-  const auto& [dump, output, megabytes] = request;
-  if (megabytes == 0) fail("--report-size 0 leaves report nothing to write");
-  // A path that is no recording must not cost the user an earlier report.
-  find_layout(dump);
-  ReportPage page(output, megabytes);
-  const NanSearch search = search_into(page, dump, true);
-  const bool is_whole = search.coverage.unreadable == 0;
-  if (!is_whole) fmt::print(stderr, "{}", describe_problems(search.problems));
-  std::vector<Path> written;
-  const std::string left_out =
-      page.write(page::answer_of(search, dump, next_step(search, output), "report"), written);
-  fmt::print("Wrote {}\n", harmless(written.front().string()));
-  if (!left_out.empty()) fmt::print("{}", paragraph(left_out));
-  return is_whole ? kNothingFound : kCouldNotJudge;
 }
 
 }  // namespace tensorprobe

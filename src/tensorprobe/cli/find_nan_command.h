@@ -1,7 +1,5 @@
 #pragma once
 
-// The commands that read one recording: find-nan, and report, which also goes on past a NaN.
-
 #include "tensorprobe/cli/cli.h"
 #include "tensorprobe/report/page/report_page.h"
 
@@ -15,7 +13,5 @@ struct SearchRequest {
 
 // With `writes_anomalies`, it also writes msprobe's anomaly_analyze file.
 int run_find_nan(const SearchRequest& request, bool writes_anomalies, const Framework& framework);
-
-ExitStatus run_report(const SearchRequest& request);
 
 }  // namespace tensorprobe

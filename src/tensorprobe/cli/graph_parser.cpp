@@ -24,7 +24,8 @@ int run(Flags& flags) {
     fail("graph_visualize needs -tp TARGET, perhaps with -gp GOLDEN, or else -i compare.json");
   if (!flags.input_json.empty()) read_compare_json(flags.input_json, request, false);
   if (request.golden.empty())
-    return run_report({request.target, request.outputs.folder, request.outputs.report_megabytes, request.criteria.layouts});
+    return run_report({request.target, request.outputs.folder, request.outputs.report_megabytes,
+                       request.criteria.layouts});
   if (!flags.layer_mapping.empty())
     read_layer_mapping(flags.layer_mapping, request.criteria.mappings);
   return exit_status(run_compare(request));

@@ -53,7 +53,8 @@ void add_layout_flags(CLI::App& command, Layouts& layouts) {
     const auto set = [&layouts, member = size.member](const std::vector<int64_t>& values) {
       for (size_t side = 0; side < values.size(); ++side) layouts[side].*member = values[side];
     };
-    command.add_option_function<std::vector<int64_t>>("--" + std::string(size.name), set, size.help)
+    command
+        .add_option_function<std::vector<int64_t>>("--" + std::string(size.name), set, size.help)
         ->type_name("N")
         ->expected(1, 2)
         ->delimiter(',')
@@ -80,7 +81,8 @@ void read_parallel_merge(const Json& merge, const std::string& origin, Layouts& 
     return read_sizes(merge, origin, layouts[0]);
   for (const auto& [side, sizes] : merge.members()) {
     if ((side != "npu" && side != "bench") || sizes.object() == nullptr)
-      Setting{origin, "parallel_merge", merge}.refuse("an object for \"npu\" and one for \"bench\"");
+      Setting{origin, "parallel_merge", merge}.refuse(
+          "an object for \"npu\" and one for \"bench\"");
     read_sizes(sizes, origin, layouts[side == "npu" ? 0 : 1]);
   }
 }

@@ -30,7 +30,7 @@ struct Round {
 constexpr std::array<Round, 3> kRounds{
     {{true, true, true}, {true, true, false}, {true, false, true}}};
 constexpr std::array<Round, 3> kMergedRounds{
- {{true, false, true}, {true, true, false}, {true, false, false}}};
+    {{true, false, true}, {true, true, false}, {true, false, false}}};
 // What is left is one call in place of one other.
 constexpr Round kSubstitution{false, true, false};
 
@@ -272,7 +272,8 @@ size_t Alignment::last_part(size_t side, size_t node) const {
   return found == bias_of[side].end() ? node : found->second;
 }
 
-Alignment align(const Graph& target, const Graph& golden, const Mappings& mappings, bool are_merged) {
+Alignment align(const Graph& target, const Graph& golden, const Mappings& mappings,
+                bool are_merged) {
   auto [target_paths, golden_paths] =
       find_renamings(target, golden, mapped_paths(target, mappings));
   if (target.is_mindspore() || golden.is_mindspore())
@@ -288,9 +289,12 @@ Alignment align(const Graph& target, const Graph& golden, const Mappings& mappin
   for (const auto& [from, to] : mapped.nodes) aligner.force(from, to);
   Groups groups(target, golden, {target_paths, golden_paths});
   // Each layout communicates in its own way.
-  const auto is_apart = [&](const Node& node) { return are_merged && node.family == Family::kCollective; };
+  const auto is_apart = [&](const Node& node) {
+    return are_merged && node.family == Family::kCollective;
+  };
   for (size_t index = 0; index < target.size(); ++index) {
-    if (!mapped.nodes.contains(index) && !is_apart(target[index])) groups.add(0, target[index], index);
+    if (!mapped.nodes.contains(index) && !is_apart(target[index]))
+      groups.add(0, target[index], index);
   }
   for (size_t index = 0; index < golden.size(); ++index) {
     if (!aligner.is_taken(index) && !is_apart(golden[index])) groups.add(1, golden[index], index);

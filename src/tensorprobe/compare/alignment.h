@@ -34,6 +34,6 @@ struct Alignment {
 // Aligns each module's own records like a text diff. Call counters play no part. In traces that
 // are merged from ranks, shapes do not either, since those of shards are not known yet.
 Alignment align(const Graph& target, const Graph& golden, const Mappings& mappings,
- bool are_merged = false);
+                bool are_merged = false);
 
 }  // namespace tensorprobe

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "tensorprobe/compare/merge/merged_step.h"
+
 namespace tensorprobe {
 
 Claim& Claims::claim(size_t cause) {
@@ -34,7 +36,8 @@ void Claims::note_consequence(size_t cause, const StepPair& pair, size_t node) {
   Claim& reached = claim(cause);
   Consequences& consequences = reached.consequences;
   ++consequences.records;
-  consequences.ranks.insert(pair.rank);
+  consequences.ranks.merge(pair.merged ? pair.merged->sides[0].sources[node].ranks()
+                                       : std::set{pair.rank});
   consequences.last_step = pair.step;
   const std::string& module = pair.target[node].record->module;
   if (!reached.finding || module != reached.finding->module)

@@ -35,6 +35,8 @@ class Comparer {
       result_.level = testimony.level;
       world_size_ = std::max(world_size_, testimony.world_size);
       ranks_.insert(cases[rank].process());
+      for (const Location& location : cases[rank].places.merged[0])
+        ranks_.emplace(location.rank, 0);
     }
     if (std::ranges::any_of(minutes.testimonies, &Testimony::was_read)) ++result_.coverage.steps;
     if (!minutes.unsettled_rank) return;
@@ -48,7 +50,8 @@ class Comparer {
   // node, and with it the same ranks of both runs.
   void miss_unseen_ranks() {
     const Pairing& pairing = *docket_.pairing;
-    if (pairing.extent == Extent::kRank || pairing.is_by_position || !criteria_.ranks.empty())
+    if (result_.is_merged || pairing.extent == Extent::kRank || pairing.is_by_position ||
+        !criteria_.ranks.empty())
       return;
     const std::set<int64_t>& seen = docket_.ranks;
     const int64_t unseen = world_size_ - std::distance(seen.begin(), seen.lower_bound(world_size_));
@@ -91,7 +94,9 @@ class Comparer {
   void note_pairing(const Pairing& pairing) {
     note_steps("target", pairing.target_only_steps);
     note_steps("golden run", pairing.golden_only_steps);
-    has_all_steps_ = result_.notes.empty();
+    result_.is_merged = std::ranges::any_of(pairing.pairs, &LocationPair::is_merged);
+    // Merging leaves records out.
+    may_be_identical_ = result_.notes.empty() && !result_.is_merged;
     if (pairing.is_by_position)
       result_.notes.emplace_back("The runs' ranks have other numbers, and were paired in order.");
     if (pairing.pairs.empty()) {
@@ -102,8 +107,8 @@ class Comparer {
   Verdict verdict() const {
     if (!result_.findings.empty()) return Verdict::kDiverged;
     if (!result_.problems.empty()) return Verdict::kInconclusive;
-    return has_all_steps_ && tally_.is_all_identical() ? Verdict::kIdentical
-                                                       : Verdict::kWithinNoise;
+    return may_be_identical_ && tally_.is_all_identical() ? Verdict::kIdentical
+                                                          : Verdict::kWithinNoise;
   }
 
   const Docket& docket_;
@@ -112,7 +117,7 @@ class Comparer {
   Tally tally_;
   std::set<Process> ranks_;
   int64_t world_size_ = 0;
-  bool has_all_steps_ = false;
+  bool may_be_identical_ = false;
 };
 
 }  // namespace

@@ -34,6 +34,7 @@ struct Comparison {
   Verdict verdict = Verdict::kInconclusive;
   Coverage coverage;
   std::string level;                  // The target's.
+  bool is_merged = false;             // The layouts differ, and each run's ranks were merged.
   std::vector<Finding> findings;      // The likeliest cause first.
   std::vector<std::string> problems;  // Why there can be no pass.
   std::vector<std::string> notes;

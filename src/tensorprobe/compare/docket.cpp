@@ -6,6 +6,7 @@
 
 #include "tensorprobe/base/warning.h"
 #include "tensorprobe/cluster/sharing.h"
+#include "tensorprobe/compare/merge/merging.h"
 
 namespace tensorprobe {
 namespace {
@@ -23,8 +24,9 @@ class Clerk {
   Docket run(const Path& target, const Path& golden) {
     const std::array layouts{chosen_part(target, runs_[0]), chosen_part(golden, runs_[1])};
     if (!layouts[0] || !layouts[1]) return std::move(docket_);
+    is_merged_ = have_other_layouts(*layouts[0], *layouts[1]);
     if (!criteria_.noise_run.empty()) find_good_run(*layouts[1]);
-    Pairing& pairing = docket_.pairing.emplace(pair_locations(*layouts[0], *layouts[1]));
+    Pairing& pairing = docket_.pairing.emplace(pair(*layouts[0], *layouts[1]));
     if (pairing.pairs.size() == 1) pairing.pairs[0].target.stack_file = criteria_.stack_file;
     add_unreadable(pairing.missing_ranks);
     for (const LocationPair& places : pairing.pairs) add_case(places);
@@ -35,6 +37,16 @@ class Clerk {
  private:
   void add_unreadable(const std::vector<std::string>& problems) {
     docket_.unreadable.insert(docket_.unreadable.end(), problems.begin(), problems.end());
+  }
+
+  // Only a worker that sees the first rank can tell.
+  bool have_other_layouts(const Layout& target, const Layout& golden) {
+    const bool is_so = merge::have_other_layouts(target, golden, criteria_);
+    return std::ranges::count(crew_.all_gather(is_so ? "other" : ""), "other") > 0;
+  }
+
+  Pairing pair(const Layout& target, const Layout& golden) const {
+    return is_merged_ ? merge::pair_steps(target, golden) : pair_locations(target, golden);
   }
 
   Survey look_at(const Path& run) {
@@ -64,8 +76,8 @@ class Clerk {
 
   void find_good_run(const Layout& golden) {
     good_run_ = look_at(criteria_.noise_run);
-    for (LocationPair& places : pair_locations(good_run_.layout, golden).pairs)
-      good_places_[places.golden.dump_file] = std::move(places.target);
+    for (LocationPair& places : pair(good_run_.layout, golden).pairs)
+      good_places_[places.golden.dump_file] = places;
     if (good_places_.empty()) {
       fail("{}: the run for --noise has no step and rank in common with the golden run",
            criteria_.noise_run.string());
@@ -76,7 +88,7 @@ class Clerk {
     Case subject{places};
     std::optional<LocationPair>& good = latest_good_[subject.process()];
     if (const auto own = good_places_.find(places.golden.dump_file); own != good_places_.end()) {
-      good = {own->second, places.golden};
+      good = own->second;
       subject.is_good_of_this_step = true;
     }
     subject.good = good;
@@ -93,7 +105,10 @@ class Clerk {
     for (size_t side = 0; side < 2; ++side) {
       for (const Location* location : sides[side]) needed.emplace_back(location, &runs_[side]);
     }
-    if (subject.is_good_of_this_step) needed.emplace_back(&subject.good->target, &good_run_);
+    if (subject.is_good_of_this_step) {
+      const auto of_good = locations_of(*subject.good);
+      for (const Location* location : of_good[0]) needed.emplace_back(location, &good_run_);
+    }
     const auto whereabouts = [&](const auto& entry) {
       return fmt::format("{} is with {}", entry.first->dump_file.parent_path().string(),
                          crew_.name_of(entry.second->seers_of(*entry.first).at(0)));
@@ -130,9 +145,10 @@ class Clerk {
   Crew& crew_;
   const Criteria& criteria_;
   Docket docket_;
+  bool is_merged_ = false;
   std::array<Survey, 2> runs_;
   Survey good_run_;
-  std::map<Path, Location> good_places_;  // By the golden run's file.
+  std::map<Path, LocationPair> good_places_;  // By the golden run's file.
   std::map<Process, std::optional<LocationPair>> latest_good_;
   std::set<Workers> audiences_;
   std::vector<const Workers*> able_;  // For each case.
@@ -141,7 +157,12 @@ class Clerk {
 }  // namespace
 
 std::array<std::vector<const Location*>, 2> locations_of(const LocationPair& places) {
-  return {{{&places.target}, {&places.golden}}};
+  if (!places.is_merged()) return {{{&places.target}, {&places.golden}}};
+  std::array<std::vector<const Location*>, 2> all;
+  for (size_t side = 0; side < 2; ++side) {
+    for (const Location& location : places.merged[side]) all[side].push_back(&location);
+  }
+  return all;
 }
 
 Docket draw_up_docket(Crew& crew, const Path& target, const Path& golden,

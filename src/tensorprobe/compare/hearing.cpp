@@ -9,6 +9,7 @@
 #include "tensorprobe/base/parallel.h"
 #include "tensorprobe/compare/explain.h"
 #include "tensorprobe/compare/judge.h"
+#include "tensorprobe/compare/merge/merging.h"
 
 namespace tensorprobe {
 namespace {
@@ -18,9 +19,26 @@ void add_unreadable(const std::vector<std::string>& problems, Count& count) {
   for (const std::string& problem : problems) count.remarks.push_back({{}, problem, true});
 }
 
+std::unique_ptr<StepPair> load_merged(const LocationPair& places, const Criteria& criteria,
+                                      const StepPair::Progress& progress, Count& count) {
+  try {
+    std::unique_ptr<StepPair> pair = merge::load_merged(places, criteria, progress);
+    for (const Graph* graph : {&pair->target, &pair->golden})
+      add_unreadable(graph->trace().problems, count);
+    add_unreadable(pair->unreadable_files, count);
+    count.remarks.push_back({"merged", merge::merging_note(*pair->merged)});
+    return pair;
+  } catch (const Error& error) {
+    add_unreadable({error.what()}, count);
+    return nullptr;
+  }
+}
+
 // Null if a side cannot be read.
-std::unique_ptr<StepPair> load(const LocationPair& places, const Mappings& mappings,
+std::unique_ptr<StepPair> load(const LocationPair& places, const Criteria& criteria,
                                const StepPair::Progress& progress, Count& count) {
+  if (places.is_merged()) return load_merged(places, criteria, progress, count);
+  const Mappings& mappings = criteria.mappings;
   std::array<std::optional<Graph>, 2> graphs;
   std::array<std::vector<std::string>, 2> errors;
   parallel_for(2, available_cores(), [&](size_t side) {
@@ -64,7 +82,7 @@ Hearing::Hearing(const Case& subject, const Criteria& criteria, Past past,
                  const StepPair::Progress& progress)
     : criteria_(criteria),
       past_(std::move(past)),
-      pair_(load(subject.places, criteria.mappings, progress, unjudged_)) {
+      pair_(load(subject.places, criteria, progress, unjudged_)) {
   if (!pair_) return;
   for (const std::vector<Cell>& cells : pair_->cells) {
     for (const Cell& cell : cells) first_outcomes_.push_back(cell.outcome);
@@ -147,7 +165,7 @@ void Hearing::note_pairing() {
 void Hearing::calibrate(const Case& subject) {
   Count told_before;
   const std::unique_ptr<StepPair> pair = load(
-      *subject.good, {}, [](double /*done*/) {},
+      *subject.good, {.layouts = criteria_.layouts}, [](double /*done*/) {},
       subject.is_good_of_this_step ? unjudged_ : told_before);
   if (!pair) return;
   if (2 * std::ranges::count(pair->alignment.target_of, kNone) > std::ssize(pair->golden)) {

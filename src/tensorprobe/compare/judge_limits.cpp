@@ -92,7 +92,8 @@ bool Judge::passes(Port port, const Expectation& expected, Lineage& lineage) {
       return true;
     }
     // Statistics may agree where the tensors do not. Of merged ranks, they may be all there is.
-    if (measured.method == Method::kStatistics && !suspect.is_real && suspect.is_open() && !pair_.merged)
+    if (measured.method == Method::kStatistics && !suspect.is_real && suspect.is_open() &&
+        !pair_.merged)
       return true;
     suspects_.clear(lineage.suspect);
   }

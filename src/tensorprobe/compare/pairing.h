@@ -13,6 +13,8 @@ struct LocationPair {
   Location golden;
   // Where the layouts differ: all ranks of the step in each run, of which those are the first.
   std::array<std::vector<Location>, 2> merged;
+
+  bool is_merged() const { return !merged[0].empty(); }
 };
 
 struct Pairing {

@@ -262,7 +262,7 @@ std::string slot_by_keyword(const std::string& slot, const Record& ours) {
 
 StepPair::StepPair(Graph target_graph, Graph golden_graph, const Location& place,
                    const Mappings& mappings, const Progress& progress,
- std::shared_ptr<merge::MergedPair> of_ranks)
+                   std::shared_ptr<merge::MergedPair> of_ranks)
     : step(place.step),
       rank(place.rank),
       target(std::move(target_graph)),

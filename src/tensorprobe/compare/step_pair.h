@@ -29,7 +29,8 @@ struct Cell {
   bool is_garbage = false;      // It holds uninitialised memory, which no two runs share.
 };
 
-// One step of one rank, or of all ranks merged, in both runs: aligned, and every pair of tensors measured.
+// One step of one rank, or of all ranks merged, in both runs: aligned, and every pair of tensors
+// measured.
 struct StepPair {
   // Told the share of the tensor files that has been read. It may be called from any thread.
   using Progress = std::function<void(double)>;

@@ -43,6 +43,10 @@ auto wire_fields(Wired<Criteria::OwnError> auto& tolerance) {
   return std::tie(tolerance.pattern, tolerance.error);
 }
 
+auto wire_fields(Wired<ParallelSizes> auto& sizes) {
+  return std::tie(sizes.ranks, sizes.tensor, sizes.pipeline, sizes.virtual_stages, sizes.order);
+}
+
 auto wire_fields(Wired<ApiMapping> auto& api) {
   return std::tie(api.golden, api.inputs, api.outputs, api.parameters, api.parameter_gradients);
 }
@@ -77,7 +81,8 @@ std::string rules_of(const Criteria& criteria) {
   const Mappings& mappings = criteria.mappings;
   const bool has_good_run = !criteria.noise_run.empty();
   return to_wire(std::tie(criteria.is_exact, criteria.ignored, criteria.tolerances, has_good_run,
-                          mappings.rows, mappings.cells, mappings.apis, mappings.layers));
+                          mappings.rows, mappings.cells, mappings.apis, mappings.layers,
+                          criteria.layouts));
 }
 
 }  // namespace tensorprobe

@@ -70,7 +70,17 @@ std::optional<NextStep> next_step(const Comparison& comparison) {
                                      {"level", "mix"},
                                      {"step", Json::Array{finding.step}}});
   }
-  return save_tensors(finding, comparison.level.empty() ? "mix" : comparison.level);
+  const std::string level = comparison.level.empty() ? "mix" : comparison.level;
+  // Each rank, and each microbatch, has its own name for a record.
+  if (comparison.is_merged) {
+    return record_again("save the tensors of that step in each run, and compare again",
+                        fmt::format("--task tensor --level {} --step {}", level, finding.step),
+                        Json::Object{{"task", "tensor"},
+                                     {"dump_path", "DIR"},
+                                     {"level", level},
+                                     {"step", Json::Array{finding.step}}});
+  }
+  return save_tensors(finding, level);
 }
 
 }  // namespace tensorprobe

@@ -63,7 +63,8 @@ Ranks by_copies(const Pieces& pieces, const TensorInfo& golden) {
     if (recipe.of_peers.form == Form::kCopy) recipe.of_peers.chosen = at % pieces.peers;
     if (recipe.of_passes.form == Form::kCopy) recipe.of_passes.chosen = at / pieces.peers;
     if (recipe.is_at_once) return pieces.ranks();
-    const auto [entry, is_new] = known.try_emplace({recipe.of_peers.chosen, recipe.of_passes.chosen});
+    const auto [entry, is_new] =
+        known.try_emplace({recipe.of_peers.chosen, recipe.of_passes.chosen});
     if (is_new) {
       const std::optional<TensorInfo> whole = make_whole(pieces, recipe);
       if (!whole || !whole->max) return pieces.ranks();
@@ -92,7 +93,8 @@ Suspicion suspect(const StepPair& pair, Port port) {
   }
   const Ranks ranks = by_copies(pieces, golden);
   const Recipe& recipe = pieces.recipe;
-  const bool are_copies = recipe.of_peers.form == Form::kCopy && recipe.of_passes.form == Form::kCopy;
+  const bool are_copies =
+      recipe.of_peers.form == Form::kCopy && recipe.of_passes.form == Form::kCopy;
   return are_copies || ranks.size() == 1 ? sure(ranks) : weigh_clues(pair, port, ranks);
 }
 
@@ -133,7 +135,8 @@ void explain_reduction(const StepPair& pair, Port gradient, Finding& finding) {
   const std::string_view parameter = pair.target[gradient.node].subject;
   const double factor = norm_of(target) / norm_of(golden);
   const bool is_scaled = std::abs(std::abs(norm_of(target) - norm_of(golden)) /
-                                      pair.cell(gradient).measurement.distance - 1) < 0.3 &&
+                                      pair.cell(gradient).measurement.distance -
+                                  1) < 0.3 &&
                          std::max(factor, 1 / factor) > kLeastFactor;
   if (!pair.merged->sides[0].pieces.at(&target).do_copies_agree()) {
     finding.kind = FindingKind::kCollective;
@@ -142,7 +145,8 @@ void explain_reduction(const StepPair& pair, Port gradient, Finding& finding) {
         parameter);
   } else if (is_scaled && std::isfinite(factor)) {
     finding.message = fmt::format(
-        "The optimizer is given a gradient of {} that is {:.3g} times the golden run's. Look at how "
+        "The optimizer is given a gradient of {} that is {:.3g} times the golden run's. Look at "
+        "how "
         "it is averaged over ranks and microbatches, and at any clipping.",
         parameter, factor);
   }
@@ -201,15 +205,15 @@ void name_culprit(const StepPair& pair, Port evidence, Finding& finding) {
   move_to_rank(pair, node, *ranks.begin(), finding);
   if (finding.place.is_golden) finding.name = name;
   if (certainty == Certainty::kUnknown) {
-    finding.message += fmt::format(
-        " It is in pieces on {}, and only whole tensors would show which is wrong.",
-        ranks_text(ranks));
+    finding.message +=
+        fmt::format(" It is in pieces on {}, and only whole tensors would show which is wrong.",
+                    ranks_text(ranks));
   } else if (ranks == all) {
     finding.message += fmt::format(" That is so on {} alike.", ranks_text(ranks));
   } else {
-    finding.message += fmt::format(" The wrong piece is {}on {}.",
-                                   certainty == Certainty::kSure ? "" : "probably ",
-                                   ranks_text(ranks));
+    finding.message +=
+        fmt::format(" The wrong piece is {}on {}.",
+                    certainty == Certainty::kSure ? "" : "probably ", ranks_text(ranks));
   }
 }
 

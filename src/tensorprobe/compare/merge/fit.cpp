@@ -47,7 +47,8 @@ std::vector<Candidate> candidates(const Pieces& pieces, bool may_be_sum,
       for (size_t at = 0; at < pieces.all.size(); ++at) {
         recipe.of_peers.chosen = at % pieces.peers;
         recipe.of_passes.chosen = at / pieces.peers;
-        if ((!of_peers && recipe.of_peers.chosen > 0) || (!of_passes && recipe.of_passes.chosen > 0))
+        if ((!of_peers && recipe.of_peers.chosen > 0) ||
+            (!of_passes && recipe.of_passes.chosen > 0))
           continue;
         std::optional<TensorInfo> whole = make_whole(pieces, recipe);
         if (!whole) break;
@@ -57,9 +58,9 @@ std::vector<Candidate> candidates(const Pieces& pieces, bool may_be_sum,
                  other.max == whole->max;
         };
         // A sum that cannot be checked must not stand in for copies that can.
-        const bool is_needless = !whole->max && whole->sketch.empty() &&
-                                 (recipe.of_peers.form == Form::kSum ? do_peers_agree
-                                                                     : do_passes_agree);
+        const bool is_needless =
+            !whole->max && whole->sketch.empty() &&
+            (recipe.of_peers.form == Form::kSum ? do_peers_agree : do_passes_agree);
         if (!is_needless && std::ranges::none_of(candidate.wholes, is_same))
           candidate.wholes.emplace_back(recipe, std::move(*whole));
       }
@@ -187,7 +188,8 @@ class Fitter {
   void fit(size_t index) {
     const size_t other = pair_.alignment.golden_of[index];
     if (other == kNone) return;
-    const bool is_partial = sides_[0].sources[index].is_partial || sides_[1].sources[other].is_partial;
+    const bool is_partial =
+        sides_[0].sources[index].is_partial || sides_[1].sources[other].is_partial;
     for (Port port{index, 0}; port.leaf < pair_.cells[index].size(); ++port.leaf) {
       const Leaf* golden = pair_.golden_leaf(port);
       if (golden == nullptr || golden->tensor == nullptr || pair_.leaf(port).tensor == nullptr)
@@ -213,7 +215,8 @@ class Fitter {
   }
 
   bool is_running_total(size_t side) const {
-    return sides_[side].microbatches > 1 && !(side == 0 ? pair_.target : pair_.golden).trace().is_ours;
+    return sides_[side].microbatches > 1 &&
+           !(side == 0 ? pair_.target : pair_.golden).trace().is_ours;
   }
 
   // Whether the rest of a tensor is added by a later call, or on another stage.
@@ -252,7 +255,8 @@ class Fitter {
     const Leaf& leaf = pair_.leaf(port);
     const std::array tensors{leaf.tensor, pair_.golden_leaf(port)->tensor};
     const std::array pieces{&sides_[0].pieces.at(tensors[0]), &sides_[1].pieces.at(tensors[1])};
-    const bool is_weight = !is_parameter_gradient(node, leaf) && !parameter_name(node, leaf).empty();
+    const bool is_weight =
+        !is_parameter_gradient(node, leaf) && !parameter_name(node, leaf).empty();
     const bool is_free = !is_weight && node.record->kind != RecordKind::kUpdate;
     const std::vector<double> scales = scales_for(port, is_free);
     if (pieces[0]->all.size() + pieces[1]->all.size() == 2 && scales == std::vector{1.0})
@@ -277,7 +281,8 @@ class Fitter {
       gradient_scale_ = recipes[0].scale;
     }
     for (size_t side = 0; side < 2; ++side) {
-      if (has_guessed_shape(*pieces[side], wholes[side])) wholes[side].shape = wholes[1 - side].shape;
+      if (has_guessed_shape(*pieces[side], wholes[side]))
+        wholes[side].shape = wholes[1 - side].shape;
       describe(*pieces[side], wholes[side]);
       // What made one pass's share of a gradient does not vouch for the reduction.
       wholes[side].producer = is_free || is_weight ? tensors[side]->producer : "";
@@ -310,7 +315,8 @@ class Fitter {
           (implied->placement != after.placement || !pieces.do_copies_agree()))
         const_cast<TensorInfo*>(implied)->sketch.clear();  // NOLINT(*-const-cast)
     }
-    if (!have_like_sketches(*results[0], *results[1])) sides_[0].sources[index].merged->update.clear();
+    if (!have_like_sketches(*results[0], *results[1]))
+      sides_[0].sources[index].merged->update.clear();
   }
 
   StepPair& pair_;

@@ -3,8 +3,8 @@
 #include <array>
 #include <unordered_map>
 
-#include "tensorprobe/compare/merge/whole.h"
 #include "tensorprobe/compare/graph.h"
+#include "tensorprobe/compare/merge/whole.h"
 
 namespace tensorprobe::merge {
 
@@ -31,12 +31,12 @@ struct Source {
 struct MergedStep {
   std::vector<Source> sources;  // For each record.
   std::unordered_map<const TensorInfo*, Pieces> pieces;
-  std::string layout;               // In words.
-  size_t passes = 1;                // Before they were folded.
+  std::string layout;  // In words.
+  size_t passes = 1;   // Before they were folded.
   size_t microbatches = 1;
   size_t stages = 1;
   bool folds_replicas = true;  // Whether each group of passes has those of all replicas.
-  int64_t loop_calls = 0;  // Of the training loop, which were left out.
+  int64_t loop_calls = 0;      // Of the training loop, which were left out.
 };
 
 // The target, and the golden run.

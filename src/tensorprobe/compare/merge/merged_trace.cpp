@@ -144,7 +144,8 @@ class TraceWriter {
     if (strand.members.size() == 1) return {0, false};
     std::vector<uint64_t> signatures;
     std::map<uint64_t, size_t> counts;
-    for (const Member& member : strand.members) ++counts[signatures.emplace_back(signature(*member))];
+    for (const Member& member : strand.members)
+      ++counts[signatures.emplace_back(signature(*member))];
     const auto odd = std::ranges::min_element(signatures, {}, [&](uint64_t key) {
       return std::pair(other_.contains(key), counts.at(key));
     });
@@ -155,8 +156,8 @@ class TraceWriter {
     const std::vector<Strand>& strands = calls_[index].strands;
     const auto [odd, is_odd] = odd_one(strands[0]);
     const Member& member = strands[0].members[odd];
-    Record& record =
-        trace_.records.emplace_back(merged_record(strands[0], odd, index, true, strands.size() == 1));
+    Record& record = trace_.records.emplace_back(
+        merged_record(strands[0], odd, index, true, strands.size() == 1));
     if (strands.size() > 1)
       record.outputs = merged_record(strands.back(), 0, index, false, true).outputs;
 
@@ -176,7 +177,8 @@ class TraceWriter {
       record.stack = static_cast<int>(stack->second);
     }
 
-    Source& source = merged_.sources.emplace_back(Source{{}, &record, strands[0].is_partial, is_odd});
+    Source& source =
+        merged_.sources.emplace_back(Source{{}, &record, strands[0].is_partial, is_odd});
     for (const Strand& strand : strands) {
       for (const Member& one : strand.members)
         source.calls.push_back({one.step->rank(), one->record->name});
@@ -251,9 +253,9 @@ class TraceWriter {
 
   // Of the pieces' producers, the most telling is a call that only some ranks make.
   std::pair<std::string, std::tuple<bool, bool, size_t>> producer_of_piece(const Strand& strand,
-                                                                          const Member& member,
-                                                                          size_t leaf,
-                                                                          size_t index) const {
+                                                                           const Member& member,
+                                                                           size_t leaf,
+                                                                           size_t index) const {
     const Graph& graph = member.step->graph();
     const Port from = member->producers[leaf];
     const size_t merged = merged_index(member.step, from.node);
@@ -289,7 +291,8 @@ class TraceWriter {
 Repertoire repertoire_of(const Grid& grid) {
   Repertoire repertoire;
   for (size_t stage = 0; stage < grid.stages; ++stage) {
-    for (const Node& node : grid.at(stage, 0, 0).graph().nodes()) repertoire.insert(signature(node));
+    for (const Node& node : grid.at(stage, 0, 0).graph().nodes())
+      repertoire.insert(signature(node));
   }
   return repertoire;
 }

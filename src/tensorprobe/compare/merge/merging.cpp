@@ -16,7 +16,7 @@ struct Outline {
   int64_t world_size;  // 0 where unknown.
   bool is_stage;
   std::array<size_t, 2> schedule;  // Its passes, and the calls of its models.
-  size_t modules = 0;  // With weights.
+  size_t modules = 0;              // With weights.
   bool communicates = false;
   bool has_shards = false;
   std::map<std::string, double> weights;  // The size of its part of each that it updates.
@@ -24,8 +24,10 @@ struct Outline {
 
 Outline outline_of(const std::vector<Location>& ranks) {
   const RankStep step(ranks[0].rank, read_trace(ranks[0]));
-  Outline outline{step.graph().trace().world_size, !step.neighbours().empty(),
- {step.passes(), static_cast<size_t>(std::ranges::count(step.visits(), false, &Visit::is_rehearsal))}};
+  Outline outline{step.graph().trace().world_size,
+                  !step.neighbours().empty(),
+                  {step.passes(), static_cast<size_t>(std::ranges::count(step.visits(), false,
+                                                                         &Visit::is_rehearsal))}};
   for (const Node& node : step.graph().nodes()) {
     outline.communicates = outline.communicates || node.family == Family::kCollective;
     const TensorInfo* weight = node.leaves.empty() ? nullptr : node.leaves[0].tensor;
@@ -100,7 +102,10 @@ std::map<int64_t, std::vector<Location>> ranks_by_step(const Layout& layout, boo
 
 bool have_other_layouts(const Layout& target, const Layout& golden, const Criteria& criteria) {
   for (const ParallelSizes& sizes : criteria.layouts) sizes.check();
-  if (criteria.layouts[0].is_given() || criteria.layouts[1].is_given()) return true;
+  if (criteria.layouts[0].is_given() || criteria.layouts[1].is_given()) {
+    if (!criteria.ranks.empty()) fail("--rank leaves out ranks that the parallel sizes need");
+    return true;
+  }
   const auto targets = ranks_by_step(target);
   const auto goldens = ranks_by_step(golden);
   if (targets.empty() || goldens.empty() || !criteria.ranks.empty()) return false;

@@ -224,7 +224,8 @@ void RankStep::place_parameter_gradients() {
     }
     const bool is_regular = nodes.size() == passes_;
     for (size_t at = 0; at < nodes.size(); ++at)
-      roles_[nodes[at]] = is_regular ? Role{Stream::kBackward, visits[at]} : Role{Stream::kPlumbing};
+      roles_[nodes[at]] =
+          is_regular ? Role{Stream::kBackward, visits[at]} : Role{Stream::kPlumbing};
   }
 }
 

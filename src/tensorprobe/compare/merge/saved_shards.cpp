@@ -78,8 +78,8 @@ std::vector<Arrangement> arrangements(const Pieces& pieces, const TensorInfo& wh
 }
 
 Box box_of(const Pieces& pieces, size_t piece, const Arrangement& arrangement) {
-  std::array<std::pair<Cut, int64_t>, 2> cuts{
-      {{arrangement.of_passes, piece / pieces.peers}, {arrangement.of_peers, piece % pieces.peers}}};
+  std::array<std::pair<Cut, int64_t>, 2> cuts{{{arrangement.of_passes, piece / pieces.peers},
+                                               {arrangement.of_peers, piece % pieces.peers}}};
   if (cuts[1].first.runs < cuts[0].first.runs) std::swap(cuts[0], cuts[1]);
   const auto& [outer, outer_at] = cuts[0];
   const auto& [inner, inner_at] = cuts[1];

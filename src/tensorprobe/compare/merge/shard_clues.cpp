@@ -144,7 +144,8 @@ class Votes {
     };
     if (!is_wrong || is_sum(recipe) || is_sum(theirs) || !target->max || !golden->tensor->max)
       return;
-    for (const auto& [extreme, sign] : {std::pair(&TensorInfo::max, 1), std::pair(&TensorInfo::min, -1)}) {
+    for (const auto& [extreme, sign] :
+         {std::pair(&TensorInfo::max, 1), std::pair(&TensorInfo::min, -1)}) {
       const double own = to_double(*(target->*extreme));
       const double excess = sign * (own - to_double(*(golden->tensor->*extreme))) / std::abs(own);
       if (!std::isfinite(excess) || (std::abs(excess) > noise && std::abs(excess) < 3 * noise))
@@ -176,8 +177,8 @@ class Votes {
         if (is_of_pass || peer == at) ranks.insert(pieces.all[peer].rank);
       }
     }
-    const bool tells_nothing = std::ranges::all_of(
-        votes_, [&](const auto& entry) { return ranks.contains(entry.first); });
+    const bool tells_nothing =
+        std::ranges::all_of(votes_, [&](const auto& entry) { return ranks.contains(entry.first); });
     return places.size() == 1 && !tells_nothing ? ranks : Ranks{};
   }
 

@@ -161,7 +161,8 @@ std::string module_of(const Strand& strand) {
   const Record& record = *node.record;
   const bool is_at_edge = record.kind == RecordKind::kInputs || record.kind == RecordKind::kOutputs;
   const Node& call = node.forward == kNone ? node : strand.members[0].step->graph()[node.forward];
-  const bool is_loose = call.is_outside_modules() && strand.members[0].step->graph().trace().level != "L1";
+  const bool is_loose =
+      call.is_outside_modules() && strand.members[0].step->graph().trace().level != "L1";
   if (is_loose || (is_at_edge && record.module == strand.segment->chunk)) return {};
   return strand.segment->renamed(record.module);
 }

@@ -27,7 +27,8 @@ struct Joining {
 struct Recipe {
   Joining of_peers;
   Joining of_passes;
-  bool is_at_once = false;  // All pieces lie in one tensor by their placements, as `of_passes` says.
+  bool is_at_once =
+      false;  // All pieces lie in one tensor by their placements, as `of_passes` says.
   double scale = 1;
 };
 
@@ -49,7 +50,7 @@ struct Pieces {
   // Whether those of each pass, or the passes, are all the same.
   bool do_peers_agree() const;
   bool do_passes_agree() const;
-  bool do_copies_agree() const;  // Those that the recipe takes for copies.
+  bool do_copies_agree() const;       // Those that the recipe takes for copies.
   double weight(size_t piece) const;  // Its factor in the whole's sketch.
 };
 

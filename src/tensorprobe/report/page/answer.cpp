@@ -25,6 +25,7 @@ Answer answer_of(const Comparison& comparison, const Path& target, const Path& g
                 describe_coverage(comparison.coverage),
                 next_step(comparison)};
   for (const Finding& finding : comparison.findings) answer.findings.push_back({finding});
+  answer.is_merged = comparison.is_merged;
   answer.mappings =
       Json::Object{{"data", pairs_of(mappings.rows)}, {"cell", pairs_of(mappings.cells)}};
   return answer;

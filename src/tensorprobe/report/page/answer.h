@@ -26,7 +26,8 @@ struct Answer {
   std::string coverage;    // A sentence.
   std::optional<NextStep> next;
   std::vector<PageFinding> findings;
-  Json mappings;  // Those in use, which a file of further pairs must keep.
+  Json mappings;           // Those in use, which a file of further pairs must keep.
+  bool is_merged = false;  // Each step has one tree for all ranks.
 };
 
 Answer answer_of(const Comparison& comparison, const Path& target, const Path& golden,

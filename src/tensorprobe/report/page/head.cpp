@@ -52,6 +52,7 @@ Head::Head(const Answer& answer, std::span<const Part> parts, const Axes& axes)
             {"mappings", answer.mappings},
             {"steps", Json::Array(axes.steps.begin(), axes.steps.end())},
             {"ranks", Json::Array(axes.ranks.begin(), axes.ranks.end())},
+            {"isMerged", answer.is_merged},
             {"blockRows", kBlockRows}};
 }
 
