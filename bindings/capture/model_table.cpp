@@ -24,17 +24,25 @@ void ModelTable::add(nb::handle module, const std::string& path, std::vector<Kno
   if (modules_.contains(module.ptr())) return;
   KnownModule known = describe(module, path);
   known.is_root = added.empty();
+  known.has_stand_ins = !name_parameters(known);
   known.hint = session_.recorder.split().hint_for(path, known.class_name);
   modules_[module.ptr()] = added.emplace_back(std::make_shared<KnownModule>(std::move(known)));
   const std::string prefix = path.empty() ? "" : path + ".";
-  api.for_each_member(module, Members::kParameters,
-                      [&](const std::string& name, nb::handle tensor) {
-                        session_.reader.name(tensor, prefix + name);
-                      });
   api.for_each_member(module, Members::kBuffers, [&](const std::string& name, nb::handle tensor) {
     if (session_.reader.name(tensor, prefix + name)) buffers[to_python(prefix + name)] = tensor;
   });
   add_descendants(module, path, added, buffers);
+}
+
+bool ModelTable::name_parameters(const KnownModule& module) {
+  const std::string prefix = module.path.empty() ? "" : module.path + ".";
+  bool are_plain = true;
+  session_.api.for_each_member(
+      module.module, Members::kParameters, [&](const std::string& name, nb::handle tensor) {
+        session_.reader.name(tensor, prefix + name);
+        are_plain = are_plain && tensor.type().is(session_.api.parameter_type);
+      });
+  return are_plain;
 }
 
 void ModelTable::add_descendants(nb::handle module, const std::string& path,

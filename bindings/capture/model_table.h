@@ -15,6 +15,7 @@ struct KnownModule {
   std::shared_ptr<const ModuleHint> hint;  // Null unless the settings say how it is split.
   bool is_root = false;
   bool is_forced = false;
+  bool has_stand_ins = false;  // FSDP2 swaps such parameters for others while the module runs.
   mutable bool has_idle_parameters = false;  // Frozen or lazy ones, which may come to be trained.
 };
 using KnownModulePtr = std::shared_ptr<const KnownModule>;
@@ -34,6 +35,9 @@ class ModelTable {
   // Has a module recorded under this name, whatever the level is, until that is ended.
   KnownModulePtr single_out(nanobind::handle module, const std::string& name);
   void end_singling_out() { singled_out_.clear(); }
+
+  // Names those that it has now. Returns whether all are plain ones.
+  bool name_parameters(const KnownModule& module);
 
   KnownModulePtr find(nanobind::handle module) const;
   bool is_empty() const { return modules_.empty(); }

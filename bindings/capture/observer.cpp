@@ -74,6 +74,12 @@ nb::object with_first(nb::handle first, nb::handle rest) {
   return all;
 }
 
+// The innermost module that this thread is in, if its parameters may have been swapped.
+const KnownModule*& swapping_module() {
+  thread_local const KnownModule* module = nullptr;
+  return module;
+}
+
 }  // namespace
 
 nb::object Observer::call_function(nb::handle function, nb::handle args, nb::handle kwargs) {
@@ -144,6 +150,8 @@ nb::object Observer::call_module(nb::handle module, nb::handle args, nb::handle 
   if (recorder.is_in_token_range() && !is_quiet())
     guarded([&] { entry = enter_module(*known, args, kwargs); });
   if (!entry) return call(function, all_args, kwargs);
+  const Assigned<const KnownModule*> swapper(swapping_module(),
+                                             known->has_stand_ins ? known.get() : nullptr);
   nb::object result = run(*entry, function, all_args, kwargs);
   if (known->hint || has_shards()) {
     guarded([&] { shard_flow_.leave_module(*known, args, kwargs, result); });
@@ -195,6 +203,7 @@ std::optional<Entry> Observer::enter(const OperatorPtr& op, nb::handle args, nb:
                                      bool follows_gradients, bool is_forced) {
   std::optional<Entry> entry;
   guarded([&] {
+    if (const KnownModule* module = swapping_module()) models.name_parameters(*module);
     CallPtr made = begin(RecordKind::kCall, op->subject, op->qualified, {}, is_forced);
     made->is_collective = op->is_collective;
     if (made->holds_values) made->spares_inputs = spares_inputs(*op, kwargs);
