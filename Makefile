@@ -36,6 +36,7 @@ test: develop .venv-jax/jax.done .venv-mindspore/mindspore.done .venv-peer/peer.
 sweep: develop ## Measure how often compare and the monitor are right on real architectures
 	-$(BIN)/python tests/sweep/run.py held_out --seeds 10 11
 	-$(BIN)/python tests/sweep/run.py pretrained --seeds 8 --faults 102
+	-$(BIN)/python tests/sweep/scopes.py held_out distilgpt2 --seed 1
 	$(BIN)/python tests/sweep/spikes.py
 
 fuzz: develop ## Fuzz the parsers under ASan and UBSan

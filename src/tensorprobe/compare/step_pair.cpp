@@ -190,7 +190,8 @@ class Measurer {
         checksums_(pair.target.trace(), pair.golden.trace()) {}
 
   void run(const StepPair::Progress& progress) {
-    const bool is_one_layout = pair_.target.trace().world_size == pair_.golden.trace().world_size;
+    const bool is_one_layout =
+        !pair_.merged && pair_.target.trace().world_size == pair_.golden.trace().world_size;
     for (size_t node = 0; node < pair_.target.size(); ++node) {
       for_each_pair(pair_, node, [&](Port port, const Leaf& t, const Leaf& g) {
         if (t.tensor == nullptr || g.tensor == nullptr) return;

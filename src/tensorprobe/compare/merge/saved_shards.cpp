@@ -90,6 +90,18 @@ Box box_of(const Pieces& pieces, size_t piece, const Arrangement& arrangement) {
            {0, outer_at % outer.shards, 0, inner_at % inner.shards, 0}}};
 }
 
+// A shard of fused parts lies in a whole with one more axis. It has an equal share along the axis
+// on which the last piece is offset.
+Box recorded_box(const Pieces& pieces, const TensorInfo& piece) {
+  Box box{piece.shape, *piece.placement};
+  const std::optional<Placement>& last = pieces.all.back().tensor->placement;
+  if (box.shape.size() == box.placement.global_shape.size() || !last) return box;
+  box.shape = box.placement.global_shape;
+  for (size_t axis = 0; axis < std::min(box.shape.size(), last->offset.size()); ++axis)
+    box.shape[axis] -= std::clamp<int64_t>(last->offset[axis], 0, box.shape[axis]);
+  return box;
+}
+
 struct Sketches {
   std::vector<double> values;
   std::vector<double> positions;
@@ -181,10 +193,13 @@ std::vector<double> errors_by_files(const Pieces& pieces, const Pieces& whole) {
     for (size_t at = 0; at < pieces.all.size(); ++at) {
       const TensorInfo& piece = *pieces.all[at].tensor;
       if (pieces.boxes.empty() && !piece.placement) return std::vector<double>();
-      const Box box = pieces.boxes.empty() ? Box{piece.shape, *piece.placement} : pieces.boxes[at];
+      const Box box = pieces.boxes.empty() ? recorded_box(pieces, piece) : pieces.boxes[at];
       const Shape& extents = box.placement.global_shape;
-      if (extents.size() != box.shape.size() || element_count(extents) != element_count(all.shape))
+      if (extents.size() != box.shape.size() || extents.size() != box.placement.offset.size() ||
+          element_count(extents) != element_count(all.shape) ||
+          element_count(box.shape) != element_count(piece.shape)) {
         return std::vector<double>();
+      }
       View part{all.data, all.dtype, box.shape, row_major_strides(extents)};
       for (size_t axis = 0; axis < extents.size(); ++axis) {
         const int64_t offset = box.placement.offset[axis];
