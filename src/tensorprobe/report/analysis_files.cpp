@@ -175,7 +175,7 @@ Json::Array anomaly_entries(const std::vector<Finding>& findings,
       findings, places,
       [](Json::Object& entry, const Graph& graph, const Node& node, const Location& place) {
         entry.emplace_back("data_info", as_stored(graph, *node.record, place));
-        entry.emplace_back("construct_info", way_down_to(graph, node));
+        entry.emplace_back("construct_info", Json(way_down_to(graph, node)));
       });
 }
 
