@@ -97,10 +97,11 @@ Json::Array way_down_to(const Graph& graph, const Node& node) {
   return names;
 }
 
-// `describe` adds what it knows of a finding's record to the entry.
-template <typename Describe>
+// Adds what it knows of a finding's record to the entry.
+using Describe = std::function<void(Json::Object&, const Graph&, const Node&, const Location&)>;
+
 Json::Array entries_of(const std::vector<Finding>& findings, const std::vector<Location>& places,
-                       Describe describe) {
+                       const Describe& describe) {
   Json::Array entries;
   std::optional<Graph> graph;
   const Location* loaded = nullptr;
@@ -175,7 +176,7 @@ Json::Array anomaly_entries(const std::vector<Finding>& findings,
       findings, places,
       [](Json::Object& entry, const Graph& graph, const Node& node, const Location& place) {
         entry.emplace_back("data_info", as_stored(graph, *node.record, place));
-        entry.emplace_back("construct_info", Json(way_down_to(graph, node)));
+        entry.emplace_back("construct_info", way_down_to(graph, node));
       });
 }
 
