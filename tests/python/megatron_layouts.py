@@ -50,7 +50,9 @@ def main(tool, folder, *cases):
     torch.optim.SGD([torch.zeros(1)]).zero_grad()  # Its imports are slow, so do them only once.
     api = importlib.import_module(f"{tool}.pytorch")
     for case in cases:
-        words = {word: int(number or 1) for word, number in re.findall(r"(bf16|[a-zL]+)(\d*)", case)}
+        words = {
+            word: int(number or 1) for word, number in re.findall(r"(bf16|[a-zL]+)(\d*)", case)
+        }
         sizes = [words.get(word, 1) for word in ("tp", "pp", "vpp", "dp", "micro")]
         dump = Path(folder).resolve() / case
         task = "tensor" if "tensors" in words else "statistics"

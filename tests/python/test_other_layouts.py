@@ -36,7 +36,9 @@ FAULTS = {
     "fsdp-weight1": ("weights", "up", "forward", 1),
     "fsdp_same_data-forward1": ("operator", "act", "forward", 1),
 }
-LEVELS = [f"{layout}-sound-{level}" for layout in ("tensor", "fsdp", "pipeline") for level in ("L0", "L1")]
+LEVELS = [
+    f"{layout}-sound-{level}" for layout in ("tensor", "fsdp", "pipeline") for level in ("L0", "L1")
+]
 
 
 @pytest.fixture(scope="module")
@@ -129,7 +131,7 @@ def test_one_rank_with_another_learning_rate(dumps):
 
 @pytest.mark.parametrize("damage", ["rank1", "rank1/dump.json"])
 def test_a_job_that_lacks_a_rank_is_no_pass(dumps, tmp_path, damage):
-    target = shutil.copytree(dumps / "fsdp_same_data-sound", tmp_path / "target")
+    target = shutil.copytree(dumps / "two_axes-sound", tmp_path / "target")
     for path in target.glob(f"*/{damage}"):
         shutil.rmtree(path) if path.is_dir() else path.write_text("{")
     answer = against(dumps, target)
@@ -161,9 +163,12 @@ def test_the_report_has_one_tree_for_all_stages(dumps, open_report, tmp_path):
     assert " on rank 1" in open_report(tmp_path).page.locator("body").inner_text()
     report = open_report(tmp_path, "view=model")
     assert report.page.get_by_role("combobox", name="Rank").count() == 0
-    for name, rank in [("Module.layers.0.up.Linear.forward.0", 0), ("Module.head.Linear.forward.0", 1)]:
+    for name, rank in [
+        ("Functional.embedding.0.forward", 0),
+        ("Functional.cross_entropy.0.forward", 1),
+    ]:
         report.select(name)
-        assert f"rank {rank}, as 4 shards" in report.section("Outputs").inner_text()
+        assert f"rank {rank}, as 4 shards" in report.section("Inputs").inner_text()
 
 
 def test_one_run_as_one_tree(dumps, open_report, tmp_path):

@@ -115,11 +115,10 @@ class Aligner {
       if (!is_matched(index)) continue;
       if (is_in_pieces && shapes_of(target_[index]) != shapes_of(golden_[result_.golden_of[index]]))
         continue;
-      // Between a layer's collectives, the same line may work on masked or shifted values.
       const std::string& code = target_[index].source->code;
       result_.is_certain[index] =
           is_whole || target_[index].record->kind != RecordKind::kCall ||
-          (!are_merged_ && !code.empty() && code == golden_[result_.golden_of[index]].source->code);
+          (!code.empty() && code == golden_[result_.golden_of[index]].source->code);
     }
   }
 
@@ -260,6 +259,25 @@ class Groups {
   std::array<std::unordered_map<size_t, Place*>, 2> of_modules_;
 };
 
+// Between a layer's collectives, even the same line may work on masked or shifted values.
+void doubt_calls_beside_collectives(const Graph& target, const Graph& golden,
+                                    Alignment& alignment) {
+  std::array<std::unordered_set<size_t>, 2> modules;
+  for (size_t side = 0; side < 2; ++side) {
+    for (const Node& node : (side == 0 ? target : golden).nodes()) {
+      if (node.family == Family::kCollective) modules[side].insert(node.module);
+    }
+  }
+  for (size_t index = 0; index < target.size(); ++index) {
+    const size_t other = alignment.golden_of[index];
+    if (other != kNone && target[index].record->kind == RecordKind::kCall &&
+        !target[index].is_outside_modules() &&
+        (modules[0].contains(target[index].module) || modules[1].contains(golden[other].module))) {
+      alignment.is_certain[index] = false;
+    }
+  }
+}
+
 }  // namespace
 
 size_t Alignment::first_part(size_t side, size_t node) const {
@@ -301,6 +319,7 @@ Alignment align(const Graph& target, const Graph& golden, const Mappings& mappin
   }
   groups.for_each([&](Indices targets, Indices goldens) { aligner.align_group(targets, goldens); });
   Alignment alignment = aligner.take();
+  if (are_merged) doubt_calls_beside_collectives(target, golden, alignment);
   alignment.target_paths = std::move(target_paths);
   alignment.golden_paths = std::move(golden_paths);
   alignment.mapped = std::move(mapped);

@@ -147,6 +147,8 @@ Value::Tensor RecordDecoder::decode_tensor(const JsonNode& stored) {
     auto ours = std::make_shared<TensorInfo>();
     decode_common_fields(*ours);
     for (const JsonNode& value : own.members()) decode_own_field(own, value, *ours);
+    if (ours->type.ends_with("DTensor"))
+      ours->distribution = Json::Object{{"placements", stored["placements"].json()}};
     return ours;
   }
   TensorInfo tensor;

@@ -177,8 +177,9 @@ std::vector<Path> ResultFiles::finish(Comparison& comparison) {
   if (outputs_.first_difference && !comparison.findings.empty()) {
     std::vector<Location> places;
     for (const LocationPair& pair : pairing_.pairs) {
-      if (!is_apart_ || path_exists(pair.target.dump_file.parent_path()))
-        places.push_back(pair.target);
+      if (is_apart_ && !path_exists(pair.target.dump_file.parent_path())) continue;
+      places.push_back(pair.target);
+      places.insert(places.end(), pair.merged[0].begin(), pair.merged[0].end());
     }
     written.push_back(write_first_difference(outputs_.folder, comparison.findings, places));
   }

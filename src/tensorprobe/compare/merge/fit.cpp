@@ -5,6 +5,7 @@
 #include <set>
 
 #include "tensorprobe/base/error.h"
+#include "tensorprobe/compare/merge/intermediates.h"
 #include "tensorprobe/compare/merge/saved_shards.h"
 
 namespace tensorprobe::merge {
@@ -15,7 +16,8 @@ constexpr double kBlindError = 0.02;
 constexpr double kWorstError = 1.5;
 // A later recipe is less likely, so it must fit this much better.
 constexpr double kClearlyBetter = 0.5;
-constexpr double kGoodEnough = 1e-5;
+constexpr double kGoodEnough = 1e-6;
+constexpr double kShareOfWorst = 0.01;
 
 double error_between(const TensorInfo& target, const TensorInfo& golden) {
   if (target.max && golden.max)
@@ -58,9 +60,9 @@ std::vector<Candidate> candidates(const Pieces& pieces, bool may_be_sum,
                  other.max == whole->max;
         };
         // A sum that cannot be checked must not stand in for copies that can.
-        const bool is_needless =
-            !whole->max && whole->sketch.empty() &&
-            (recipe.of_peers.form == Form::kSum ? do_peers_agree : do_passes_agree);
+        const bool is_needless = !whole->max && whole->sketch.empty() &&
+                                 ((recipe.of_peers.form == Form::kSum && do_peers_agree) ||
+                                  (recipe.of_passes.form == Form::kSum && do_passes_agree));
         if (!is_needless && std::ranges::none_of(candidate.wholes, is_same))
           candidate.wholes.emplace_back(recipe, std::move(*whole));
       }
@@ -94,8 +96,9 @@ std::optional<Choice> choose(const std::vector<Candidate>& targets,
         errors.push_back(error_between(own.second, other.second));
     }
     const auto [best, worst] = std::ranges::minmax_element(errors);
-    if (*best >= kClearlyBetter * least) continue;
-    least = *best;
+    const double misfit = *best + kShareOfWorst * *worst;
+    if (misfit >= kClearlyBetter * least) continue;
+    least = misfit;
     const auto position = static_cast<size_t>(worst - errors.begin());
     const auto& own = target.wholes[position / golden.wholes.size()];
     const auto& other = golden.wholes[position % golden.wholes.size()];
@@ -205,13 +208,14 @@ class Fitter {
   }
 
  private:
-  // Whether a parameter's gradient has more in it than the passes of its group have given. FSDP
-  // hands it out once all replicas have added to it, and msprobe records the running total.
+  // Whether a parameter's gradient has more in it than the passes of its group have given. msprobe
+  // records the running total, and so is FSDP's, to which all replicas have added.
   bool has_other_passes(size_t side, const Leaf& gradient) const {
     const MergedStep& step = sides_[side];
     const Pieces& pieces = step.pieces.at(gradient.tensor);
     if (is_running_total(side) && pieces.passes() < step.passes) return true;
-    return !step.folds_replicas && !pieces.all[0].tensor->distribution.is_null();
+    return (!step.folds_replicas || step.microbatches > 1) &&
+           !pieces.all[0].tensor->distribution.is_null();
   }
 
   bool is_running_total(size_t side) const {
@@ -284,8 +288,7 @@ class Fitter {
       if (has_guessed_shape(*pieces[side], wholes[side]))
         wholes[side].shape = wholes[1 - side].shape;
       describe(*pieces[side], wholes[side]);
-      // What made one pass's share of a gradient does not vouch for the reduction.
-      wholes[side].producer = is_free || is_weight ? tensors[side]->producer : "";
+      wholes[side].producer = tensors[side]->producer;
       wholes[side].parameter = tensors[side]->parameter;
       // merged_trace() has made it, for this leaf alone.
       *const_cast<TensorInfo*>(tensors[side]) = wholes[side];  // NOLINT(*-const-cast)
@@ -305,14 +308,14 @@ class Fitter {
       if (result == kNone || node.leaves[0].tensor == nullptr || update.empty()) return;
       const TensorInfo& before = *node.leaves[0].tensor;
       const TensorInfo& after = *(results[side] = node.leaves[result].tensor);
-      const Pieces& pieces = sides_[side].pieces.at(&after);
-      if (pieces.all.size() == 1) continue;
+      if (sides_[side].pieces.at(&after).all.size() == 1) continue;
       if (!have_like_sketches(before, after)) return update.clear();
       std::ranges::transform(after.sketch, before.sketch, update.begin(), std::minus());
       const TensorInfo* implied = node.leaves.back().tensor;
       // Of copies that differ, the two may be those of different ranks.
       if (implied != nullptr && implied != &after &&
-          (implied->placement != after.placement || !pieces.do_copies_agree()))
+          (implied->placement != after.placement ||
+           !sides_[side].pieces.at(implied).do_copies_agree()))
         const_cast<TensorInfo*>(implied)->sketch.clear();  // NOLINT(*-const-cast)
     }
     if (!have_like_sketches(*results[0], *results[1]))
@@ -337,6 +340,7 @@ void fit_pieces(StepPair& pair, MergedPair& merged) {
         fitter.fit(index);
     }
   }
+  unpair_intermediates(pair);
 }
 
 }  // namespace tensorprobe::merge

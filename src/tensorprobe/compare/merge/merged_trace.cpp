@@ -1,6 +1,7 @@
 #include "tensorprobe/compare/merge/merged_trace.h"
 
 #include <algorithm>
+#include <bit>
 #include <tuple>
 
 #include "tensorprobe/base/hash.h"
@@ -24,6 +25,12 @@ uint64_t signature(const Node& node) {
       key = mixed(mixed(key, hash(leaf.slot)), hash(compact_json(value)));
   }
   return key;
+}
+
+// A NaN hides the statistics, but not what the sketch has kept.
+uint64_t identity_of(const TensorInfo& tensor) {
+  if (tensor.nan_count == 0) return fingerprint(tensor);
+  return mixed(static_cast<uint64_t>(tensor.nan_count), std::bit_cast<uint64_t>(tensor.kept_norm));
 }
 
 // In the order of leaves().
@@ -225,12 +232,14 @@ class TraceWriter {
     pieces.recipe = plain_recipe(pieces);
     auto whole = std::make_shared<TensorInfo>(*make_whole(pieces, pieces.recipe));
     describe(pieces, *whole);
-    whole->producer = std::move(producer);
+    // What made one pass's share of a gradient does not vouch for the reduction.
+    const bool is_reduced = calls_[index].group == kNone && merged_.passes * pieces.all.size() > 1;
+    whole->producer = is_reduced ? "" : std::move(producer);
     if (!leaf.tensor->parameter.empty())
       whole->parameter = strand.segment->renamed(leaf.tensor->parameter);
     if (leaf.is_output && calls_[index].group != kNone) {
       for (const Piece& piece : pieces.all) {
-        results_.try_emplace(fingerprint(*piece.tensor),
+        results_.try_emplace(identity_of(*piece.tensor),
                              Result{names_[index] + "." + leaf.slot, strand.segment});
       }
     }
@@ -265,7 +274,7 @@ class TraceWriter {
               {is_partial, is_partial && !other_.contains(signature(graph[from.node])), merged}};
     }
     // It has come through a message, or a wrapper's call.
-    const uint64_t key = fingerprint(*member->leaves[leaf].tensor);
+    const uint64_t key = identity_of(*member->leaves[leaf].tensor);
     const auto found = key == 0 ? results_.end() : results_.find(key);
     if (found == results_.end() || !graph.trace().is_ours) return {};
     const bool is_handed_on = found->second.segment != strand.segment &&

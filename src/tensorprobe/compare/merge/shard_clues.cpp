@@ -77,6 +77,46 @@ std::optional<Ranks> by_direction(const StepPair& pair, Port port, const Ranks& 
   return rests[0].second;
 }
 
+double variance(const Vector& values) {
+  const auto count = static_cast<double>(values.size());
+  return dot(values, values) / count -
+         std::pow(std::reduce(values.begin(), values.end()) / count, 2);
+}
+
+// A call changes the norms of all shards by about one factor. If one shard has made all of the
+// whole's excess, then taking that away brings it into line with the others.
+std::optional<int64_t> by_gain(const StepPair& pair, Port port, const Ranks& suspects) {
+  const Node& node = pair.target[port.node];
+  const TensorInfo& target = *pair.leaf(port).tensor;
+  const std::vector<size_t> operands = float_inputs(node);
+  if (!pair.leaf(port).is_output || operands.empty()) return std::nullopt;
+  const Pieces& inputs = pair.merged->sides[0].pieces.at(node.leaves[operands[0]].tensor);
+  const Pieces& results = pair.merged->sides[0].pieces.at(&target);
+  if (inputs.all.size() != results.all.size() || !results.do_copies_agree() ||
+      results.recipe.of_peers.form == Form::kSum || results.recipe.of_passes.form == Form::kSum) {
+    return std::nullopt;
+  }
+  const double excess =
+      (std::pow(norm_of(target), 2) - std::pow(norm_of(*pair.golden_leaf(port)->tensor), 2)) /
+      std::pow(results.recipe.scale, 2);
+  const auto scatter_without = [&](int64_t rank) {
+    const auto share = static_cast<double>(std::ranges::count(results.all, rank, &Piece::rank));
+    Vector gains;
+    for (size_t at = 0; at < results.all.size(); ++at) {
+      const double squares = std::pow(norm_of(*results.all[at].tensor), 2) -
+                             (results.all[at].rank == rank ? excess / share : 0);
+      gains.push_back(std::log(squares) - 2 * std::log(norm_of(*inputs.all[at].tensor)));
+    }
+    return variance(gains);
+  };
+  const double scatter = scatter_without(-1);
+  std::vector<int64_t> fitting;
+  for (const int64_t rank : suspects) {
+    if (scatter_without(rank) < kClearlyBetter * scatter) fitting.push_back(rank);
+  }
+  return fitting.size() == 1 ? std::optional(fitting[0]) : std::nullopt;
+}
+
 // Each extreme of a whole lies in one shard. If it goes beyond the golden run's, that shard is
 // wrong; if it is the same, that shard is probably sound. An error stays in its shard until the
 // ranks communicate, so the records that follow have a vote too.
@@ -193,7 +233,10 @@ class Votes {
 Suspicion weigh_clues(const StepPair& pair, Port port, const Ranks& suspects) {
   if (std::optional<Ranks> ranks = by_direction(pair, port, suspects))
     return {std::move(*ranks), Certainty::kSure};
-  return Votes(pair, port, suspects).result();
+  const Suspicion voted = Votes(pair, port, suspects).result();
+  const std::optional<int64_t> rank =
+      voted.ranks.size() > 1 ? by_gain(pair, port, voted.ranks) : std::nullopt;
+  return rank ? Suspicion{{*rank}, Certainty::kLikely} : voted;
 }
 
 }  // namespace tensorprobe::merge

@@ -258,8 +258,10 @@ std::vector<Recipe> recipes_for(const Pieces& pieces, bool may_be_sum) {
     return recipes;
   }
   std::vector<Joining> of_peers{{kCopy}};
+  // Shards are not alike, unless they are constant.
+  const bool are_alike = fingerprint(first) != 0 && pieces.do_peers_agree();
   for (const Form form : {kShard, kSum}) {
-    if (pieces.peers == 1 || (form == kSum && !may_be_sum)) break;
+    if (pieces.peers == 1 || (form == kSum ? !may_be_sum : are_alike)) continue;
     for (const size_t copies : likely_copies(pieces)) of_peers.push_back({form, 0, copies});
   }
   if (is_mean_to_come(first)) of_peers.push_back({kSum, 0, pieces.peers});
