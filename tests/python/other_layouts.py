@@ -1,6 +1,6 @@
-"""Usage: other_layouts.py FOLDER RANKS. One model trains under PyTorch's own kinds of parallelism.
+"""Usage: other_layouts.py FOLDER RANKS CASE... One model trains under PyTorch's parallelism.
 
-Each case is named <layout>-<variant>. All layouts start from the same weights and see the same data.
+A case is <layout>-<variant>[-<level>]. All start from the same weights and see the same data.
 """
 
 import copy

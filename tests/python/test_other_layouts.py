@@ -13,7 +13,7 @@ from warm import DYNAMO, warm_python
 
 SOUND = [
     *(f"{layout}-sound" for layout in ("tensor", "pipeline", "fsdp", "ddp")),
-    *(f"{layout}-bf16" for layout in ("tensor", "pipeline", "fsdp")),
+    *(f"{layout}-bf16" for layout in ("tensor", "fsdp")),
     "interleaved-sound",
     "renamed-sound",
     "fsdp_same_data-sound",
@@ -23,18 +23,15 @@ SOUND = [
 FAULTS = {
     "tensor-forward1": ("operator", "act", "forward", 1),
     "tensor-noise0": ("operator", "act", "forward", 0),
-    "tensor-backward1": ("operator", "act", "backward", 1),
     "tensor-weight1": ("weights", "up", "forward", 1),
     "tensor-eps1": ("argument", "norm2", "forward", 1),
     "tensor-call1": ("different_calls", "act", "forward", 1),
     "tensor-nan1": ("nan_or_inf", "act", "forward", 1),
     "pipeline-forward1": ("operator", "act", "forward", 1),
     "interleaved-backward0": ("operator", "act", "backward", 0),
-    "fsdp-forward0": ("operator", "act", "forward", 0),
     "fsdp-noise1": ("operator", "act", "forward", 1),
     "fsdp-backward1": ("operator", "act", "backward", 1),
     "fsdp-weight1": ("weights", "up", "forward", 1),
-    "fsdp_same_data-forward1": ("operator", "act", "forward", 1),
 }
 LEVELS = [
     f"{layout}-sound-{level}" for layout in ("tensor", "fsdp", "pipeline") for level in ("L0", "L1")

@@ -123,24 +123,21 @@ class TraceWriter {
     return node < merged.size() ? merged[node] : kNone;
   }
 
-  // A record keeps its name if it can.
+  // As a single process would count it.
   std::string name(const WovenCall& call) {
     const Strand& strand = call.strands[0];
     const Member& member = strand.members[0];
     const Record& record = *member->record;
-    const ParsedName parsed = parse_name(record.name);
-    const size_t forward = merged_index(member.step, member->forward);
-    int64_t counter = counter_of(forward < names_.size() ? names_[forward] : record.name);
+    const std::string_view subject = parse_name(record.name).subject;
     const bool is_placed = record.kind != RecordKind::kCall && record.kind != RecordKind::kSaved;
-    const std::string path = is_placed ? module_of(strand) : "";
-    if ((!is_placed || path == record.module) && counter == counter_of(record.name) &&
-        taken_.insert(record.name).second) {
-      return record.name;
-    }
-    const std::string stem = record.kind == RecordKind::kUpdate
-                                 ? name_stem(record.kind, strand.segment->renamed(parsed.subject))
-                                 : name_stem(record.kind, parsed.subject, path);
-    for (int64_t& next = next_counters_[stem];; counter = next++) {
+    const std::string stem =
+        record.kind == RecordKind::kUpdate
+            ? name_stem(record.kind, strand.segment->renamed(subject))
+            : name_stem(record.kind, subject, is_placed ? module_of(strand) : "");
+    const size_t forward = merged_index(member.step, member->forward);
+    int64_t& next = next_counters_[record_name(record.kind, stem, 0, record.is_gradient)];
+    for (int64_t counter = forward < names_.size() ? counter_of(names_[forward]) : next++;;
+         counter = next++) {
       std::string name = record_name(record.kind, stem, counter, record.is_gradient);
       if (taken_.insert(name).second) return name;
     }

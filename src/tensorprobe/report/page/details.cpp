@@ -41,7 +41,8 @@ std::string remark_on(const TensorInfo& tensor) {
   for (const Json* extra : {&tensor.form, &tensor.distribution}) {
     for (const auto& [key, value] : extra->members())
       remark += (remark.empty() ? "" : "; ") + key + ": " +
-                compact_json(value).substr(0, kLongestArgument);
+                (value.string() != nullptr ? value.text() : compact_json(value))
+                    .substr(0, kLongestArgument);
   }
   return remark;
 }
