@@ -76,7 +76,7 @@ Ranks by_copies(const Pieces& pieces, const TensorInfo& golden) {
   return ranks.empty() ? pieces.ranks() : ranks;
 }
 
-Suspicion suspect(const StepPair& pair, Port port) {
+Suspicion suspect(const StepPair& pair, Port port, bool is_gathered) {
   const TensorInfo& golden = *pair.golden_leaf(port)->tensor;
   const Pieces& pieces = pair.merged->sides[0].pieces.at(pair.leaf(port).tensor);
   const Pieces& goldens = pair.merged->sides[1].pieces.at(&golden);
@@ -95,7 +95,8 @@ Suspicion suspect(const StepPair& pair, Port port) {
   const Recipe& recipe = pieces.recipe;
   const bool are_copies =
       recipe.of_peers.form == Form::kCopy && recipe.of_passes.form == Form::kCopy;
-  return are_copies || ranks.size() == 1 ? sure(ranks) : weigh_clues(pair, port, ranks);
+  return are_copies || ranks.size() == 1 ? sure(ranks)
+                                         : weigh_clues(pair, port, ranks, is_gathered);
 }
 
 void move_to_rank(const StepPair& pair, size_t node, int64_t rank, Finding& finding) {
@@ -111,10 +112,11 @@ std::string caveat(const StepPair& pair, Port result) {
   if (!pair.leaf(result).is_output || pair.cell(result).measurement.mismatch != Mismatch::kNo)
     return {};
   for (const size_t leaf : float_inputs(node)) {
-    const Recipe& recipe = pair.merged->sides[0].pieces.at(node.leaves[leaf].tensor).recipe;
-    if (recipe.of_peers.form == Form::kSum && !node.record->is_gradient) {
-      return fmt::format(" Each rank has only an addend of its {}: a reduction may be missing.",
-                         node.leaves[leaf].slot);
+    const Pieces& pieces = pair.merged->sides[0].pieces.at(node.leaves[leaf].tensor);
+    if (pieces.recipe.of_peers.form == Form::kSum && !node.record->is_gradient) {
+      return fmt::format(" Each rank has only an addend of its {}: a reduction may {}.",
+                         node.leaves[leaf].slot,
+                         pieces.do_peers_agree() ? "take the mean for the sum" : "be missing");
     }
   }
   for (const size_t leaf : float_inputs(node)) {
@@ -152,19 +154,26 @@ void explain_reduction(const StepPair& pair, Port gradient, Finding& finding) {
   }
 }
 
-// FSDP gathers a weight before it is used, but the optimizer still sees its shards.
+// FSDP gathers a weight before it is used, but its module and the optimizer see the shards again.
 Port as_shards(const StepPair& pair, Port weight) {
   const std::string name = parameter_name(pair.target[weight.node], pair.leaf(weight));
-  for (Port port{weight.node, 0}; port.node < pair.target.size(); ++port.node) {
-    const Node& node = pair.target[port.node];
-    if (node.record->kind != RecordKind::kUpdate || node.subject != name || node.leaves.empty())
-      continue;
-    const Measurement& measured = pair.cell(port).measurement;
-    const bool is_cut_further =
-        measured.is_known() && measured.differs &&
-        count_of(*pair.merged->sides[0].pieces.at(pair.leaf(port).tensor).all[0].tensor) <
-            count_of(*pair.merged->sides[0].pieces.at(pair.leaf(weight).tensor).all[0].tensor);
-    return is_cut_further ? port : weight;
+  const auto piece_size = [&](Port port) {
+    return count_of(*pair.merged->sides[0].pieces.at(pair.leaf(port).tensor).all[0].tensor);
+  };
+  for (size_t index = weight.node; index < pair.target.size(); ++index) {
+    const Node& node = pair.target[index];
+    for (Port port{index, 0}; port.leaf < pair.cells[index].size(); ++port.leaf) {
+      const Leaf& leaf = pair.leaf(port);
+      const bool is_it =
+          node.record->kind == RecordKind::kUpdate
+              ? port.leaf == 0 && node.subject == name
+              : !is_parameter_gradient(node, leaf) && parameter_name(node, leaf) == name;
+      const Measurement& measured = pair.cell(port).measurement;
+      if (is_it && leaf.tensor != nullptr && measured.is_known() && measured.differs &&
+          piece_size(port) < piece_size(weight)) {
+        return port;
+      }
+    }
   }
   return weight;
 }
@@ -192,6 +201,11 @@ void name_culprit(const StepPair& pair, Port evidence, Finding& finding) {
   const bool is_by_arguments = source.is_odd && (finding.kind == FindingKind::kArgument ||
                                                  finding.kind == FindingKind::kOptimizer ||
                                                  finding.kind == FindingKind::kMissingGradient);
+  if (!source.substituting.empty() && !finding.place.is_golden) {
+    finding.message +=
+        fmt::format(" The call is made only on {}.", ranks_text(source.substituting));
+    return;
+  }
   if (all.size() < 2 || is_by_arguments) return;
   if (source.is_partial) {
     finding.message += fmt::format(" The call is made only on {}.", ranks_text(source.ranks()));
@@ -199,8 +213,8 @@ void name_culprit(const StepPair& pair, Port evidence, Finding& finding) {
   }
   const Leaf* golden = pair.golden_leaf(evidence);
   if (golden == nullptr || golden->tensor == nullptr) return;
-  if (finding.kind == FindingKind::kWeights) evidence = as_shards(pair, evidence);
-  const auto [ranks, certainty] = suspect(pair, evidence);
+  const Port cut = finding.kind == FindingKind::kWeights ? as_shards(pair, evidence) : evidence;
+  const auto [ranks, certainty] = suspect(pair, cut, cut != evidence);
   const std::string name = finding.name;
   move_to_rank(pair, node, *ranks.begin(), finding);
   if (finding.place.is_golden) finding.name = name;

@@ -271,9 +271,15 @@ class Fitter {
       read_sketches(*pieces[side]);
     }
 
-    std::optional<Choice> choice =
-        choose(candidates(*pieces[0], is_free, scales), candidates(*pieces[1], is_free, {1}));
-    if (!choice) return is_weight || is_certain(port);
+    const std::array nodes{port.node, pair_.alignment.golden_of[port.node]};
+    const auto candidates_of = [&](size_t side, const std::vector<double>& factors) {
+      // What the model returns must be reduced, unless it is each rank's share of a loss.
+      const bool is_final = sides_[side].sources[nodes[side]].is_final && leaf.is_output &&
+                            count_of(*pieces[side]->all[0].tensor) > 1;
+      return candidates(*pieces[side], is_free && !is_final, factors);
+    };
+    std::optional<Choice> choice = choose(candidates_of(0, scales), candidates_of(1, {1}));
+    if (!choice) return is_weight || (is_certain(port) && !has_other_operands(port, nodes));
     auto& [recipes, wholes] = *choice;
     for (size_t side = 0; side < 2; ++side) pieces[side]->recipe = recipes[side];
     if (!have_like_sketches(wholes[0], wholes[1]))
@@ -297,6 +303,17 @@ class Fitter {
   }
 
   bool is_certain(Port port) const { return pair_.alignment.is_certain[port.node]; }
+
+  // A share of the batch may take another way to the same result, as one that needs no mask does.
+  bool has_other_operands(Port port, const std::array<size_t, 2>& nodes) const {
+    if (pair_.target[port.node].record->is_gradient != pair_.leaf(port).is_output) return false;
+    const auto is_odd = [&](size_t side) {
+      const size_t forward = (side == 0 ? pair_.target : pair_.golden)[nodes[side]].forward;
+      return sides_[side].passes > 1 &&
+             sides_[side].sources[forward == kNone ? nodes[side] : forward].is_odd;
+    };
+    return is_odd(0) || is_odd(1);
+  }
 
   // The change is the parameter after the step, less the one before.
   void fit_update(size_t index, size_t other) {

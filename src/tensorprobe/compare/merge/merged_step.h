@@ -17,8 +17,10 @@ struct Source {
 
   std::vector<Call> calls;
   Record* merged = nullptr;
-  bool is_partial = false;  // Only some of the ranks or passes make the call.
-  bool is_odd = false;      // The first of the calls has other arguments than the rest.
+  bool is_partial = false;         // Only some of the ranks or passes make the call.
+  bool is_odd = false;             // The first of the calls has other arguments than the rest.
+  bool is_final = false;           // No collective follows that could add up its results.
+  std::set<int64_t> substituting;  // The ranks that call another function than the rest.
 
   std::set<int64_t> ranks() const {
     std::set<int64_t> found;

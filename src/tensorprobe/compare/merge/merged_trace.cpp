@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <bit>
+#include <span>
 #include <tuple>
 
 #include "tensorprobe/base/hash.h"
 #include "tensorprobe/compare/exchanges.h"
 #include "tensorprobe/compare/saved_tensor.h"
+#include "tensorprobe/noise/measurement.h"
 #include "tensorprobe/recording/names.h"
 
 namespace tensorprobe::merge {
@@ -25,6 +27,33 @@ uint64_t signature(const Node& node) {
       key = mixed(mixed(key, hash(leaf.slot)), hash(compact_json(value)));
   }
   return key;
+}
+
+uint64_t function_of(const Node& node) { return std::hash<std::string_view>()(node.subject); }
+
+uint64_t in_its_module(uint64_t key, const Node& node) {
+  return mixed(key, std::hash<std::string>()(node.record->module));
+}
+
+// Whether a rank keeps a result as it is, and hands nothing of its size to a later collective.
+bool is_final(const Member& member) {
+  const Record& record = *member->record;
+  if (record.is_gradient || record.is_recompute || !record.parent.empty() ||
+      (record.kind != RecordKind::kModule && record.kind != RecordKind::kOutputs)) {
+    return false;
+  }
+  std::set<double> counts;
+  for (const Leaf& leaf : member->leaves) {
+    if (leaf.is_output && leaf.tensor != nullptr) counts.insert(count_of(*leaf.tensor));
+  }
+  const auto has_such_size = [&](const Leaf& leaf) {
+    return leaf.tensor != nullptr && counts.contains(count_of(*leaf.tensor));
+  };
+  return std::ranges::none_of(
+      std::span(member.step->graph().nodes()).subspan(member.node), [&](const Node& later) {
+        return (later.family == Family::kCollective || later.subject.starts_with("Distributed.")) &&
+               std::ranges::any_of(later.leaves, has_such_size);
+      });
 }
 
 // A NaN hides the statistics, but not what the sketch has kept.
@@ -104,6 +133,7 @@ class TraceWriter {
   struct Result {
     std::string name;
     const Segment* segment;
+    size_t index;
   };
 
   void take_in(const RankStep& step) {
@@ -126,7 +156,7 @@ class TraceWriter {
   // As a single process would count it.
   std::string name(const WovenCall& call) {
     const Strand& strand = call.strands[0];
-    const Member& member = strand.members[0];
+    const Member& member = strand.members[odd_one(strand).first];
     const Record& record = *member->record;
     const std::string_view subject = parse_name(record.name).subject;
     const bool is_placed = record.kind != RecordKind::kCall && record.kind != RecordKind::kSaved;
@@ -146,14 +176,18 @@ class TraceWriter {
   // The position of the member that stands for all, and whether it is unlike the others.
   std::pair<size_t, bool> odd_one(const Strand& strand) const {
     if (strand.members.size() == 1) return {0, false};
-    std::vector<uint64_t> signatures;
+    const bool has_one_function = std::ranges::all_of(strand.members, [&](const Member& member) {
+      return member->subject == strand.members[0]->subject;
+    });
+    std::vector<uint64_t> keys;
     std::map<uint64_t, size_t> counts;
     for (const Member& member : strand.members)
-      ++counts[signatures.emplace_back(signature(*member))];
-    const auto odd = std::ranges::min_element(signatures, {}, [&](uint64_t key) {
-      return std::pair(other_.contains(key), counts.at(key));
+      ++counts[keys.emplace_back(has_one_function ? signature(*member) : function_of(*member))];
+    const auto odd = std::ranges::min_element(keys, {}, [&](uint64_t key) {
+      return std::tuple(other_.contains(in_its_module(key, *strand.members[0])),
+                        other_.contains(key), counts.at(key));
     });
-    return {static_cast<size_t>(odd - signatures.begin()), counts.size() > 1};
+    return {static_cast<size_t>(odd - keys.begin()), counts.size() > 1};
   }
 
   void add(size_t index) {
@@ -188,6 +222,14 @@ class TraceWriter {
         source.calls.push_back({one.step->rank(), one->record->name});
     }
     std::swap(source.calls[0], source.calls[odd]);
+    source.is_final = strands.back().peers > 1 && is_final(strands.back().members[0]);
+    size_t alike = 0;
+    for (const Member& one : strands[0].members) {
+      if (!is_odd || one->subject != member->subject) continue;
+      source.substituting.insert(one.step->rank());
+      ++alike;
+    }
+    if (alike == strands[0].members.size()) source.substituting.clear();
   }
 
   Record merged_record(const Strand& strand, size_t chosen, size_t index, bool with_inputs,
@@ -237,7 +279,7 @@ class TraceWriter {
     if (leaf.is_output && calls_[index].group != kNone) {
       for (const Piece& piece : pieces.all) {
         results_.try_emplace(identity_of(*piece.tensor),
-                             Result{names_[index] + "." + leaf.slot, strand.segment});
+                             Result{names_[index] + "." + leaf.slot, strand.segment, index});
       }
     }
     merged_.pieces.emplace(whole.get(), std::move(pieces));
@@ -257,7 +299,6 @@ class TraceWriter {
     return {copy, member.step->rank(), file.string()};
   }
 
-  // Of the pieces' producers, the most telling is a call that only some ranks make.
   std::pair<std::string, std::tuple<bool, bool, size_t>> producer_of_piece(const Strand& strand,
                                                                            const Member& member,
                                                                            size_t leaf,
@@ -265,11 +306,8 @@ class TraceWriter {
     const Graph& graph = member.step->graph();
     const Port from = member->producers[leaf];
     const size_t merged = merged_index(member.step, from.node);
-    if (merged < index && calls_[merged].strands.back().segment == strand.segment) {
-      const bool is_partial = calls_[merged].strands[0].is_partial;
-      return {names_[merged] + "." + graph[from].slot,
-              {is_partial, is_partial && !other_.contains(signature(graph[from.node])), merged}};
-    }
+    if (merged < index && calls_[merged].strands.back().segment == strand.segment)
+      return {names_[merged] + "." + graph[from].slot, strength_of(merged)};
     // It has come through a message, or a wrapper's call.
     const uint64_t key = identity_of(*member->leaves[leaf].tensor);
     const auto found = key == 0 ? results_.end() : results_.find(key);
@@ -277,7 +315,15 @@ class TraceWriter {
     const bool is_handed_on = found->second.segment != strand.segment &&
                               !member->record->is_gradient && !member->leaves[leaf].is_output;
     const bool is_sent = member->family == Family::kCollective && !member->leaves[leaf].is_output;
-    return {from || is_handed_on || is_sent ? found->second.name : "", {}};
+    return {from || is_handed_on || is_sent ? found->second.name : "",
+            strength_of(found->second.index)};
+  }
+
+  // Of the pieces' producers, the most telling is a call that only some ranks make.
+  std::tuple<bool, bool, size_t> strength_of(size_t index) const {
+    const Strand& strand = calls_[index].strands[0];
+    return {strand.is_partial, strand.is_partial && !other_.contains(signature(*strand.members[0])),
+            index};
   }
 
   const std::vector<WovenCall>& calls_;
@@ -297,8 +343,10 @@ class TraceWriter {
 Repertoire repertoire_of(const Grid& grid) {
   Repertoire repertoire;
   for (size_t stage = 0; stage < grid.stages; ++stage) {
-    for (const Node& node : grid.at(stage, 0, 0).graph().nodes())
-      repertoire.insert(signature(node));
+    for (const Node& node : grid.at(stage, 0, 0).graph().nodes()) {
+      for (const uint64_t key : {signature(node), function_of(node)})
+        repertoire.insert({key, in_its_module(key, node)});
+    }
   }
   return repertoire;
 }

@@ -58,6 +58,21 @@ bool differ(const Outline& target, const Outline& golden) {
          std::ranges::any_of(target.weights, is_cut_otherwise);
 }
 
+// With no calls of modules to go by, only a single pass can be told: it uses each weight once.
+bool has_unknown_passes(const RankStep& step) {
+  if (!step.visits().empty()) return false;
+  std::set<std::string> used;
+  for (size_t index = 0; index < step.graph().size(); ++index) {
+    const Node& node = step.graph()[index];
+    if (step.role(index).stream != Stream::kForward) continue;
+    for (const Leaf& leaf : node.leaves) {
+      const std::string name = parameter_name(node, leaf);
+      if (!name.empty() && !used.insert(name).second) return true;
+    }
+  }
+  return used.empty();
+}
+
 // One run's step.
 struct Job {
   std::vector<RankStep> steps;
@@ -82,7 +97,7 @@ struct Job {
     if (std::ssize(ranks) > count)
       fail("{}: it has {}, and not {}", folder.string(), counted(ranks.size(), "rank"), count);
     grid = find_grid(steps, sizes, folder);
-    if (grid.stages > 1 && steps[0].visits().empty()) {
+    if (grid.stages > 1 && std::ranges::any_of(steps, has_unknown_passes)) {
       fail("{}: a pipeline's stages are merged by their modules; record at level L0 or mix",
            folder.string());
     }

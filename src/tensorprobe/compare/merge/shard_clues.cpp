@@ -16,6 +16,7 @@ using Vector = std::vector<double>;
 // Of 32 buckets, chance leaves more than this share unexplained in all but 1 of 10,000 cases.
 constexpr double kMostUnexplained = 0.45;
 constexpr double kClearlyBetter = 0.5;
+constexpr double kLeastChange = 1e-7;
 constexpr size_t kMostRecords = 200;
 
 double dot(const Vector& a, const Vector& b) {
@@ -122,10 +123,14 @@ std::optional<int64_t> by_gain(const StepPair& pair, Port port, const Ranks& sus
 // ranks communicate, so the records that follow have a vote too.
 class Votes {
  public:
-  Votes(const StepPair& pair, Port start, const Ranks& suspects)
+  Votes(const StepPair& pair, Port start, const Ranks& suspects, bool is_gathered)
       : pair_(pair), noise_(pair.cell(start).expected) {
     for (const int64_t rank : suspects) votes_[rank] = {};
-    count(start);
+    const double norm = norm_of(*pair.golden_leaf(start)->tensor);
+    // Values in another order leave all extremes as they were.
+    if (std::abs(norm_of(*pair.leaf(start).tensor) - norm) > kLeastChange * norm || !is_gathered)
+      count(start);
+    if (is_gathered) return;
     const Record& first = *pair.target[start.node].record;
     const size_t end = std::min(pair.target.size(), start.node + kMostRecords);
     for (size_t node = start.node; node < end; ++node) {
@@ -230,10 +235,10 @@ class Votes {
 
 }  // namespace
 
-Suspicion weigh_clues(const StepPair& pair, Port port, const Ranks& suspects) {
+Suspicion weigh_clues(const StepPair& pair, Port port, const Ranks& suspects, bool is_gathered) {
   if (std::optional<Ranks> ranks = by_direction(pair, port, suspects))
     return {std::move(*ranks), Certainty::kSure};
-  const Suspicion voted = Votes(pair, port, suspects).result();
+  const Suspicion voted = Votes(pair, port, suspects, is_gathered).result();
   const std::optional<int64_t> rank =
       voted.ranks.size() > 1 ? by_gain(pair, port, voted.ranks) : std::nullopt;
   return rank ? Suspicion{{*rank}, Certainty::kLikely} : voted;

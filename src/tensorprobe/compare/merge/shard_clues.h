@@ -17,6 +17,8 @@ struct Suspicion {
 };
 
 // `suspects` are the ranks that may be to blame for the difference at `port`.
-Suspicion weigh_clues(const StepPair& pair, Port port, const std::set<int64_t>& suspects);
+// A weight that is gathered before its use spoils the results of all ranks alike.
+Suspicion weigh_clues(const StepPair& pair, Port port, const std::set<int64_t>& suspects,
+                      bool is_gathered);
 
 }  // namespace tensorprobe::merge

@@ -23,6 +23,57 @@ uint64_t key_of(const Node& node) {
   return record.kind == RecordKind::kCall ? mixed(key, hash(node.source->code)) : key;
 }
 
+bool has_like_tensors(const Node& a, const Node& b) {
+  const auto slots = [](const Node& node) {
+    std::vector<std::string_view> found;
+    for (const Leaf& leaf : node.leaves) {
+      if (leaf.tensor != nullptr) found.emplace_back(leaf.slot);
+    }
+    return found;
+  };
+  return slots(a) == slots(b);
+}
+
+// The members of both in the order of the sequences, if each sequence has one of them. Else none.
+Sequence complete(const Strand& a, const Strand& b, const std::vector<Sequence>& sequences) {
+  Sequence members;
+  if (a.members.size() + b.members.size() != sequences.size()) return members;
+  std::array next{a.members.begin(), b.members.begin()};
+  for (const Sequence& sequence : sequences) {
+    const auto has = [&](const Member& member) {
+      return !sequence.empty() && sequence[0].step == member.step &&
+             std::ranges::binary_search(sequence, member.node, {}, &Member::node);
+    };
+    const bool is_of_a = next[0] != a.members.end() && has(*next[0]);
+    if (is_of_a == (next[1] != b.members.end() && has(*next[1]))) return {};
+    members.push_back(*next[is_of_a ? 0 : 1]++);
+  }
+  return members;
+}
+
+// Where some ranks make one call and the rest another in its place, the two give one tensor.
+void join_substitutes(std::list<Strand>& strands, const std::vector<Sequence>& sequences) {
+  const auto is_whole = [&](const Strand& one) { return one.members.size() == sequences.size(); };
+  for (auto at = strands.begin(); at != strands.end();) {
+    std::map<std::tuple<std::string_view, RecordKind, bool>, std::vector<Strand*>> places;
+    for (at = std::find_if_not(at, strands.end(), is_whole); at != strands.end() && !is_whole(*at);
+         ++at) {
+      const Record& record = *at->members[0]->record;
+      if (record.kind == RecordKind::kCall || record.kind == RecordKind::kModule)
+        places[{record.module, record.kind, record.is_gradient}].push_back(&*at);
+    }
+    for (const auto& [place, rivals] : places) {
+      if (rivals.size() != 2 || !has_like_tensors(*rivals[0]->members[0], *rivals[1]->members[0]))
+        continue;
+      Sequence members = complete(*rivals[0], *rivals[1], sequences);
+      if (members.empty()) continue;
+      rivals[0]->members.clear();
+      rivals[1]->members = std::move(members);
+    }
+  }
+  strands.remove_if([](const Strand& strand) { return strand.members.empty(); });
+}
+
 // The n-th call of a kind is the same one in all sequences.
 std::vector<Strand> zip(const std::vector<Sequence>& sequences, const Segment& segment,
                         size_t peers) {
@@ -39,6 +90,7 @@ std::vector<Strand> zip(const std::vector<Sequence>& sequences, const Segment& s
       place = std::next(entry->second);
     }
   }
+  join_substitutes(strands, sequences);
   for (Strand& strand : strands) {
     if (strand.members.size() == sequences.size()) continue;
     strand.peers = strand.members.size();
