@@ -10,6 +10,7 @@
 #include "tensorprobe/compare/merge/merged_step.h"
 #include "tensorprobe/compare/merge/saved_shards.h"
 #include "tensorprobe/compare/merge/shard_clues.h"
+#include "tensorprobe/kernels/sketch.h"
 
 namespace tensorprobe::merge {
 namespace {
@@ -154,6 +155,22 @@ void explain_reduction(const StepPair& pair, Port gradient, Finding& finding) {
   }
 }
 
+// Whether the ranks' results differ, and it is their sum that agrees with the golden run.
+bool lacks_reduction(const StepPair& pair, Port result) {
+  constexpr double kMostLeft = 0.1;
+  const Pieces& pieces = pair.merged->sides[0].pieces.at(pair.leaf(result).tensor);
+  const TensorInfo& golden = *pair.golden_leaf(result)->tensor;
+  if (pieces.recipe.is_at_once || pieces.recipe.of_peers.form != Form::kCopy ||
+      pieces.do_peers_agree())
+    return false;
+  Recipe recipe = pieces.recipe;
+  recipe.of_peers = {Form::kSum};
+  const std::optional<TensorInfo> sum = make_whole(pieces, recipe);
+  return sum && have_like_sketches(*sum, golden) &&
+         sketch_distance(sum->sketch, golden.sketch) <
+             kMostLeft * pair.cell(result).measurement.distance;
+}
+
 // FSDP gathers a weight before it is used, but its module and the optimizer see the shards again.
 Port as_shards(const StepPair& pair, Port weight) {
   const std::string name = parameter_name(pair.target[weight.node], pair.leaf(weight));
@@ -213,6 +230,14 @@ void name_culprit(const StepPair& pair, Port evidence, Finding& finding) {
   }
   const Leaf* golden = pair.golden_leaf(evidence);
   if (golden == nullptr || golden->tensor == nullptr) return;
+  if (finding.kind != FindingKind::kCollective && lacks_reduction(pair, evidence)) {
+    finding.kind = FindingKind::kCollective;
+    finding.message = fmt::format(
+        "The results of {} add up to the golden run's, but no recorded call adds them. A reduction "
+        "may be missing.",
+        ranks_text(all));
+    return;
+  }
   const Port cut = finding.kind == FindingKind::kWeights ? as_shards(pair, evidence) : evidence;
   const auto [ranks, certainty] = suspect(pair, cut, cut != evidence);
   const std::string name = finding.name;

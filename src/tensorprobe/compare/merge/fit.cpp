@@ -5,7 +5,9 @@
 #include <set>
 
 #include "tensorprobe/base/error.h"
+#include "tensorprobe/base/hash.h"
 #include "tensorprobe/compare/merge/intermediates.h"
+#include "tensorprobe/compare/merge/rank_step.h"
 #include "tensorprobe/compare/merge/saved_shards.h"
 
 namespace tensorprobe::merge {
@@ -171,6 +173,31 @@ std::set<std::string> tied_parameters(const Graph& graph) {
   return tied;
 }
 
+// 0 if it says nothing.
+uint64_t identity_of(const Pieces& pieces) {
+  uint64_t key = 0;
+  for (const Piece& piece : pieces.all) {
+    const uint64_t own = fingerprint(*piece.tensor);
+    if (own != 0) key = mixed(key, own);
+  }
+  return key;
+}
+
+// What the model returns for good must have been reduced, unless it is a rank's share of a loss.
+std::set<uint64_t> final_results(const Graph& graph, const MergedStep& merged) {
+  std::set<uint64_t> results;
+  for (size_t index = 0; index < graph.size(); ++index) {
+    if (!merged.sources[index].is_final) continue;
+    for (const Leaf& leaf : graph[index].leaves) {
+      if (leaf.tensor != nullptr &&
+          (leaf.is_output || graph[index].record->kind == RecordKind::kOutputs))
+        results.insert(identity_of(merged.pieces.at(leaf.tensor)));
+    }
+  }
+  results.erase(0);
+  return results;
+}
+
 void keep_last_of_each_rank(Pieces& pieces) {
   std::vector<Piece> kept;
   for (Piece& piece : pieces.all) {
@@ -186,7 +213,8 @@ class Fitter {
       : pair_(pair),
         sides_(merged.sides),
         ratios_(ratios(sides_[0].passes, sides_[1].passes)),
-        tied_{tied_parameters(pair.target), tied_parameters(pair.golden)} {}
+        tied_{tied_parameters(pair.target), tied_parameters(pair.golden)},
+        results_{final_results(pair.target, sides_[0]), final_results(pair.golden, sides_[1])} {}
 
   void fit(size_t index) {
     const size_t other = pair_.alignment.golden_of[index];
@@ -273,9 +301,7 @@ class Fitter {
 
     const std::array nodes{port.node, pair_.alignment.golden_of[port.node]};
     const auto candidates_of = [&](size_t side, const std::vector<double>& factors) {
-      // What the model returns must be reduced, unless it is each rank's share of a loss.
-      const bool is_final = sides_[side].sources[nodes[side]].is_final && leaf.is_output &&
-                            count_of(*pieces[side]->all[0].tensor) > 1;
+      const bool is_final = results_[side].contains(identity_of(*pieces[side]));
       return candidates(*pieces[side], is_free && !is_final, factors);
     };
     std::optional<Choice> choice = choose(candidates_of(0, scales), candidates_of(1, {1}));
@@ -343,6 +369,7 @@ class Fitter {
   std::array<MergedStep, 2>& sides_;
   std::vector<double> ratios_;
   std::array<std::set<std::string>, 2> tied_;
+  std::array<std::set<uint64_t>, 2> results_;
   std::optional<double> gradient_scale_;  // As the first gradient shows it.
 };
 

@@ -42,9 +42,12 @@ bool is_final(const Member& member) {
       (record.kind != RecordKind::kModule && record.kind != RecordKind::kOutputs)) {
     return false;
   }
+  // Level L0 has no collectives, so only the model as a whole is held to it.
+  if (member.step->graph().trace().level == "L0" && !record.module.empty()) return false;
   std::set<double> counts;
   for (const Leaf& leaf : member->leaves) {
-    if (leaf.is_output && leaf.tensor != nullptr) counts.insert(count_of(*leaf.tensor));
+    if (leaf.tensor != nullptr && (leaf.is_output || record.kind == RecordKind::kOutputs))
+      counts.insert(count_of(*leaf.tensor));
   }
   const auto has_such_size = [&](const Leaf& leaf) {
     return leaf.tensor != nullptr && counts.contains(count_of(*leaf.tensor));
