@@ -6,6 +6,7 @@
 #include <set>
 
 #include "tensorprobe/base/counted.h"
+#include "tensorprobe/compare/merge/merged_step.h"
 #include "tensorprobe/compare/scope_matching.h"
 
 namespace tensorprobe {
@@ -81,9 +82,24 @@ void note_once(std::vector<Remark>& remarks, const Labels& labels, const std::st
     remarks.push_back({sentence, fmt::format("{}: {}.", sentence, listed(labels))});
 }
 
+// Merging takes them for calls of a training loop.
+void miss_loose_values(const StepPair& pair, std::vector<Remark>& remarks) {
+  for (size_t side = 0; side < 2 && pair.merged; ++side) {
+    if (!is_native(graph_at(pair, side)) || pair.merged->sides[side].loop_calls == 0) continue;
+    remarks.push_back(
+        {{},
+         fmt::format("In step {}, the native run saves values outside all scopes, which "
+                     "are left out when ranks are merged. Open a scope with an empty "
+                     "name around all of the step.",
+                     pair.step),
+         true});
+  }
+}
+
 }  // namespace
 
 void weigh_scopes(const StepPair& pair, std::vector<Remark>& remarks) {
+  miss_loose_values(pair, remarks);
   const size_t side = engine_side(pair.target);
   const Labels own = labels_of(pair, side);
   const Labels others = labels_of(pair, 1 - side);

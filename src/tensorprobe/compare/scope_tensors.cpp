@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
+#include "tensorprobe/compare/merge/merged_step.h"
 #include "tensorprobe/compare/scope_matching.h"
 
 namespace tensorprobe {
@@ -88,17 +90,40 @@ bool is_part_of(const TensorInfo& part, const TensorInfo& whole) {
 struct Candidate {
   size_t leaf;
   const std::string* slot;
-  TensorInfo tensor;
+  // What merged ranks hold may be copies or shards, and so has several sizes until it is fitted.
+  // The first is as it stands.
+  std::vector<TensorInfo> forms;
 };
 
-std::vector<Candidate> candidates(const Graph& graph, const CallPieces& pieces, Part part) {
+std::vector<Candidate> candidates(const StepPair& pair, size_t side, const CallPieces& calls,
+                                  Part part) {
+  const Graph& graph = graph_at(pair, side);
   std::vector<Candidate> found;
-  const std::vector<Leaf>& leaves = graph[pieces.back()].leaves;
+  const std::vector<Leaf>& leaves = graph[calls.back()].leaves;
   for (size_t leaf = 0; leaf < leaves.size(); ++leaf) {
-    if (leaves[leaf].tensor != nullptr && part_of(leaves[leaf]) == part)
-      found.push_back({leaf, &leaves[leaf].slot, joined_tensor(graph, pieces, leaf)});
+    if (leaves[leaf].tensor == nullptr || part_of(leaves[leaf]) != part) continue;
+    found.push_back({leaf, &leaves[leaf].slot, {joined_tensor(graph, calls, leaf)}});
+    if (!pair.merged || (calls.size() > 1 && part != Part::kParameter)) continue;
+    const merge::Pieces& pieces = pair.merged->sides[side].pieces.at(leaves[leaf].tensor);
+    for (const merge::Recipe& recipe : merge::recipes_for(pieces, false)) {
+      if (std::optional<TensorInfo> whole = merge::make_whole(pieces, recipe))
+        found.back().forms.push_back(std::move(*whole));
+    }
   }
   return found;
+}
+
+// Nothing if they have no size in common.
+std::optional<double> least_error(const Candidate& own, const Candidate& other) {
+  constexpr double kWorst = 2;
+  std::optional<double> least;
+  for (const TensorInfo& a : own.forms) {
+    for (const TensorInfo& b : other.forms) {
+      if (count_of(a) == count_of(b))
+        least = std::min(least.value_or(kWorst), measure(a, b, nullptr).error());
+    }
+  }
+  return least;
 }
 
 // The first of its size and sort, unless the values show that it is another. Null if there is none.
@@ -107,22 +132,34 @@ const Candidate* likeliest(const Candidate& own, const std::vector<Candidate>& o
   const Candidate* best = nullptr;
   double least = 0;
   for (const Candidate& other : others) {
-    if (count_of(own.tensor) != count_of(other.tensor)) continue;
     if (part == Part::kParameter && *own.slot != *other.slot) continue;
-    const bool is_alike = (rounding_of(own.tensor) > 0) == (rounding_of(other.tensor) > 0);
-    const double error = std::min(2.0, measure(own.tensor, other.tensor, nullptr).error());
+    const std::optional<double> error = least_error(own, other);
+    if (!error) continue;
+    const bool is_alike = (rounding_of(own.forms[0]) > 0) == (rounding_of(other.forms[0]) > 0);
     // A mask may be of booleans in one run, and be added in the other.
-    if (!is_alike && part == Part::kInput && error > 0) continue;
-    if (best == nullptr || kClearlyCloser * error < least)
-      std::tie(best, least) = std::pair(&other, error);
+    if (!is_alike && part == Part::kInput && *error > 0) continue;
+    if (best == nullptr || kClearlyCloser * *error < least)
+      std::tie(best, least) = std::pair(&other, *error);
   }
   return best;
 }
 
-void pair_part(StepPair& pair, const ScopeMatch& match, Part part) {
+// A program may show a tensor on only some of its ranks, as a result on the first. Unlike a call
+// that only some ranks make, that is to be compared. Returns whether it was so.
+bool admit_partial_call(StepPair& pair, const ScopeMatch& match) {
+  bool is_partial = false;
+  for (size_t side = 0; side < 2 && pair.merged; ++side) {
+    if (!is_native(graph_at(pair, side))) continue;
+    merge::Source& source = pair.merged->sides[side].sources[match[side].back()];
+    is_partial = std::exchange(source.is_partial, false) || is_partial;
+  }
+  return is_partial;
+}
+
+void pair_part(StepPair& pair, const ScopeMatch& match, Part part, bool is_partial) {
   const size_t side = engine_side(pair.target);
-  const std::vector<Candidate> own = candidates(graph_at(pair, side), match[side], part);
-  std::vector<Candidate> others = candidates(graph_at(pair, 1 - side), match[1 - side], part);
+  const std::vector<Candidate> own = candidates(pair, side, match[side], part);
+  std::vector<Candidate> others = candidates(pair, 1 - side, match[1 - side], part);
   bool has_any = false;
   const auto join = [&](const Candidate& one, const Candidate& other) {
     const Port port{match[0].back(), (side == 0 ? one : other).leaf};
@@ -136,9 +173,10 @@ void pair_part(StepPair& pair, const ScopeMatch& match, Part part) {
     join(one, *other);
     others.erase(others.begin() + (other - others.data()));
   }
-  if (part != Part::kOutput || has_any || own.empty() || others.empty()) return;
+  if (part != Part::kOutput || has_any || is_partial || own.empty() || others.empty()) return;
   const auto is_related = [&](const Candidate& other) {
-    return is_part_of(own[0].tensor, other.tensor) || is_part_of(other.tensor, own[0].tensor);
+    return is_part_of(own[0].forms[0], other.forms[0]) ||
+           is_part_of(other.forms[0], own[0].forms[0]);
   };
   if (std::ranges::none_of(others, is_related)) join(own[0], others[0]);  // That is a finding.
 }
@@ -172,8 +210,9 @@ void pair_scope_tensors(StepPair& pair) {
     }
   }
   for (const ScopeMatch& match : match_scopes(pair.target, pair.golden, pair.alignment)) {
+    const bool is_partial = admit_partial_call(pair, match);
     for (const Part part : {Part::kInput, Part::kParameter, Part::kOutput})
-      pair_part(pair, match, part);
+      pair_part(pair, match, part, is_partial);
   }
 }
 
