@@ -98,7 +98,9 @@ Comparison run_compare(const CompareRequest& request, Crew& crew) {
       written);
   const bool is_spread = crew.count() > 1 && comparison.coverage.steps > 0;
   fmt::print("{}{}{}", describe_files(written, left_out),
-             is_spread ? "Each rank's table is on the node that judged it.\n" : "",
+             is_spread ? fmt::format("Each {}'s table is on the node that judged it.\n",
+                                     comparison.is_merged ? "step" : "rank")
+                       : "",
              terminal_next_step(comparison));
   return comparison;
 }

@@ -117,10 +117,11 @@ class Clerk {
     for (const auto& entry : needed) {
       able = common(able, entry.second->seers_of(*entry.first));
       if (!able.empty()) continue;
-      add_unreadable(
-          {fmt::format("No worker sees all of step {}, rank {}: {}, and {}. Put them on one node.",
-                       subject.places.target.step, subject.places.target.rank,
-                       whereabouts(needed[0]), whereabouts(entry))});
+      const std::string what = is_merged_ ? "whose ranks must be merged since the layouts differ"
+                                          : fmt::format("rank {}", subject.places.target.rank);
+      add_unreadable({fmt::format(
+          "No worker sees all of step {}, {}: {}, and {}. Put them on one node.",
+          subject.places.target.step, what, whereabouts(needed[0]), whereabouts(entry))});
       return nullptr;
     }
     return &*audiences_.insert(std::move(able)).first;

@@ -9,6 +9,7 @@
 #include "tensorprobe/base/parallel.h"
 #include "tensorprobe/compare/explain.h"
 #include "tensorprobe/compare/judge.h"
+#include "tensorprobe/compare/merge/awaited.h"
 #include "tensorprobe/compare/merge/merging.h"
 
 namespace tensorprobe {
@@ -43,8 +44,9 @@ std::unique_ptr<StepPair> load(const LocationPair& places, const Criteria& crite
   std::array<std::vector<std::string>, 2> errors;
   parallel_for(2, available_cores(), [&](size_t side) {
     try {
-      graphs[side].emplace(read_trace(side == 0 ? places.target : places.golden),
-                           side == 0 ? &mappings : nullptr);
+      graphs[side].emplace(
+          merge::with_awaited_inputs(read_trace(side == 0 ? places.target : places.golden)),
+          side == 0 ? &mappings : nullptr);
     } catch (const Error& error) {
       errors[side] = {error.what()};
     }

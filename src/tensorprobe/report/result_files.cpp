@@ -81,11 +81,12 @@ void ResultFiles::start(const Pairing& pairing) {
   for (const LocationPair& places : pairing.pairs) order_.expect(places.target);
 }
 
-// "_rank1", with the step too if there are several.
+// "_rank1", with the step too if there are several. Merged ranks have only their step.
 std::string ResultFiles::place_of(const StepPair& pair) const {
   const std::vector<LocationPair>& pairs = pairing_.pairs;
   if (pairs.size() == 1 && (pairing_.extent == Extent::kRank || !outputs_.has_msprobe_names))
     return {};
+  if (pair.merged) return fmt::format("_step{}", pair.step);
   const std::string process = "_" + pair.target.trace().folder.filename().string();
   const bool has_steps = pairs.front().target.step != pairs.back().target.step;
   return has_steps ? fmt::format("_step{}{}", pair.step, process) : process;

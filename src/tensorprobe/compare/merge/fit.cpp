@@ -37,37 +37,41 @@ struct Candidate {
   bool copies_unlike_passes;
 };
 
+Candidate candidate_of(const Pieces& pieces, Recipe recipe, bool do_peers_agree,
+                       bool do_passes_agree) {
+  const bool of_peers = !recipe.is_at_once && recipe.of_peers.form == Form::kCopy;
+  const bool of_passes = recipe.of_passes.form == Form::kCopy;
+  const bool sums_copies = (recipe.of_peers.form == Form::kSum && do_peers_agree) ||
+                           (recipe.of_passes.form == Form::kSum && do_passes_agree);
+  Candidate candidate{{}, of_peers && !do_peers_agree, of_passes && !do_passes_agree};
+  for (size_t at = 0; at < pieces.all.size(); ++at) {
+    recipe.of_peers.chosen = at % pieces.peers;
+    recipe.of_passes.chosen = at / pieces.peers;
+    if ((!of_peers && recipe.of_peers.chosen > 0) || (!of_passes && recipe.of_passes.chosen > 0))
+      continue;
+    std::optional<TensorInfo> whole = make_whole(pieces, recipe);
+    if (!whole) break;
+    const auto is_same = [&](const auto& known) {
+      const TensorInfo& other = known.second;
+      return other.sketch == whole->sketch && other.norm == whole->norm && other.max == whole->max;
+    };
+    // A sum that cannot be checked must not stand in for copies that can.
+    const bool is_needless = sums_copies && !whole->max && whole->sketch.empty();
+    if (!is_needless && std::ranges::none_of(candidate.wholes, is_same))
+      candidate.wholes.emplace_back(recipe, std::move(*whole));
+  }
+  return candidate;
+}
+
 std::vector<Candidate> candidates(const Pieces& pieces, bool may_be_sum,
                                   const std::vector<double>& scales) {
   const bool do_peers_agree = pieces.do_peers_agree();
   const bool do_passes_agree = pieces.do_passes_agree();
   std::vector<Candidate> found;
   for (Recipe recipe : recipes_for(pieces, may_be_sum)) {
-    const bool of_peers = !recipe.is_at_once && recipe.of_peers.form == Form::kCopy;
-    const bool of_passes = recipe.of_passes.form == Form::kCopy;
     for (const double scale : scales) {
       recipe.scale = scale;
-      Candidate candidate{{}, of_peers && !do_peers_agree, of_passes && !do_passes_agree};
-      for (size_t at = 0; at < pieces.all.size(); ++at) {
-        recipe.of_peers.chosen = at % pieces.peers;
-        recipe.of_passes.chosen = at / pieces.peers;
-        if ((!of_peers && recipe.of_peers.chosen > 0) ||
-            (!of_passes && recipe.of_passes.chosen > 0))
-          continue;
-        std::optional<TensorInfo> whole = make_whole(pieces, recipe);
-        if (!whole) break;
-        const auto is_same = [&](const auto& known) {
-          const TensorInfo& other = known.second;
-          return other.sketch == whole->sketch && other.norm == whole->norm &&
-                 other.max == whole->max;
-        };
-        // A sum that cannot be checked must not stand in for copies that can.
-        const bool is_needless = !whole->max && whole->sketch.empty() &&
-                                 ((recipe.of_peers.form == Form::kSum && do_peers_agree) ||
-                                  (recipe.of_passes.form == Form::kSum && do_passes_agree));
-        if (!is_needless && std::ranges::none_of(candidate.wholes, is_same))
-          candidate.wholes.emplace_back(recipe, std::move(*whole));
-      }
+      Candidate candidate = candidate_of(pieces, recipe, do_peers_agree, do_passes_agree);
       if (!candidate.wholes.empty()) found.push_back(std::move(candidate));
     }
   }

@@ -67,6 +67,7 @@ std::optional<Ranks> by_direction(const StepPair& pair, Port port, const Ranks& 
   }
   const auto left_by = [&](const Ranks& ranks) {
     std::vector<Vector> directions;
+    directions.reserve(tensors.size());
     for (const Pieces* pieces : tensors) directions.push_back(share_of(*pieces, ranks));
     return unexplained(error, std::move(directions));
   };
