@@ -6,7 +6,7 @@ packages=(g++ make cmake ninja-build ccache git python3-dev python3-venv
   libcli11-dev libdeflate-dev libexpat1-dev libfmt-dev libgmock-dev libhwy-dev libsimdjson-dev
   libsqlite3-dev libssl-dev libxlsxwriter-dev libyaml-cpp-dev openssl zlib1g-dev)
 if [[ "${1:-}" == lint ]]; then
-  packages+=(clang-format clang-tidy)
+  packages+=(clang-format clang-tidy-22)
 elif [[ "${1:-}" == fuzz ]]; then
   packages+=(clang libclang-rt-dev llvm)
 elif [[ "${1:-}" == browser ]]; then

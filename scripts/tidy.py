@@ -18,9 +18,10 @@ FOLDERS = [ROOT / name for name in ("src", "bindings", "tests/cpp", "tests/fuzz"
 PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tensorprobe" / "tidy"
 # The one pinned package whose headers are compiled.
 NANOBIND = re.findall("nanobind==.*", (ROOT / "constraints.txt").read_text())[0]
-# The commands are GCC's, and Clang does not know all of its flags.
+# Earlier versions also search the system's headers, and take three times as long. The commands are
+# GCC's, and Clang does not know all of its flags.
 TIDY = [
-    "clang-tidy",
+    "clang-tidy-22",
     "--quiet",
     "--extra-arg=-Wno-unknown-warning-option",
     "--extra-arg=-Wno-ignored-optimization-argument",
@@ -44,8 +45,8 @@ def check(entry: dict[str, str], build: Path, version: bytes) -> bool:
     source = Path(entry["file"])
     configs = [file for folder in source.parents if (file := folder / ".clang-tidy").exists()]
     digest = hashlib.sha256(version + entry["command"].replace(str(ROOT), "").encode())
-    digest.update(NANOBIND.encode())
-    for file in (Path(__file__), *configs, *included_files(source)):
+    digest.update(" ".join([NANOBIND, *TIDY]).encode())
+    for file in (*configs, *included_files(source)):
         digest.update(file.read_bytes())
     passed = PASSES / digest.hexdigest()
     if passed.exists():
