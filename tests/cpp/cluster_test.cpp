@@ -140,8 +140,9 @@ TEST_F(SurveyTest, SharesAreEvenWhereAllSeeAll) {
     const bool is_blind = crew.number() == 0;
     const Survey seen = survey(crew, folder / (is_blind ? "nowhere" : "."));
     const Shares shares(crew, seen);
-    const auto own = std::ranges::count_if(
-        seen.layout.locations, [&](const Location& location) { return shares.is_mine(location); });
+    const auto own = std::ranges::count_if(seen.layout.locations, [&](const Location& location) {
+      return shares.worker_of(location) == crew.number();
+    });
     EXPECT_TRUE(is_blind ? own == 0 : own == 2 || own == 3) << own;
     EXPECT_THAT(seen.warnings, ElementsAre(HasSubstr("worker 0")));
   });

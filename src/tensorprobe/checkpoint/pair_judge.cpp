@@ -6,7 +6,7 @@
 
 #include "tensorprobe/base/counted.h"
 #include "tensorprobe/base/error.h"
-#include "tensorprobe/compare/explain.h"
+#include "tensorprobe/compare/difference_text.h"
 
 namespace tensorprobe::checkpoint {
 namespace {

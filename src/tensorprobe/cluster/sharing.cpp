@@ -32,7 +32,7 @@ Workers ablest(const std::map<const Workers*, size_t>& steps, size_t count) {
 
 Shares::Shares(const Crew& crew, const Survey& survey) : Shares(crew, chores_of(survey)) {}
 
-Shares::Shares(const Crew& crew, std::span<const Chore> chores) : own_number_(crew.number()) {
+Shares::Shares(const Crew& crew, std::span<const Chore> chores) {
   std::map<Process, std::map<const Workers*, size_t>> steps;
   for (const auto& [location, able] : chores)
     ++steps[{location->rank, location->extra_process}][able];

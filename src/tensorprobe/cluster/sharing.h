@@ -27,10 +27,8 @@ class Shares {
 
   // The location must be of a rank that has a chore.
   size_t worker_of(const Location& location) const;
-  bool is_mine(const Location& location) const { return worker_of(location) == own_number_; }
 
  private:
-  size_t own_number_;
   std::map<std::pair<int64_t, int>, size_t> workers_;
 };
 

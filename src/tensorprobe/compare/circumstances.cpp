@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "tensorprobe/compare/precision.h"
+#include "tensorprobe/recording/compiled_names.h"
 
 namespace tensorprobe {
 namespace {
@@ -103,7 +104,7 @@ const Graph* run_without_calls(const StepPair& pair) {
   const auto has_calls = [](const Graph& graph) {
     return std::ranges::any_of(graph.nodes(), [](const Node& node) {
       return node.record->kind == RecordKind::kCall && !node.is_outside_modules() &&
-             !node.record->name.starts_with("Jit.");
+             !names_compiled_graph(node.record->name);
     });
   };
   const auto has_modules = [](const Graph& graph) {

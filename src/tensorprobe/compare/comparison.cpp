@@ -7,7 +7,7 @@
 
 #include "tensorprobe/base/counted.h"
 #include "tensorprobe/cluster/digest.h"
-#include "tensorprobe/compare/explain.h"
+#include "tensorprobe/compare/difference_text.h"
 #include "tensorprobe/compare/testimony_json.h"
 #include "tensorprobe/compare/trial.h"
 

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
-#include <set>
 
 #include "tensorprobe/compare/circumstances.h"
+#include "tensorprobe/compare/difference_text.h"
+#include "tensorprobe/compare/explain_calls.h"
 #include "tensorprobe/compare/merge/culprit.h"
 #include "tensorprobe/compare/port_traps.h"
 #include "tensorprobe/compare/settings.h"
@@ -17,93 +17,6 @@ namespace tensorprobe {
 namespace {
 
 using enum FindingKind;
-
-using Texts = std::map<std::string, std::array<std::string, 2>>;
-
-Texts setting_texts(const Node& target, const Node& golden) {
-  const auto text = [](const Json& value) {
-    return argument_text(Json::Object{{"type", "str"}, {"value", value}});
-  };
-  Texts texts;
-  for (const SettingPair& setting : shared_settings(target, golden)) {
-    if (setting.differs())
-      texts[setting.target.name] = {text(setting.target.value), text(setting.golden.value)};
-  }
-  return texts;
-}
-
-// For each slot, what the target and the golden run are given there. Devices are meant to differ.
-Texts argument_texts(const StepPair& pair, const Node& target, const Node& golden) {
-  if (pair.is_port(target, golden)) return setting_texts(target, golden);
-  Texts texts;
-  const Record& ours = *(pair.target.trace().is_ours ? target : golden).record;
-  for (size_t side = 0; side < 2; ++side) {
-    for (const Leaf& leaf : (side == 0 ? target : golden).leaves) {
-      if (leaf.is_output) continue;
-      if (leaf.tensor == nullptr && (*leaf.argument)["type"].text() == "torch.device") continue;
-      texts[pair.is_between_tools() ? slot_by_keyword(leaf.slot, ours) : leaf.slot][side] =
-          leaf.tensor != nullptr ? "a tensor" : argument_text(*leaf.argument);
-    }
-  }
-  return texts;
-}
-
-// "input.2 is 1e-05, not 1e-06", for each argument that differs.
-std::string differing_arguments(const StepPair& pair, const Node& target, const Node& golden) {
-  std::vector<std::string> clauses;
-  for (const auto& [slot, sides] : argument_texts(pair, target, golden)) {
-    if (sides[0] == sides[1] || slot.starts_with("kwargs.state.") || clauses.size() == 3) continue;
-    // We also see the defaults that PyTorch fills in.
-    if (pair.is_between_tools() && sides[pair.target.trace().is_ours ? 1 : 0].empty()) continue;
-    const auto shown = [](const std::string& text) { return text.empty() ? "not given" : text; };
-    const std::string name = slot.starts_with("kwargs.") ? slot.substr(7) : slot;
-    clauses.push_back(fmt::format("{} is {} in the target and {} in the golden run", name,
-                                  shown(sides[0]), shown(sides[1])));
-  }
-  return fmt::format("{}", fmt::join(clauses, "; "));
-}
-
-std::string special_values(const TensorInfo& tensor) {
-  if (tensor.sketch.empty()) return "a maximum of " + number_text(tensor.max.value_or(0.0));
-  if (tensor.nan_count + tensor.inf_count == 0) return "no NaN or Inf";
-  return fmt::format("{} NaN and {} Inf", tensor.nan_count, tensor.inf_count);
-}
-
-std::string_view short_dtype(std::string_view dtype) { return dtype.substr(dtype.rfind('.') + 1); }
-
-// How the tensor at `port` differs, to follow "<it> ".
-std::string how_it_differs(const StepPair& pair, Port port) {
-  const TensorInfo& target = *pair.leaf(port).tensor;
-  const TensorInfo& golden = *pair.golden_leaf(port)->tensor;
-  const Measurement& measured = pair.cell(port).measurement;
-  switch (measured.mismatch) {
-    case Mismatch::kShape:
-      return fmt::format("has shape {} in the target and {} in the golden run",
-                         shape_text(target.shape), shape_text(golden.shape));
-    case Mismatch::kNonFinite:
-      return fmt::format("has {} in the target and {} in the golden run", special_values(target),
-                         special_values(golden));
-    case Mismatch::kMask:
-      return "has its infinite or masked values in other places";
-    default:
-      if (pair.cell(port).is_by_checksum &&
-          (measured.error() == 0 || target.dtype != golden.dtype)) {
-        return fmt::format("has checksum {} as {} in the target, and {} as {} in the golden run",
-                           target.checksum, short_dtype(target.dtype), golden.checksum,
-                           short_dtype(golden.dtype));
-      }
-      return rounding_of(target) == 0 ? "holds other values"
-                                      : "differs by " + error_text(measured.error());
-  }
-}
-
-// A mask of -inf that only the golden run has is not that.
-bool is_nan_or_inf(const StepPair& pair, Port port) {
-  const TensorInfo& target = *pair.leaf(port).tensor;
-  const bool is_finite = !target.sketch.empty() && target.nan_count + target.inf_count == 0;
-  return pair.cell(port).measurement.mismatch == Mismatch::kNonFinite &&
-         (!is_finite || pair.golden_leaf(port)->tensor->nan_count > 0);
-}
 
 // Whether a gradient comes into the record in just one run.
 bool lacks_a_gradient(const StepPair& pair, size_t node) {
@@ -139,161 +52,6 @@ Finding with_errors(Finding finding, const StepPair& pair, Port port, double err
   finding.allowed = cell.allowed;
   if (pair.merged) merge::name_culprit(pair, port, finding);
   return finding;
-}
-
-// The calls without a counterpart that lead to a tensor, in order, within the last one's module.
-std::vector<size_t> own_calls(const Graph& graph, const std::vector<size_t>& counterparts,
-                              Port from) {
-  std::set<size_t, std::greater<>> found;
-  if (from && counterparts[from.node] == kNone) found.insert(from.node);
-  for (const size_t index : found) {  // What is inserted is smaller, and so is still to come.
-    for (const Port producer : graph[index].producers) {
-      if (producer && counterparts[producer.node] == kNone &&
-          graph[producer.node].record->module == graph[from.node].record->module) {
-        found.insert(producer.node);
-      }
-    }
-  }
-  return {found.rbegin(), found.rend()};
-}
-
-// A reshape, or a dropout that is off, is not to blame for what it is handed.
-Port before_copies(const Graph& graph, const std::vector<size_t>& counterparts, Port from) {
-  while (from && counterparts[from.node] == kNone && !graph[from.node].record->is_gradient) {
-    const Port before = graph[from.node].producers[0];
-    if (!before || graph[before].tensor->sketch != graph[from].tensor->sketch) break;
-    from = before;
-  }
-  return from;
-}
-
-std::string_view short_name(const Node& node) {
-  const std::string_view subject = node.recorded_subject();
-  return subject.substr(subject.rfind('.') + 1);
-}
-
-std::string call_list(const Graph& graph, const std::vector<size_t>& calls) {
-  constexpr size_t kShown = 4;
-  std::vector<std::string_view> names;
-  for (const size_t call : calls) {
-    const std::string_view name = short_name(graph[call]);
-    if (std::ranges::count(names, name) == 0) names.push_back(name);
-  }
-  const bool is_cut = names.size() > kShown;
-  if (is_cut) names.resize(kShown);
-  return fmt::format("{}{}", fmt::join(names, ", "), is_cut ? ", ..." : "");
-}
-
-// The first of these calls that computes in a dtype that the other run never has.
-std::optional<Finding> explain_stray_dtype(const StepPair& pair, const Precision& precision,
-                                           const Graph& graph, const std::vector<size_t>& calls,
-                                           const std::string& how) {
-  for (const size_t call : calls) {
-    const std::string dtype = precision.stray_dtype(graph[call]);
-    if (dtype.empty()) continue;
-    const bool is_target = &graph == &pair.target;
-    return finding_at(
-        pair, graph, call, kDtype,
-        fmt::format("The {} computes in {} here, which is coarser than anything in the {}, and the "
-                    "result {}.",
-                    is_target ? "target" : "golden run", short_dtype(dtype),
-                    is_target ? "golden run" : "target", how));
-  }
-  return std::nullopt;
-}
-
-std::optional<Finding> explain_stray_result(const StepPair& pair, const Precision& precision,
-                                            Port result) {
-  if (is_nan_or_inf(pair, result)) return std::nullopt;
-  const std::string how = how_it_differs(pair, result);
-  if (auto found = explain_stray_dtype(pair, precision, pair.target, {result.node}, how))
-    return found;
-  return explain_stray_dtype(pair, precision, pair.golden, {pair.golden_port(result).node}, how);
-}
-
-// "the reduction is 'sum' in the target and 'avg' in the golden run".
-std::string differing_parties(const Record& target, const Record& golden) {
-  std::vector<std::string> clauses;
-  for (const std::string_view key : {"group", "peer", "reduction"}) {
-    if (target.collective[key] == golden.collective[key]) continue;
-    clauses.push_back(fmt::format("the {} is {} in the target and {} in the golden run", key,
-                                  compact_json(target.collective[key]),
-                                  compact_json(golden.collective[key])));
-  }
-  return fmt::format("{}", fmt::join(clauses, "; "));
-}
-
-bool communicates(const Graph& graph, const std::vector<size_t>& calls) {
-  return std::ranges::any_of(
-      calls, [&](size_t call) { return graph[call].family == Family::kCollective; });
-}
-
-// Both runs make a call, but only one takes this gradient of it.
-std::optional<Finding> explain_cut_gradient(const StepPair& pair, Origins origins,
-                                            bool is_only_difference, bool is_target,
-                                            const std::string& how) {
-  const Graph& graph = is_target ? pair.target : pair.golden;
-  const Port from = is_target ? origins.target : origins.golden;
-  if (!from || !is_only_difference ||
-      !(is_target ? pair.is_target_only(from) : pair.is_golden_only(from))) {
-    return std::nullopt;
-  }
-  const Node& call = graph[from.node];
-  const auto& counterparts = is_target ? pair.alignment.golden_of : pair.alignment.target_of;
-  if (call.forward == kNone || counterparts[call.forward] == kNone) return std::nullopt;
-  return finding_at(
-      pair, graph, from.node, kMissingGradient,
-      fmt::format("A gradient flows back through {} only in the {}, and the sum {}. Look "
-                  "for a detach or no_grad.",
-                  short_name(call), is_target ? "target" : "golden run", how));
-}
-
-std::string lack_in(const StepPair& pair, const Graph& run) {
-  const std::string_view name = &run == &pair.target ? "target" : "golden run";
-  return pair.is_between_tools() && !run.trace().is_ours
-             ? fmt::format(", which is not in msprobe's dump of the {}", name)
-             : fmt::format(", which the {} does not", name);
-}
-
-std::optional<Finding> explain_different_calls(const StepPair& pair, const Precision& precision,
-                                               Port port, Origins origins) {
-  if (pair.has_mindspore()) {
-    origins = {before_copies(pair.target, pair.alignment.golden_of, origins.target),
-               before_copies(pair.golden, pair.alignment.target_of, origins.golden)};
-  }
-  const auto [target_from, golden_from] = origins;
-  const auto targets = own_calls(pair.target, pair.alignment.golden_of, target_from);
-  const auto goldens = own_calls(pair.golden, pair.alignment.target_of, golden_from);
-  const std::string how = how_it_differs(pair, port);
-  const std::string target_calls = call_list(pair.target, targets);
-  const std::string golden_calls = call_list(pair.golden, goldens);
-  if (auto found = explain_stray_dtype(pair, precision, pair.target, targets, how)) return found;
-  if (auto found = explain_stray_dtype(pair, precision, pair.golden, goldens, how)) return found;
-  const FindingKind kind = communicates(pair.target, targets) || communicates(pair.golden, goldens)
-                               ? kCollective
-                               : kDifferentCalls;
-  if (kind != kCollective) {
-    if (auto found = explain_cut_gradient(pair, origins, goldens.empty(), true, how)) return found;
-    if (auto found = explain_cut_gradient(pair, origins, targets.empty(), false, how)) return found;
-  }
-  if (!targets.empty()) {
-    const std::string contrast = goldens.empty() ? lack_in(pair, pair.golden)
-                                                 : " where the golden run calls " + golden_calls;
-    return finding_at(
-        pair, pair.target, targets.back(), kind,
-        fmt::format("The target calls {}{}, and the result {}.", target_calls, contrast, how));
-  }
-  if (!goldens.empty()) {
-    return finding_at(pair, pair.golden, goldens.back(), kind,
-                      fmt::format("The golden run calls {}{}, and the result {}.", golden_calls,
-                                  lack_in(pair, pair.target), how));
-  }
-  if (!target_from || !golden_from) return std::nullopt;
-  return finding_at(
-      pair, pair.target, port.node, kDifferentCalls,
-      fmt::format("Its {} comes from {} in the target and from {} in the golden run, and {}.",
-                  pair.leaf(port).slot, pair.target[target_from.node].record->name,
-                  pair.golden[golden_from.node].record->name, how));
 }
 
 // For a call that both runs make alike. The reason follows a sentence.
@@ -346,14 +104,6 @@ Finding finding_at(const StepPair& pair, const Graph& graph, size_t index, Findi
   return finding;
 }
 
-std::string difference_text(const StepPair& pair, Port port) { return how_it_differs(pair, port); }
-
-std::string error_text(double error) {
-  if (error == 0 || !std::isfinite(error)) return fmt::format("{}", error);
-  if (error < 1e-4) return fmt::format("{:.1e}", error);
-  return error < 0.1 ? fmt::format("{:.2g}%", error * 100) : fmt::format("{:.0f}%", error * 100);
-}
-
 Finding explain_result(const StepPair& pair, const Precision& precision, Port result) {
   const size_t index = pair.alignment.first_part(0, result.node);
   const Node& node = pair.target[index];
@@ -366,7 +116,7 @@ Finding explain_result(const StepPair& pair, const Precision& precision, Port re
           : differing_arguments(pair, node, other);
   const double error_in =
       std::max(pair.largest_input_error(index), pair.largest_input_error(result.node));
-  const std::string how = how_it_differs(pair, result);
+  const std::string how = difference_text(pair, result);
   if (auto stray = explain_stray_result(pair, precision, result)) {
     return with_errors(std::move(*stray), pair, result, error_in);
   }
@@ -451,7 +201,7 @@ Finding explain_arrival(const StepPair& pair, const Precision& precision, Port t
   const Node& node = pair.target[tensor.node];
   const Record& record = *node.record;
   const Leaf& leaf = pair.leaf(tensor);
-  const std::string how = how_it_differs(pair, tensor);
+  const std::string how = difference_text(pair, tensor);
   const std::string parameter = parameter_name(node, leaf);
   Finding finding = finding_at(pair, pair.target, tensor.node, kUnrecorded, "");
   if (is_parameter_gradient(node, leaf)) {

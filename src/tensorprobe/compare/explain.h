@@ -31,10 +31,4 @@ Finding explain_arrival(const StepPair& pair, const Precision& precision, Port t
 
 Finding explain_update(const StepPair& pair, size_t node, const UpdateCheck& check);
 
-// How a tensor differs from its counterpart, to follow "<it> ".
-std::string difference_text(const StepPair& pair, Port port);
-
-// "0.31%", "47%", "3.2e-07".
-std::string error_text(double error);
-
 }  // namespace tensorprobe

@@ -7,7 +7,7 @@
 #include "tensorprobe/base/counted.h"
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/base/parallel.h"
-#include "tensorprobe/compare/explain.h"
+#include "tensorprobe/compare/difference_text.h"
 #include "tensorprobe/compare/judge.h"
 #include "tensorprobe/compare/merge/awaited.h"
 #include "tensorprobe/compare/merge/merging.h"

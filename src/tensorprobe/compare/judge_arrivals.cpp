@@ -6,6 +6,7 @@
 #include "tensorprobe/compare/explain.h"
 #include "tensorprobe/compare/garbage.h"
 #include "tensorprobe/compare/judge.h"
+#include "tensorprobe/recording/compiled_names.h"
 
 namespace tensorprobe {
 namespace {
@@ -91,7 +92,7 @@ void Judge::trace_unseen_origin(Port port, Lineage& lineage) {
   // A compiled call is on record as one, without the way from its Cells to its result.
   const Port from = node.producers[port.leaf];
   const bool is_compiled = from && !pair_.target[from.node].record->is_gradient &&
-                           pair_.target[from.node].record->name.starts_with("Jit.") &&
+                           names_compiled_graph(pair_.target[from.node].record->name) &&
                            run_without_calls(pair_) == &pair_.target;
   if (tolerance_.has_known_origin(port) && !is_compiled &&
       !(is_after_backward && pair_.is_between_tools())) {

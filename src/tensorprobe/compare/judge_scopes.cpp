@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tensorprobe/compare/difference_text.h"
 #include "tensorprobe/compare/explain.h"
 #include "tensorprobe/compare/judge.h"
 #include "tensorprobe/compare/scope_matching.h"

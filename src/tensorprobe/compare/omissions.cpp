@@ -6,6 +6,7 @@
 #include <set>
 
 #include "tensorprobe/compare/explain.h"
+#include "tensorprobe/recording/compiled_names.h"
 
 namespace tensorprobe {
 namespace {
@@ -76,7 +77,7 @@ bool shows_gradients(const Graph& graph) {
 
 // An optimizer inside a compiled graph has no records.
 bool hides_updates(const Graph& graph) {
-  const auto is_compiled = [](const Node& node) { return node.record->name.starts_with("Jit."); };
+  const auto is_compiled = [](const Node& node) { return names_compiled_graph(node.record->name); };
   const auto is_update = [](const Node& node) { return node.record->kind == RecordKind::kUpdate; };
   return std::ranges::any_of(graph.nodes(), is_compiled) &&
          std::ranges::none_of(graph.nodes(), is_update);

@@ -5,6 +5,7 @@
 
 #include "tensorprobe/noise/expectation.h"
 #include "tensorprobe/noise/measurement.h"
+#include "tensorprobe/recording/compiled_names.h"
 
 namespace tensorprobe {
 namespace {
@@ -67,7 +68,7 @@ bool may_hide_products(const Node& node) {
     return !parameter_name(node, leaf).empty() && leaf.tensor->shape.size() > 1;
   };
   return node.family == Family::kUnknown &&
-         (node.record->kind == RecordKind::kModule || node.subject.starts_with("Compiled.") ||
+         (node.record->kind == RecordKind::kModule || names_compiled_code(node.subject) ||
           node.subject.starts_with("Function.") ||
           std::ranges::any_of(node.leaves, is_weight_matrix));
 }

@@ -5,6 +5,7 @@
 
 #include "tensorprobe/compare/finite_masks.h"
 #include "tensorprobe/noise/conditioning.h"
+#include "tensorprobe/recording/compiled_names.h"
 
 namespace tensorprobe {
 namespace {
@@ -243,7 +244,7 @@ Expectation Tolerance::of_result(Port result) const {
     expected.add(ambient(result.node) * std::max(tensor.norm, expected.natural), kUnrecordedSlack);
   }
   const bool is_opaque =
-      node.record->kind == RecordKind::kModule || node.subject.starts_with("Compiled.");
+      node.record->kind == RecordKind::kModule || names_compiled_code(node.subject);
   if (is_by_statistics || (is_opaque && node.family == Family::kUnknown)) {
     expected.generous *= kUnrecordedSlack;
   }

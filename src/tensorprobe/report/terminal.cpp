@@ -6,7 +6,7 @@
 #include <span>
 
 #include "tensorprobe/base/counted.h"
-#include "tensorprobe/compare/explain.h"
+#include "tensorprobe/compare/difference_text.h"
 #include "tensorprobe/report/compare_next_step.h"
 #include "tensorprobe/report/terminal_layout.h"
 

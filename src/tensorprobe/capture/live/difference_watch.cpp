@@ -6,6 +6,7 @@
 
 #include "tensorprobe/base/counted.h"
 #include "tensorprobe/base/error.h"
+#include "tensorprobe/recording/compiled_names.h"
 #include "tensorprobe/recording/names.h"
 
 namespace tensorprobe {
@@ -116,8 +117,7 @@ bool DifferenceWatch::agrees(const Record& record, const TensorPair& input) cons
 double DifferenceWatch::unseen_noise(const Subject& subject, const Entry& entry) const {
   const bool lacks_forward = entry.record->is_gradient && subject.forward == nullptr;
   const bool reads_more = subject.nature == Nature::kExchanges || subject.call.has_children ||
-                          subject.call.stem.starts_with("Compiled.") ||
-                          subject.call.stem.starts_with("Jit.");
+                          names_compiled_code(subject.call.stem);
   const double inherited = subject.forward != nullptr ? subject.forward->gaps.least_noise : 0;
   return std::max(inherited, reads_more || lacks_forward ? ambient_ : 0);
 }

@@ -9,6 +9,7 @@
 #include "tensorprobe/base/hash.h"
 #include "tensorprobe/capture/live/operator_model.h"
 #include "tensorprobe/noise/measurement.h"
+#include "tensorprobe/recording/compiled_names.h"
 #include "tensorprobe/recording/names.h"
 
 namespace tensorprobe {
@@ -177,8 +178,7 @@ std::optional<Origin> OverflowWatch::explain(const Call& call, const Given& give
   // A mask may have been made where no call is seen: inside a module, or on another rank.
   const bool hides_calls =
       (given.nature == Nature::kOpaque &&
-       (record.kind == RecordKind::kModule || record.name.starts_with("Compiled.") ||
-        record.name.starts_with("Jit."))) ||
+       (record.kind == RecordKind::kModule || names_compiled_code(record.name))) ||
       given.nature == Nature::kExchanges;
   const bool is_mask = has_only_minus_inf(result)
                            ? given.has_mask || given.may_enlarge_mask() || hides_calls
