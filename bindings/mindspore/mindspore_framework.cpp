@@ -16,8 +16,7 @@ class MindSpore final : public Framework {
   explicit MindSpore(nb::handle given) : Framework(given) {}
 
   Seen see(nb::handle tensor) const override {
-    static const Name requires_grad("_requires_grad");
-    return {nb::borrow(tensor), requires_grad.is_true_of(tensor), 0};
+    return {nb::borrow(tensor), requires_grad_name_.is_true_of(tensor), 0};
   }
 
   int64_t version_of(nb::handle /*tensor*/) const override { return 0; }
@@ -41,12 +40,11 @@ class MindSpore final : public Framework {
   }
 
   std::optional<Layout> any_layout(nb::handle tensor, TensorInfo& info) override {
-    static const Name shape("_shape");
     const nb::object pointer = pointer_of(tensor);
     const KnownDType& type = dtype_of(tensor);
     if (!type.dtype || !pointer.is_valid()) return std::nullopt;
     const auto* data = static_cast<const std::byte*>(PyLong_AsVoidPtr(pointer.ptr()));
-    info.shape = to_shape(shape.of(tensor));
+    info.shape = to_shape(shape_name_.of(tensor));
     info.strides = to_shape(checked(PyObject_CallOneArg(stride_.ptr(), tensor.ptr())));
     const bool has_memory = data != nullptr || element_count(info.shape) == 0;
     if (!has_memory || info.strides.size() != info.shape.size()) return std::nullopt;
@@ -80,24 +78,21 @@ class MindSpore final : public Framework {
   }
 
   GraphNode node_of(nb::handle tensor) const override {
-    static const Name grad_node("_grad_node");
     if (!shows_graph_) return {};
-    GraphNode found = node(grad_node.of(tensor));
+    GraphNode found = node(node_name_.of(tensor));
     const uint64_t number = found.id == 0 ? UINT64_MAX : number_of(found);
     if (number != UINT64_MAX) next_number_ = std::max(next_number_, number + 1);
     return found;
   }
 
   size_t position_of(nb::handle tensor) const override {
-    static const Name output_index("_output_index");
-    return nb::cast<size_t>(output_index.of(tensor));
+    return nb::cast<size_t>(position_name_.of(tensor));
   }
 
   nb::object base_of(nb::handle /*tensor*/) const override { return nb::none(); }
 
   uint64_t number_of(const GraphNode& node) const override {
-    static const Name sequence_nr("_sequence_nr");
-    return nb::cast<uint64_t>(sequence_nr.call(node.object));
+    return nb::cast<uint64_t>(node_number_name_.call(node.object));
   }
 
   // MindSpore does not tell. This is past all nodes seen so far, those of a call's inputs too.
@@ -123,6 +118,15 @@ class MindSpore final : public Framework {
   }
 
  private:
+  Name private_name(const char* key) const {
+    return Name(nb::cast<const char*>(bridge.attr("private_names")[key]));
+  }
+
+  Name requires_grad_name_ = private_name("requires_grad");
+  Name shape_name_ = private_name("shape");
+  Name node_name_ = private_name("node");
+  Name position_name_ = private_name("position");
+  Name node_number_name_ = private_name("node_number");
   nb::object data_ptr_ = bridge.attr("data_ptr");
   nb::object stride_ = bridge.attr("stride");
   nb::object device_ = bridge.attr("device");

@@ -36,8 +36,7 @@ class Torch final : public Framework {
   }
 
   int64_t version_of(nb::handle tensor) const override {
-    static const Name version("_version");
-    const nb::object number = version.try_of(tensor);
+    const nb::object number = version_name_.try_of(tensor);
     return number.is_valid() ? to_integer(number) : -1;
   }
 
@@ -67,8 +66,7 @@ class Torch final : public Framework {
 
   void for_each_member(nb::handle module, Members which,
                        const MemberVisitor& visit) const override {
-    static const std::array names{Name("_parameters"), Name("_buffers"), Name("_modules")};
-    visit_members(names[static_cast<size_t>(which)].of(module), visit);
+    visit_members(member_names_[static_cast<size_t>(which)].of(module), visit);
   }
 
   nb::object hide() const override {
@@ -86,8 +84,8 @@ class Torch final : public Framework {
   bool is_traced() const override { return PyObject_IsTrue(call(frame_callback_).ptr()) == 1; }
 
   bool is_tracing() const override {
-    static const Name is_compiling("_is_compiling_flag");
-    return is_traced() || call(is_jit_tracing_).is(Py_True) || is_compiling.is_true_of(compiler_);
+    return is_traced() || call(is_jit_tracing_).is(Py_True) ||
+           is_compiling_name_.is_true_of(compiler_);
   }
 
   std::string autocast() const override {
@@ -110,16 +108,12 @@ class Torch final : public Framework {
     return nb::cast<size_t>(output_nr.of(tensor));
   }
 
-  nb::object base_of(nb::handle tensor) const override {
-    static const Name base("_base");
-    return base.of(tensor);
-  }
+  nb::object base_of(nb::handle tensor) const override { return base_name_.of(tensor); }
 
   // Each node that is looked at comes by here.
   uint64_t number_of(const GraphNode& node) const override {
-    static const Name sequence_nr("_sequence_nr");
     bound_depth_of_freeing(node.object);
-    return nb::cast<uint64_t>(sequence_nr.call(node.object));
+    return nb::cast<uint64_t>(node_number_name_.call(node.object));
   }
 
   uint64_t next_node_number() const override { return nb::cast<uint64_t>(call(next_node_number_)); }
@@ -137,6 +131,16 @@ class Torch final : public Framework {
  private:
   std::optional<Layout> plain_layout_on(int32_t device_type, nb::handle tensor, TensorInfo& info);
 
+  Name private_name(const char* key) const {
+    return Name(nb::cast<const char*>(bridge.attr("private_names")[key]));
+  }
+
+  Name version_name_ = private_name("version");
+  Name is_compiling_name_ = private_name("is_compiling");
+  Name base_name_ = private_name("base");
+  Name node_number_name_ = private_name("node_number");
+  std::array<Name, 3> member_names_{private_name("parameters"), private_name("buffers"),
+                                    private_name("modules")};
   nb::object data_ptr_ = bridge.attr("data_ptr");
   nb::object strided_ = bridge.attr("strided");
   nb::object leaf_node_type_ = bridge.attr("leaf_node_type");

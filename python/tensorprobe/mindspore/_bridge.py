@@ -24,6 +24,7 @@ def make_bridge(dialect: Dialect) -> SimpleNamespace:
         counts_writes=False,
         tensor_type=_internals.TENSOR_BASE,
         parameter_type=mindspore.Tensor,
+        private_names=_internals.NAMES,
         data_ptr=_internals.data_ptr,
         stride=_internals.stride,
         device=_internals.TENSOR_BASE.device.__get__,

@@ -178,7 +178,7 @@ class _Compiler:
         self._patches.set(context, "__exit__", leave_and_tell)
 
     def _patch_tracer(self, tracer: Any) -> None:
-        begin, end = tracer._jit_trace_begin, tracer._jit_trace_end
+        begin, end = (getattr(tracer, name) for name in _internals.TRACER_HOOKS)
 
         def begin_alone(name: str, *args: Any, **kwargs: Any) -> Any:
             given = sys._getframe(1).f_locals
@@ -195,8 +195,8 @@ class _Compiler:
             self._end(result, None)
             return result
 
-        self._patches.set(tracer, "_jit_trace_begin", begin_alone)
-        self._patches.set(tracer, "_jit_trace_end", end_and_tell)
+        for name, hook in zip(_internals.TRACER_HOOKS, (begin_alone, end_and_tell), strict=True):
+            self._patches.set(tracer, name, hook)
 
 
 def _python_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> CompiledCall:

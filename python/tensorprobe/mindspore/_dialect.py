@@ -91,7 +91,7 @@ def _native() -> Dialect:
         Namespace("Mint", "mindspore.mint.linalg", mint.linalg),
         Namespace("Mint", "mindspore.mint.special", mint.special),
     ]
-    members = ("_params", "_buffers", "_cells")
+    members = _internals.CELL_MEMBERS
     return Dialect("mindspore", mindspore.Tensor, nn.Cell, "mindspore.nn.Cell", members, namespaces)
 
 
@@ -107,9 +107,7 @@ def _mindtorch(torch: Any) -> Dialect:
         Namespace("NPU", "torch_npu", sys.modules.get("torch_npu")),
     ]
     is_cell = issubclass(torch.nn.Module, nn.Cell)
-    members = (
-        ("_params", "_buffers", "_cells") if is_cell else ("_parameters", "_buffers", "_modules")
-    )
+    members = _internals.CELL_MEMBERS if is_cell else _internals.MINDTORCH_MEMBERS
     return Dialect(
         "mindtorch", torch.Tensor, torch.nn.Module, "torch.nn.Module", members, namespaces
     )

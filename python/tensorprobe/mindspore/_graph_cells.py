@@ -127,7 +127,7 @@ class GraphCells:
             self._session.guarded(self._write_after, gradients)
 
         for value in result if isinstance(result, tuple | list) else (result,):
-            if (node := getattr(value, "_grad_node", None)) is not None:
+            if (node := _internals.any_node_of(value)) is not None:
                 node.register_hook(write)
                 return
 

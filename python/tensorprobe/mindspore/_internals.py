@@ -33,6 +33,19 @@ DTYPE = _c_expression.typing.Type
 
 data_ptr: Callable[[Any], int] = TENSOR_BASE._data_ptr
 stride: Callable[[Any], list[int]] = TENSOR_BASE.stride
+shape_of: Callable[[Any], tuple[int, ...]] = operator.attrgetter("_shape")
+
+# The attributes that the C++ reads at each call: of tensors, and the last of nodes.
+NAMES = {
+    "shape": "_shape",
+    "requires_grad": "_requires_grad",
+    "node": "_grad_node",
+    "position": "_output_index",
+    "node_number": "_sequence_nr",
+}
+# The dicts of parameters, buffers and children.
+CELL_MEMBERS = ("_params", "_buffers", "_cells")
+MINDTORCH_MEMBERS = ("_parameters", "_buffers", "_modules")
 
 # Autograd
 
@@ -62,6 +75,11 @@ def node_of(tensor: Any) -> Any:
     """None for a leaf too."""
     node = tensor._grad_node if SHOWS_GRAPH else None
     return None if node is None or node.is_leaf() else node
+
+
+def any_node_of(value: Any) -> Any:
+    """A leaf's too. None for what is no tensor."""
+    return getattr(value, "_grad_node", None)
 
 
 def node_number(node: Any) -> int:
@@ -255,6 +273,7 @@ COMPILERS = [
 JIT_CALL = (_api._JitExecutor, "__call__")
 GRAPH_CALL = (nn.Cell, "compile_and_run")
 TRACER: Any = optional_module("mindspore.graph.jit_trace", "mindspore.common.jit_trace")
+TRACER_HOOKS = ("_jit_trace_begin", "_jit_trace_end")
 _bytecode: Any = optional_module(
     "mindspore.graph._utils.pijit_context", "mindspore.common._pijit_context"
 )
@@ -278,6 +297,9 @@ def set_dump_iteration(iteration: int) -> None:
     _c_expression._set_init_iter(iteration)
 
 
+# Cells
+
+
 def is_plain_cell(cell: Any) -> bool:
     """Whether the compiler takes its `construct` as it would any method."""
     hooks = ("_forward_pre_hook", "_forward_hook", "_backward_pre_hook", "_backward_hook")
@@ -293,6 +315,20 @@ def forward_hooks(cell: Any) -> dict[object, Any]:
     return hooks
 
 
+def own_parameters(cell: Any) -> dict[str, Any]:
+    parameters: dict[str, Any] = cell._params
+    return parameters
+
+
+def children_of(cell: Any) -> dict[str, Any]:
+    """Without the wrapper through which a recomputed Cell calls itself."""
+    return {name: child for name, child in cell._cells.items() if name != "_recompute_cell"}
+
+
+def amp_level(model: Any) -> str:
+    return getattr(model, "_amp_level", "") or "O0"
+
+
 def own_weights(cell: Any) -> dict[str, Any]:
-    members = cell._params.items()
+    members = own_parameters(cell).items()
     return {name: value for name, value in members if value is not None and value.requires_grad}

@@ -11,6 +11,8 @@ from typing import Any
 
 from mindspore import Tensor, nn, ops
 
+from tensorprobe.mindspore import _internals
+
 _MOST_OBJECTS = 50_000
 _DEAD_ENDS = (Tensor, ops.Primitive, ModuleType, type, str, int, float, type(None))
 
@@ -35,7 +37,7 @@ def _references(value: Any) -> Iterable[object]:
         return value.func, *value.args, *value.keywords.values()
     if isinstance(value, nn.Cell):
         own = [one for one in vars(value).values() if callable(one)]
-        return [*value._cells.values(), *own, type(value).construct]
+        return [*_internals.children_of(value).values(), *own, type(value).construct]
     if isinstance(value, dict):
         return list(value.values())
     if isinstance(value, list | tuple):

@@ -112,7 +112,7 @@ def switches(called: Called) -> dict[str, object]:
     strategy = getattr(model, "amp_strategy", None)
     dtype = strategy.get_amp_dtype() if strategy else _internals.autocast_dtype()
     found["autocast"] = dtype is not None and str(dtype).lower()
-    found["amp_level"] = getattr(model, "_amp_level", "") or "O0"
+    found["amp_level"] = _internals.amp_level(model)
     found["cell_dtypes"] = _forced_dtypes(cells)
     found["compiled"] = called.is_compiled or any(map(_is_jitted, cells))
     found["frozen_weights"] = sum(not one.requires_grad for _, one in _named(model, "weights"))

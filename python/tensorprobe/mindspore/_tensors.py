@@ -19,7 +19,7 @@ TYPE_NAME = "mindspore.Tensor"
 def unwrap(tensor: Any) -> Unwrapped:
     """A tensor on a device is copied to the host, which waits for it."""
     device = str(_internals.TENSOR_BASE.device.__get__(tensor)).lower()
-    known = Unwrapped(TYPE_NAME, device, shape=tuple(tensor._shape))
+    known = Unwrapped(TYPE_NAME, device, shape=tuple(_internals.shape_of(tensor)))
     if tensor.init is not None:
         return known._replace(unread="not initialised")
     if device.startswith("meta"):
@@ -37,20 +37,25 @@ def on_host(tensor: Any) -> Any:
 
 
 def _has_address(tensor: Any) -> bool:
-    return _internals.data_ptr(tensor) != 0 or 0 in tensor._shape
+    return _internals.data_ptr(tensor) != 0 or 0 in _internals.shape_of(tensor)
 
 
 def _with_address(tensor: Any) -> Any:
     """In MindSpore 2.7 a tensor has none until an operator has used it."""
     with _internals.own_operations():
-        return tensor.reshape(tensor._shape)
+        return tensor.reshape(_internals.shape_of(tensor))
 
 
 def view_of(tensor: Any) -> View:
     """The memory of a host tensor, which must outlive the use of the result."""
     if not _has_address(tensor):
         raise ValueError("the tensor has no memory")
-    return _internals.data_ptr(tensor), str(tensor.dtype), tensor._shape, _internals.stride(tensor)
+    return (
+        _internals.data_ptr(tensor),
+        str(tensor.dtype),
+        _internals.shape_of(tensor),
+        _internals.stride(tensor),
+    )
 
 
 class HeldTensors:

@@ -24,6 +24,7 @@ def make_bridge(device_queue: DeviceBatches) -> SimpleNamespace:
         counts_writes=True,
         tensor_type=torch.Tensor,
         parameter_type=torch.nn.Parameter,
+        private_names=_internals.NAMES,
         data_ptr=_internals.data_ptr,
         strided=torch.strided,
         leaf_node_type=_internals.LEAF_NODE_TYPE,

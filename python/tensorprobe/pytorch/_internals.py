@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import logging
 import sys
 import weakref
 from collections.abc import Callable, Iterator
@@ -35,6 +36,17 @@ backward_pass_id: Callable[[], int] = _C._current_graph_task_id
 NO_BACKWARD_PASS = -1
 data_ptr: Callable[[Tensor], int] = _C.TensorBase.data_ptr  # Even while Tensor's is replaced.
 current_cuda_stream: Any = getattr(_C, "_cuda_getCurrentRawStream", None)  # In builds for GPUs.
+
+# The attributes that the C++ reads at each call: of tensors, nodes, modules and torch.compiler.
+NAMES = {
+    "version": "_version",
+    "base": "_base",
+    "node_number": "_sequence_nr",
+    "parameters": "_parameters",
+    "buffers": "_buffers",
+    "modules": "_modules",
+    "is_compiling": "_is_compiling_flag",
+}
 
 # Where `backward` and `grad` enter the engine.
 ENGINE_ENTRY = (torch.autograd, "_engine_run_backward")
@@ -125,6 +137,13 @@ def wrap_module_calls(wrapper: Callable[[Any, tuple[Any, ...], dict[str, Any]], 
 
 def unwrap_module_calls() -> None:
     _module_call.__code__ = call_module.__code__
+
+
+def own_members(module: torch.nn.Module) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """The dicts that hold a module's parameters, buffers and children. A wrapper's own
+    `named_parameters`, and even its attributes, may reach into what it wraps."""
+    members = vars(module)
+    return members["_parameters"], members["_buffers"], members["_modules"]
 
 
 _HOOK_KEYS = itertools.count(-1, -1)  # PyTorch's own count upwards.
@@ -433,7 +452,8 @@ def before_each_compilation(callback: Callable[[], None]) -> None:
 
 
 def is_compiled(module: torch.nn.Module) -> bool:
-    return "_orig_mod" in module._modules or module._compiled_call_impl is not None
+    in_place = vars(module).get("_compiled_call_impl")
+    return in_place is not None or "_orig_mod" in own_members(module)[2]
 
 
 def script_as(stand_in: Callable[..., Any], builtin: Callable[..., Any]) -> None:
@@ -502,3 +522,80 @@ def compiled_outcome(frame: FrameType) -> tuple[object, str]:
     """Its result, or the name of the exception that is leaving it."""
     names, error = frame.f_locals, sys.exc_info()[0]
     return names.get("result"), error.__name__ if error and "result" not in names else ""
+
+
+# Dynamo is slow to import, so these do that when they are called.
+
+
+def backend_function(backend: Any) -> Callable[..., Any]:
+    """The function behind a name that `torch.compile` takes. Raises ValueError."""
+    from torch._dynamo import exc, lookup_backend
+
+    try:
+        function: Callable[..., Any] = lookup_backend(backend)
+    except exc.InvalidBackend:
+        known = ", ".join(["aot_eager", *torch.compiler.list_backends()])
+        raise ValueError(f"torch.compile has no backend {backend!r}; try {known}") from None
+    return function
+
+
+@contextlib.contextmanager
+def comparable_compilation(is_cached: bool) -> Iterator[None]:
+    """Inductor draws eager's random numbers, and Dynamo does not tire of compiling again."""
+    from torch._dynamo import config as dynamo
+    from torch._functorch import config as functorch
+    from torch._inductor import config as inductor
+
+    limits = ("recompile_limit", "accumulated_recompile_limit")
+    with (
+        dynamo.patch({name: max(getattr(dynamo, name), 1024) for name in limits}),
+        inductor.patch(fallback_random=True),
+        functorch.patch({} if is_cached else {"enable_autograd_cache": False}),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def traced_graphs(take: Callable[[str, str], None]) -> Iterator[None]:
+    """`take` gets the kind and the code of each graph that AOTAutograd makes."""
+
+    class Listener(logging.Handler):
+        def emit(self, record: Any) -> None:
+            for name in getattr(record, "metadata", ()):
+                if name.startswith("aot_") and name.endswith("_graph") and record.payload:
+                    take(name.removeprefix("aot_").removesuffix("_graph"), record.payload)
+
+    log, listener = torch._logging._internal.trace_log, Listener()
+    log.addHandler(listener)
+    try:
+        yield
+    finally:
+        log.removeHandler(listener)
+
+
+def uncompiled(module: torch.nn.Module) -> torch.nn.Module:
+    """The module inside what `torch.compile` returns for one."""
+    return dict(module.named_children()).get("_orig_mod", module)
+
+
+# Megatron and DeepSpeed
+
+
+def range_finder(optimizer: Any) -> Callable[[Any], Any] | None:
+    """For Megatron's distributed optimizer: what gives this rank's ranges of a parameter."""
+    return getattr(optimizer, "_get_model_param_range_map", None)
+
+
+def zero3_optimizer(parameter: Any) -> Any:
+    """None unless ZeRO 3 has partitioned the parameter."""
+    return getattr(parameter, "_z3_optimizer", None)
+
+
+def zero_fragment(parameter: Any) -> tuple[Any, Any] | None:
+    """Under ZeRO 1 or 2: the map of this rank's fragment, which may be None, and the group."""
+    has_one = hasattr(parameter, "_hp_mapping")
+    return (parameter._hp_mapping, parameter._dp_group) if has_one else None
+
+
+def place_in_group(parameter: Any) -> int:
+    return int(parameter._index_in_param_group)

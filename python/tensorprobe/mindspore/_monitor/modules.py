@@ -62,6 +62,6 @@ class Cells(Modules):
             self._queue.guard.guarded(self._warn_if_inside, call.callee)
 
     def _warn_if_inside(self, callee: Any) -> None:
-        is_parent = id(callee) in self._cells and bool(callee._cells)
+        is_parent = id(callee) in self._cells and bool(_internals.children_of(callee))
         if is_parent or any(root is not callee and reaches(callee, root) for root in self._roots):
             self._monitor.warn_once("the monitor does not see the Cells inside compiled code")

@@ -13,7 +13,7 @@ from tensorprobe._monitor.members import Contents, Members
 from tensorprobe._monitor.modules import Modules
 from tensorprobe._monitor.watch import MakeMonitor, Place, Watch
 from tensorprobe._monitor.weights import Weights
-from tensorprobe.mindspore import _host
+from tensorprobe.mindspore import _host, _internals
 from tensorprobe.mindspore._bridge import make_bridge
 from tensorprobe.mindspore._capture import MindSporeCapture
 from tensorprobe.mindspore._dialect import current_dialect
@@ -127,6 +127,8 @@ def _contents_of(cell: Any) -> Contents:
     if isinstance(cell, OPTIMIZER_TYPES):  # The probe is given nothing else.
         return {one.name: one for one in cell.parameters}, {}
     # A Cell that keeps a tuple of its descendants' parameters lists them under their paths.
-    parameters = {name: one for name, one in cell._params.items() if "." not in name}
-    children = [item for item in cell._cells.items() if item[0] != "_recompute_cell"]
+    parameters = {
+        name: one for name, one in _internals.own_parameters(cell).items() if "." not in name
+    }
+    children = _internals.children_of(cell).items()
     return parameters, {name: one for name, one in children if not isinstance(one, OPTIMIZER_TYPES)}

@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 from tensorprobe import _core
-from tensorprobe.pytorch._compile_check import private_api
+from tensorprobe.pytorch import _internals
 
 _graph_numbers = itertools.count()
 
@@ -26,7 +26,7 @@ class _Runs(threading.local):
 
 class Backend:
     def __init__(self, backend: str | Callable[..., Any], graph_dir: Path | None) -> None:
-        self._compile = private_api.backend_function(backend)
+        self._compile = _internals.backend_function(backend)
         self._graph_dir = graph_dir
         self._runs = _Runs()
         self._entries: dict[tuple[type, ...], CodeType] = {}
@@ -36,7 +36,7 @@ class Backend:
             if self._graph_dir is not None:
                 number = next(_graph_numbers)
                 self._save(number, "captured", graph.print_readable(print_output=False))
-                listener = private_api.traced_graphs(lambda *made: self._save(number, *made))
+                listener = _internals.traced_graphs(lambda *made: self._save(number, *made))
                 stack.enter_context(listener)
             compiled = self._compile(graph, example_inputs)
 
@@ -64,7 +64,7 @@ class Backend:
     def run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, bool]:
         """The result of a compiled function, and whether any graph ran. Dynamo may give up."""
         before = self._runs.count
-        with private_api.comparable_compilation(is_cached=self._graph_dir is None):
+        with _internals.comparable_compilation(is_cached=self._graph_dir is None):
             return function(*args, **kwargs), self._runs.count != before
 
     def _save(self, number: int, kind: str, code: str) -> None:

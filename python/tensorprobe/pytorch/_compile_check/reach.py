@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tensorprobe.pytorch._compile_check import private_api
+from tensorprobe.pytorch import _internals
 
 # How many objects deep to look. A module may well refer to its trainer, and that to everything.
 _DEPTH_IN_MODULES, _DEPTH_IN_ARGUMENTS = 1, 4
@@ -155,7 +155,7 @@ class Reach:
             self.modules[path] = value  # Its members are not in dicts.
         elif isinstance(value, nn.Module):
             self.modules[path] = value
-            for members in (*private_api.own_members(value), vars(value)):
+            for members in (*_internals.own_members(value), vars(value)):
                 self._seen.add(id(members))
                 self._take(_Mapping(members), path, ".{}", _DEPTH_IN_MODULES)
         elif isinstance(value, dict):

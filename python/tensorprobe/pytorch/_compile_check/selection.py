@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from torch import nn
 
-from tensorprobe.pytorch._compile_check import private_api
+from tensorprobe.pytorch import _internals
 
 _CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential, nn.parallel.DistributedDataParallel)
 _WITHOUT_FORWARD = (nn.ModuleList, nn.ModuleDict, nn.ParameterList, nn.ParameterDict)
@@ -30,7 +30,7 @@ def children_at(module: nn.Module, depth: int) -> Iterator[nn.Module]:
 def _children(module: nn.Module) -> Iterator[nn.Module]:
     if isinstance(module, nn.MultiheadAttention):
         return  # It uses its child's weights, and never calls it.
-    for name, child in private_api.uncompiled(module).named_children():
+    for name, child in _internals.uncompiled(module).named_children():
         if name == "parametrizations":
             continue
         if isinstance(child, _CONTAINERS):
@@ -47,7 +47,7 @@ class Selection:
         self._ignored: dict[int, nn.Module] = {}
 
     def mark(self, module: nn.Module, name: str | None = None) -> None:
-        module = private_api.uncompiled(module)
+        module = _internals.uncompiled(module)
         if isinstance(module, _WITHOUT_FORWARD):
             for child in module.children():
                 self.mark(child)
@@ -64,7 +64,7 @@ class Selection:
 
         def visit(module: nn.Module, path: str, is_inside: bool) -> None:
             is_ignored = id(module) in self._ignored
-            module = private_api.uncompiled(module)
+            module = _internals.uncompiled(module)
             is_marked = id(module) in self._marked
             name = (is_marked and self._marked[id(module)][1]) or path or type(module).__name__
             if is_inside and (is_marked or is_ignored):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch.distributed as dist
 from torch import Tensor
 
 from tensorprobe._monitor.interfaces import AdamSettings, Held
+from tensorprobe.pytorch import _internals
 
 # Megatron's pairs of lists: the model's parameters, and those that its inner optimizer steps.
 _MASTERS = (
@@ -38,8 +39,8 @@ class TorchHoldings:
             for own, master in _masters_of(optimizer):
                 if id(master) in self._stepped:
                     self._stepped[id(own)] = self._stepped[id(master)]
-            if hasattr(optimizer, "_get_model_param_range_map"):
-                self._add_slices(optimizer)
+            if ranges_of := _internals.range_finder(optimizer):
+                self._add_slices(optimizer, ranges_of)
 
     def optimizer_of(self, parameter: Any) -> Any:
         """Which of the given optimizers steps it. If none does, the last stands in."""
@@ -47,12 +48,12 @@ class TorchHoldings:
         is_given = any(optimizer is given for given in self._given)
         return optimizer if is_given else next(reversed(self._given), None)
 
-    def _add_slices(self, optimizer: Any) -> None:
+    def _add_slices(self, optimizer: Any, ranges_of: Callable[[Any], Any]) -> None:
         group = optimizer.data_parallel_group
         for buffer in optimizer.buffers:
             self._slices.update((id(one), (None, group)) for one in buffer.param_index_map)
         for own, _ in _masters_of(optimizer):
-            span = optimizer._get_model_param_range_map(own)["param"]
+            span = ranges_of(own)["param"]
             self._slices[id(own)] = slice(span.start, span.end), group
 
     def _sliced(self, parameter: Any, tensor: Tensor | None) -> Held:
@@ -76,25 +77,26 @@ class TorchHoldings:
         return main if is_added or gradient is None else main + gradient
 
     def gradient(self, parameter: Any) -> Held:
-        if hasattr(parameter, "_z3_optimizer"):
-            found = parameter._z3_optimizer.get_local_fp32_grad_for_param(parameter)
+        if (zero3 := _internals.zero3_optimizer(parameter)) is not None:
+            found = zero3.get_local_fp32_grad_for_param(parameter)
             return _partition(parameter, found)
-        if hasattr(parameter, "_hp_mapping"):
-            mapping = parameter._hp_mapping
-            found = mapping and mapping.get_lp_grad_fragment(parameter._index_in_param_group)
-            return Held(found, parameter._dp_group)
+        if fragment := _internals.zero_fragment(parameter):
+            mapping, group = fragment
+            found = mapping and mapping.get_lp_grad_fragment(_internals.place_in_group(parameter))
+            return Held(found, group)
         main = getattr(parameter, "main_grad", None) if self._reads_main_grad else None
         return self._sliced(parameter, parameter.grad if main is None else main)
 
     def moment(self, parameter: Any, key: str) -> Held:
-        if hasattr(parameter, "_z3_optimizer"):
+        if (zero3 := _internals.zero3_optimizer(parameter)) is not None:
             if not any(self._optimizers[0].optimizer.state.values()):
                 return Held(None, parameter.ds_process_group)
-            found = parameter._z3_optimizer.get_local_fp32_param(parameter, key)
+            found = zero3.get_local_fp32_param(parameter, key)
             return _partition(parameter, found)
-        if hasattr(parameter, "_hp_mapping"):
-            fragments = getattr(parameter._hp_mapping, "optim_fragment", None) or {}
-            return Held(fragments.get(key), parameter._dp_group)
+        if fragment := _internals.zero_fragment(parameter):
+            mapping, group = fragment
+            fragments = getattr(mapping, "optim_fragment", None) or {}
+            return Held(fragments.get(key), group)
         state = self._state(parameter)
         # SGD's and Muon's momentum is a first moment too.
         found = state.get(key, state.get("momentum_buffer") if key == "exp_avg" else None)

@@ -7,13 +7,13 @@ import sys
 from torch import nn
 
 from tensorprobe._monitor.members import Members
+from tensorprobe.pytorch import _internals
 
 
 def members_of(models: list[nn.Module]) -> Members:
     return Members(
         models,
-        # A wrapper's own named_parameters and named_children may reach into what it wraps.
-        lambda module: (vars(module)["_parameters"], vars(module)["_modules"]),
+        lambda module: _internals.own_members(module)[::2],
         lambda module: is_ddp(module) or is_fsdp1(module) or is_fsdp2(module),
     )
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from tensorprobe._monitor.features import Feature
 from tensorprobe._monitor.interfaces import Queue
-from tensorprobe._monitor.members import Members, ModuleMember
+from tensorprobe._monitor.members import Members
 from tensorprobe._monitor.modules import Modules
 from tensorprobe.pytorch import _internals
-from tensorprobe.pytorch._monitor.members import is_distributed, is_fsdp2, is_of
+from tensorprobe.pytorch._monitor.members import is_distributed, is_fsdp2
 from tensorprobe.pytorch._shared_hooks import module_calls
 
 
@@ -19,7 +19,7 @@ class TorchModules(Modules):
     def __init__(self, queue: Queue, members: Members) -> None:
         super().__init__(queue, members, module_calls)
         self._removers: list[Callable[[], None]] = []
-        if self.is_needed and any(map(_is_compiled, members.modules)):
+        if self.is_needed and any(_internals.is_compiled(one.module) for one in members.modules):
             self._monitor.warn_once("the monitor does not see the modules inside compiled code")
 
     def arm(self) -> None:
@@ -44,8 +44,3 @@ class TorchModules(Modules):
         """A module that FSDP2 shards by itself has its whole weight only inside its call."""
         if not _internals.is_tracing():
             self._queue.guard.guarded(self._take_weight, feature)
-
-
-def _is_compiled(member: ModuleMember) -> bool:
-    is_in_place = vars(member.module).get("_compiled_call_impl") is not None
-    return is_in_place or is_of(member.module, "torch._dynamo.eval_frame", "OptimizedModule")
