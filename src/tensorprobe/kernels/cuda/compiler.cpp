@@ -4,8 +4,8 @@
 #include <array>
 #include <filesystem>
 
+#include "tensorprobe/base/embedded_files.h"
 #include "tensorprobe/kernels/cuda/shared_library.h"
-#include "tensorprobe/kernels/cuda/sources.h"
 
 namespace tensorprobe::cuda {
 
@@ -79,9 +79,11 @@ int Compiler::Nvrtc::target_for(int capability) const {
 std::string Compiler::Nvrtc::compile(std::string_view format, int capability) const {
   std::vector<const char*> names;
   std::vector<const char*> texts;
-  for (const SourceFile& file : source_files()) {
-    names.push_back(file.name);
-    texts.push_back(file.text);
+  constexpr std::string_view kFolder = "src/tensorprobe/kernels/cuda/device/";
+  for (const EmbeddedFile& file : embedded_files()) {
+    if (!file.name.starts_with(kFolder)) continue;
+    names.push_back(&file.name[kFolder.size()]);
+    texts.push_back(file.content.data());
   }
   Program program = nullptr;
   check(create.name, create.call(&program, "#include \"program.cu\"\n", "tensorprobe.cu",

@@ -2,19 +2,18 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <set>
 
 #include "tensorprobe/base/base64.h"
+#include "tensorprobe/base/embedded_files.h"
 #include "tensorprobe/base/json.h"
-#include "tensorprobe/report/page/web_files.h"
 
 namespace tensorprobe::page {
 namespace {
 
 std::string styles(std::string_view folder) {
   std::string all;
-  for (const WebFile& file : web_files()) {
+  for (const EmbeddedFile& file : embedded_files()) {
     const std::string_view own = file.name.substr(0, file.name.rfind('/') + 1);
     if (file.name.ends_with(".css") && (own == "web/styles/" || own == folder)) all += file.content;
   }
@@ -24,9 +23,8 @@ std::string styles(std::string_view folder) {
 // The script, and those that it imports.
 void gather_scripts(std::string_view name, std::set<std::string_view>& names) {
   constexpr std::string_view kEnd = ".js\";";
-  const auto file = std::ranges::find(web_files(), name, &WebFile::name);
-  if (file == web_files().end() || !names.insert(file->name).second) return;
-  const std::string_view text = file->content;
+  const std::string_view text = embedded_text(name);
+  if (text.empty() || !names.insert(name).second) return;
   for (size_t end = text.find(kEnd); end != std::string_view::npos;
        end = text.find(kEnd, end + 1)) {
     const size_t start = text.rfind('"', end) + 1;
@@ -40,7 +38,7 @@ std::string import_map(std::string_view main) {
   std::set<std::string_view> names;
   gather_scripts(main, names);
   Json::Object imports;
-  for (const WebFile& file : web_files()) {
+  for (const EmbeddedFile& file : embedded_files()) {
     if (!names.contains(file.name)) continue;
     std::string address = "data:text/javascript;charset=utf-8;base64,";
     append_base64(address, fmt::format("{}//# sourceURL={}\n", file.content, file.name));
@@ -65,8 +63,7 @@ std::string escaped(std::string_view text) {
 }  // namespace
 
 HtmlFile::HtmlFile(const Path& path, std::string_view answer, std::string_view folder)
-    : file_(path),
-      ending_(std::ranges::find(web_files(), "web/report.html", &WebFile::name)->content) {
+    : file_(path), ending_(embedded_text("web/report.html")) {
   const auto fill = [&](std::string_view mark, std::string_view text) {
     const size_t at = ending_.find(mark);
     file_.write(ending_.substr(0, at));
