@@ -3,10 +3,12 @@
 import base64
 import contextlib
 import csv
+import functools
 import json
 import subprocess
 import sys
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -69,6 +71,14 @@ def unpack(sketch):
     return np.frombuffer(base64.b64decode(text), {"f32": "<f4", "f64": "<f8"}[kind]).astype(float)
 
 
+@functools.cache
+def summary_validator():
+    from jsonschema import Draft202012Validator  # The tests' programs import this file too.
+
+    schema = files("tensorprobe") / "schemas/summary.json"
+    return Draft202012Validator(json.loads(schema.read_text()))
+
+
 @dataclass
 class Answer:
     status: int
@@ -81,7 +91,9 @@ class Answer:
         def refuse(token):
             raise AssertionError(f"summary.json holds {token}")
 
-        return json.loads((self.folder / "summary.json").read_text(), parse_constant=refuse)
+        summary = json.loads((self.folder / "summary.json").read_text(), parse_constant=refuse)
+        summary_validator().validate(summary)
+        return summary
 
     @property
     def verdict(self):

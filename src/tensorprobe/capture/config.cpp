@@ -91,6 +91,7 @@ constexpr auto kKeys = std::to_array<Key>({
      }},
     {"custom_op_namespaces", kTop, [](C /*c*/, S s) { s.strings(); }},
     {"acl_config", kTop, unsupported},
+    {"$schema", kTop, [](C /*c*/, S s) { s.text(); }},  // For editors.
 
     {"scope", kSection, read_scope},
     {"list", kSection, [](C c, S s) { c.list = s.strings(); }},

@@ -1,6 +1,6 @@
 #pragma once
 
-// The commands with many flags have a file for those.
+// Each function adds a command, with its flags.
 
 #include <CLI/App.hpp>
 
@@ -26,6 +26,16 @@ Command add_repro(CLI::App& app, const Framework& framework);
 Command add_precision_compare(CLI::App& app);
 Command add_check_config(CLI::App& app, const Framework& framework);
 Command add_compare_checkpoints(CLI::App& app);
+
+Command add_find_nan(CLI::App& app, const Framework& framework);
+Command add_report(CLI::App& app);
+Command add_show(CLI::App& app);
+Command add_convert(CLI::App& app);
+Command add_merge(CLI::App& app);
+Command add_code_mapping(CLI::App& app);
+Command add_alias(CLI::App& app, const Framework& framework);
+Command add_demo(CLI::App& app, const Framework& framework);
+Command add_schema(CLI::App& app);
 
 Command add_trend(CLI::App& app);
 std::vector<Command> add_series_converters(CLI::App& app);

@@ -7,10 +7,7 @@ namespace tensorprobe {
 namespace {
 
 CLI::App* add_flags(CLI::App& app, RunRequest& request) {
-  CLI::App* run = app.add_subcommand("run", "Record a PyTorch program without editing it");
-  run->footer(
-      "Example: tensorprobe run -o golden --step 0-2 --seed 1234 -- python train.py\n"
-      "The exit status is the command's. Each option overrides its key in --config.");
+  CLI::App* run = app.add_subcommand("run", "Record a program without editing it");
   const auto add_text = [&](const std::string& flags, const std::string& key, const char* type,
                             const std::string& help) {
     const auto set = [&request, key](const std::string& text) {
@@ -33,30 +30,35 @@ CLI::App* add_flags(CLI::App& app, RunRequest& request) {
          "-c,--config", [&](const std::string& path) { request.config_file = path; },
          "A config.json")
       ->type_name("FILE");
-  add_text("--task", "task", "TASK",
-           "statistics (default), tensor, structure, overflow_check, nan_check or free_benchmark");
-  add_text("--level", "level", "LEVEL", "mix (default without --config), L0, L1, L2 or debug");
+  add_text("--task", "task",
+           "{statistics,tensor,structure,overflow_check,nan_check,free_benchmark}",
+           "What to keep (default: statistics)");
+  add_text("--level", "level", "{mix,L0,L1,L2,debug}",
+           "L0: modules; L1: calls; mix: both (default without --config)");
   add_list("--step,--steps", "step", "N,A-B", "The steps to record (default: all)");
   add_list("--rank,--ranks", "rank", "N,A-B", "The ranks to record (default: all)");
-  add_text("--summary_mode,--summary-mode", "summary_mode", "MODE",
-           "statistics (default), md5 or xor");
+  add_text("--summary_mode,--summary-mode", "summary_mode", "{statistics,md5,xor}",
+           "The last two add a checksum");
   add_list("--list", "list", "TEXT,...", "Keep only records whose name contains one of these");
   add_list("--tensor_list,--tensor-list", "tensor_list", "TEXT,...",
            "Also save the tensors of such records");
   add_list("--scope", "scope", "FIRST,LAST", "Keep only these two records and those between");
   add_list("--data_mode,--data-mode", "data_mode", "MODE,...", "forward, backward, input, output");
-  add_text("--risk_level,--risk-level", "risk_level", "LEVEL", "ALL (default), FOCUS or CORE");
+  add_text("--risk_level,--risk-level", "risk_level", "{ALL,FOCUS,CORE}",
+           "The last two leave out the simpler calls");
   add_text("--disk_budget,--disk-budget", "disk_budget", "SIZE", "The most to write, as in 10GB");
   add_text("--overflow_nums,--overflow-nums", "overflow_nums", "N",
            "How many calls that make a NaN or Inf to keep (default 1; -1: all)");
   add_text("--bench_path,--bench-path", "bench_path", "DIR",
            "Compare each call with this recording, and keep those that differ");
   add_text("--diff_nums,--diff-nums", "diff_nums", "N", "How many of those (default 1; -1: all)");
-  add_text("--pert_mode,--pert-mode", "pert_mode", "MODE",
-           "For free_benchmark: improve_precision (default), add_noise, bit_noise, change_value, "
-           "no_change or to_cpu");
-  add_text("--handler_type,--handler-type", "handler_type", "TYPE", "check (default) or fix");
-  add_text("--fuzz_stage,--fuzz-stage", "fuzz_stage", "STAGE", "forward (default) or backward");
+  add_text("--pert_mode,--pert-mode", "pert_mode",
+           "{improve_precision,add_noise,bit_noise,change_value,no_change,to_cpu}",
+           "For free_benchmark: how to run each call again (default: the first)");
+  add_text("--handler_type,--handler-type", "handler_type", "{check,fix}",
+           "With fix, the job goes on with the second result");
+  add_text("--fuzz_stage,--fuzz-stage", "fuzz_stage", "{forward,backward}",
+           "With backward, gradients are checked too");
   CLI::Option* seed =
       run->add_option("--seed", request.seed, "Call seed_all(N) at the start")->type_name("N");
   run->add_flag("--rm_dropout,--rm-dropout", request.removes_dropout, "Make dropout drop nothing")
