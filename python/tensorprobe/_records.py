@@ -70,16 +70,23 @@ def compare(
     """
     if exact and (noise is not None or tolerance is not None):
         raise ValueError("exact excludes noise and tolerance")
-    if isinstance(tolerance, Mapping):
-        tolerances = [f"{pattern}={error}" for pattern, error in tolerance.items()]
-    else:
-        tolerances = [] if tolerance is None else [str(tolerance)]
-    patterns = [ignore] if isinstance(ignore, str) else list(ignore)
+    patterns, tolerances = option_texts(ignore, tolerance)
     mappings = map(_path, (data_mapping, cell_mapping, api_mapping, layer_mapping))
     summary, rows = _core.compare_rows(
         Path(target), Path(golden), exact, _path(noise), patterns, tolerances, *mappings
     )
     return Comparison._make([*(summary[key] for key in Comparison._fields[:-1]), rows])
+
+
+def option_texts(
+    ignore: str | Iterable[str], tolerance: float | Mapping[str, float] | None
+) -> tuple[list[str], list[str]]:
+    """The values of `--ignore` and of `--tolerance`."""
+    if isinstance(tolerance, Mapping):
+        tolerances = [f"{pattern}={error}" for pattern, error in tolerance.items()]
+    else:
+        tolerances = [] if tolerance is None else [str(tolerance)]
+    return [ignore] if isinstance(ignore, str) else list(ignore), tolerances
 
 
 def _path(path: StrPath | None) -> Path | None:
