@@ -8,7 +8,7 @@ base=$3
 packages() { "$1/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'; }
 
 [[ -x "$folder/bin/python" ]] || "$base/bin/python" -m venv --without-pip "$folder"
-grep -v -e '^numpy==' -e '^pandas==' constraints.txt >"$folder/constraints.txt"
+grep -v -e '^numpy==' -e '^pandas==' -e '^torch==' constraints.txt >"$folder/constraints.txt"
 install=(install --group "$2" --constraint "$folder/constraints.txt")
 echo "Installing the '$2' packages into $folder"
 rm -f "$(packages "$folder")/base.pth"

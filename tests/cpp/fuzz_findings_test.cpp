@@ -9,7 +9,7 @@ using FuzzFindings = ScratchTest;
 TEST_F(FuzzFindings, AreReadOrRefused) {
   int count = 0;
   for (const auto& entry :
-       std::filesystem::recursive_directory_iterator(TENSORPROBE_FUZZ_FINDINGS)) {
+       std::filesystem::recursive_directory_iterator(TENSORPROBE_TEST_FOLDER "/fuzz/found")) {
     if (!entry.is_regular_file()) continue;
     const Path& path = entry.path();
     const Path scratch = folder / std::to_string(++count);
