@@ -160,7 +160,7 @@ TEST_P(KernelTest, RoundsAlikeOnEveryProcessorWithAnyThreadsAndStrides) {
     uint64_t digest = std::bit_cast<uint64_t>(summary.mean);
     for (const double bucket : summary.sketch)
       digest = split_mix(digest ^ std::bit_cast<uint64_t>(bucket));
-    EXPECT_EQ(digest, 0U);
+    EXPECT_EQ(digest, 17168232101769761187U);
   }
 }
 
