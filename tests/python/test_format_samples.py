@@ -2,7 +2,7 @@
 
 import pytest
 
-from recordings import compare, records
+from recordings import compare, own, records
 
 
 @pytest.fixture
@@ -27,6 +27,25 @@ def test_v1_journal_opens(v1, tmp_path):
     answer = compare(v1 / "killed", v1 / "golden", tmp_path)
     assert answer.verdict == "inconclusive"
     assert answer.summary["coverage"]["compared"] == len(records(v1 / "golden"))
+
+
+def test_v1_shards_add_up_to_one_process(v1, tmp_path):
+    answer = compare(v1 / "sharded", v1 / "single", tmp_path)
+    assert (answer.status, answer.verdict) == (0, "within_noise")
+    assert answer.summary["coverage"]["compared"] == len(records(v1 / "single"))
+    assert answer.summary["evidence"]["statistics"] == 0
+    fused = own(
+        records(v1 / "sharded", rank=1)["Module.0.Linear.forward.0"]["parameters"]["weight"]
+    )
+    place = [fused[key] for key in ("global_shape", "offset", "shard_shape")]
+    assert place == [[2, 8, 4], [0, 4, 0], [2, 4, 4]]
+
+
+@pytest.mark.parametrize("golden", ["single", "sharded"])
+def test_v1_of_a_native_program_gives_its_answer(golden, v1, tmp_path):
+    cause = compare(v1 / "native", v1 / golden, tmp_path).cause
+    assert (cause["name"], cause["module"]) == ("Module.1.Scope.forward.0", "1")
+    assert cause["source"] == "engine.py:15"
 
 
 def test_v1_of_mindspore_opens_with_its_tensors(v1, tmp_path):
