@@ -413,3 +413,10 @@ def test_msprobes_zips_show_all_that_was_planted(check):
     assert "random_calls" in answer.summary["items"]["unrecorded"]
     assert all(row["max_relative_diff"] >= 0 for row in sheet(answer, "weights"))
     assert check(FIXTURES / "cmp.zip", FIXTURES / "cmp.zip").status == 0
+
+
+def test_text_that_xml_forbids_does_not_spoil_the_workbook(tmp_path, capfdbinary):
+    (tmp_path / "a.sh").write_bytes(b"python train.py --title caf\xe9\xef\xbf\xbf\xc3\xa9\n")
+    (tmp_path / "b.sh").write_text("python train.py --title plain\n")
+    answer = check_config(capfdbinary, tmp_path / "out", tmp_path / "a.sh", tmp_path / "b.sh")
+    assert "caf\ufffd\ufffd\xe9" in sheet(answer, "hyperparameters")[0].values()

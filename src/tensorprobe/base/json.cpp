@@ -4,25 +4,10 @@
 
 #include <cmath>
 
+#include "tensorprobe/base/utf8.h"
+
 namespace tensorprobe {
 namespace {
-
-// The length of the UTF-8 sequence at the start of `text`, or 0 where it is malformed.
-size_t sequence_length(std::string_view text) {
-  const auto byte = [&](size_t at) -> unsigned {
-    return at < text.size() ? static_cast<uint8_t>(text[at]) : 0;
-  };
-  const unsigned lead = byte(0);
-  if (lead < 0xC2 || lead > 0xF4) return 0;
-  const size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-  const unsigned lowest = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-  const unsigned highest = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
-  if (byte(1) < lowest || byte(1) > highest) return 0;
-  for (size_t at = 2; at < length; ++at) {
-    if ((byte(at) & 0xC0) != 0x80) return 0;
-  }
-  return length;
-}
 
 // A negative depth means no line breaks.
 void append_value(std::string& out, const Json& value, int depth) {
@@ -90,7 +75,7 @@ void append_json_string(std::string& out, std::string_view text) {
   while (!text.empty()) {
     size_t length = 0;
     while (length < text.size() && is_plain(text[length])) ++length;
-    if (length == 0) length = sequence_length(text);
+    if (length == 0) length = utf8_length(text);
     if (length > 0) {
       out += text.substr(0, length);
       text.remove_prefix(length);

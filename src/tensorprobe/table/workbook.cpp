@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "tensorprobe/base/error.h"
+#include "tensorprobe/base/utf8.h"
 
 namespace tensorprobe {
 namespace {
@@ -15,13 +16,29 @@ constexpr size_t kLongestSheetName = 31;
 constexpr double kNameWidth = 60;
 constexpr double kWidth = 16;
 
+// One byte that is not UTF-8, or one of the two codes that XML forbids, spoils a whole sheet.
+std::string fit_for_xml(std::string_view text) {
+  const auto is_wide = [](char letter) { return static_cast<uint8_t>(letter) >= 0x80; };
+  std::string fit;
+  for (;;) {
+    const auto plain = static_cast<size_t>(std::ranges::find_if(text, is_wide) - text.begin());
+    fit += text.substr(0, plain);
+    text.remove_prefix(plain);
+    if (text.empty()) return fit;
+    const std::string_view letter = text.substr(0, std::max<size_t>(utf8_length(text), 1));
+    const bool is_refused = letter.size() == 1 || letter == "\uFFFE" || letter == "\uFFFF";
+    fit += is_refused ? "\uFFFD" : letter;
+    text.remove_prefix(letter.size());
+  }
+}
+
 // At most so many bytes, in whole characters.
-std::string cut(std::string_view text, size_t size) {
+std::string cut(std::string text, size_t size) {
   while (size < text.size() && size > 0 && (static_cast<uint8_t>(text[size]) & 0xC0) == 0x80)
     --size;
-  std::string kept(text.substr(0, size));
-  std::ranges::replace(kept, '\0', ' ');
-  return kept;
+  text.resize(std::min(size, text.size()));
+  std::ranges::replace(text, '\0', ' ');
+  return text;
 }
 
 }  // namespace
@@ -67,7 +84,7 @@ void Workbook::begin_sheet() {
   if (part_ == parts_) fail("{}: the table has more rows than were announced", path_.string());
   const std::string suffix =
       parts_ == 1 ? "" : fmt::format("{}part_{}", name_.empty() ? "" : "_", part_);
-  const std::string name = cut(name_, kLongestSheetName - suffix.size()) + suffix;
+  const std::string name = cut(fit_for_xml(name_), kLongestSheetName - suffix.size()) + suffix;
   sheet_ = workbook_add_worksheet(book_, name.empty() ? nullptr : name.c_str());
   if (sheet_ == nullptr) fail("{}: cannot add the sheet '{}'", path_.string(), name);
   const int64_t parts_left = parts_ - part_++;
@@ -92,7 +109,7 @@ void Workbook::begin_row(Highlight highlight) {
 }
 
 void Workbook::word(std::string_view cell) {
-  std::string text = cut(cell, kLongestCell - 1);
+  std::string text = cut(fit_for_xml(cell), kLongestCell - 1);
   // The library would take this for markup of its own, and copy it into the sheet as it is.
   if (text.starts_with("<r>") && text.ends_with("</r>")) text += ' ';
   check(worksheet_write_string(sheet_, row_, column_++, text.c_str(), format_));
