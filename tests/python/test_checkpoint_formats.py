@@ -7,8 +7,10 @@ import random
 import resource
 import shutil
 import subprocess
+import sys
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -16,6 +18,7 @@ import torch.distributed.checkpoint as dcp
 from huggingface_hub import hf_hub_download, save_torch_state_dict
 from safetensors.torch import load_file, save_file
 
+from checkpoint_ranks import HAS_NEWER_FORMATS
 from checkpoints import compare, small_state
 from gloo_ranks import launch_ranks
 from recordings import COMMAND
@@ -38,8 +41,9 @@ def sharded(state, folder, **options):
 def saved_as(form, state, path):
     if form in ("model", "state_dict", "module", "unheard_of"):
         torch.save({form: state, "epoch": 3, "tags": {"a"}}, path, pickle_protocol=5)
-    elif form == "old":
-        torch.save(state, path, _use_new_zipfile_serialization=False)
+    elif form.startswith("old"):
+        protocol = int(form.removeprefix("old") or 2)
+        torch.save(state, path, pickle_protocol=protocol, _use_new_zipfile_serialization=False)
     elif form == "deflated":
         torch.save(state, path.with_name("plain"))
         with (
@@ -59,7 +63,7 @@ def saved_as(form, state, path):
     return path
 
 
-FORMS = "model state_dict module unheard_of old deflated safetensors distributed".split()
+FORMS = "model state_dict module unheard_of old old3 old5 deflated safetensors distributed".split()
 
 
 @pytest.mark.parametrize("form", [*FORMS, "shards", "bins", "unindexed", "unindexed bins"])
@@ -85,7 +89,13 @@ def two_ranks(tmp_path_factory):
     return launch_ranks("checkpoint_ranks.py", folder)
 
 
-@pytest.mark.parametrize("name", ["rows", "columns", "uncoordinated", "safe", "hub"])
+needs_newer_formats = pytest.mark.skipif(
+    not HAS_NEWER_FORMATS, reason="this PyTorch saves shards in one format only"
+)
+NEWER = [pytest.param(name, marks=needs_newer_formats) for name in ("uncoordinated", "safe", "hub")]
+
+
+@pytest.mark.parametrize("name", ["rows", "columns", *NEWER])
 def test_shards_of_two_ranks_make_the_whole(name, two_ranks, tmp_path):
     state = torch.load(two_ranks / "whole.pt")
     assert compare(tmp_path, two_ranks / name, two_ranks / "rows").is_identical(len(state))
@@ -95,6 +105,7 @@ def test_shards_of_two_ranks_make_the_whole(name, two_ranks, tmp_path):
     assert answer.cause["worst_index"] == [300, 998]
 
 
+@needs_newer_formats
 def test_copies_that_two_ranks_saved_must_agree(two_ranks, tmp_path):
     answer = compare(
         tmp_path, two_ranks / "drifted", {"same": torch.ones(3), "own": torch.zeros(3)}
@@ -108,6 +119,10 @@ def test_one_rank_of_two_is_never_a_pass(two_ranks, tmp_path):
     copy = shutil.copytree(two_ranks / "rows", tmp_path / "copy")
     (copy / "__1_0.distcp").unlink()
     assert compare(tmp_path, copy, copy).is_inconclusive(r"__1_0\.distcp: cannot read")
+
+
+@needs_newer_formats
+def test_one_ranks_metadata_of_two_is_never_a_pass(two_ranks, tmp_path):
     copy = shutil.copytree(two_ranks / "uncoordinated", tmp_path / "other")
     (copy / "__1.metadata").unlink()
     assert compare(tmp_path, copy, copy).is_inconclusive("shards hold 5 of its 9 elements")
@@ -181,6 +196,47 @@ def test_a_tensor_that_cannot_be_read_spoils_only_itself(state, tmp_path):
     answer = compare(tmp_path, state, state)
     assert answer.is_inconclusive(r"target\.pt: sparse: .*_rebuild_sparse_tensor")
     assert answer.summary["coverage"]["compared"] == len(state) - 1
+
+
+class Reduced:
+    """Saved as a call of this function."""
+
+    def __init__(self, function, *arguments):
+        self.call = function, arguments
+
+    def __reduce__(self):
+        return self.call
+
+
+def test_tensors_of_other_devices_are_compared(state, tmp_path, monkeypatch):
+    def rebuild():
+        pass
+
+    rebuild.__module__, rebuild.__qualname__ = "torch_npu.utils.storage", "_rebuild_npu_tensor"
+    for name in ("torch_npu", rebuild.__module__):
+        monkeypatch.setitem(sys.modules, name, SimpleNamespace(_rebuild_npu_tensor=rebuild))
+    from_host = torch._utils._rebuild_device_tensor_from_cpu_tensor
+    for saved in (
+        Reduced(rebuild, *state[FC].__reduce_ex__(2)[1], 29),
+        Reduced(from_host, state[FC], torch.float32, "xla:0", False),
+    ):
+        assert compare(tmp_path, state | {FC: saved}, state).is_identical(len(state))
+
+
+def test_values_of_an_unknown_kind_are_not_passed_over(state, tmp_path):
+    target, golden = (
+        state | {"odd": Reduced(len, torch.full((2,), value).untyped_storage())} for value in (1, 2)
+    )
+    assert compare(tmp_path, target, golden).is_inconclusive(r"target\.pt: odd.*storage")
+
+
+@pytest.mark.skipif(not hasattr(torch, "float4_e2m1fn_x2"), reason="this PyTorch has no float4")
+def test_a_float4_tensor_spoils_only_itself(state, tmp_path):
+    packed = torch.zeros(4, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+    save_file(state | {"packed": packed}, path := tmp_path / "a.safetensors")
+    answer = compare(tmp_path, path, path)
+    assert answer.is_inconclusive(r"a\.safetensors: packed: .*less than a byte")
+    assert answer.summary["coverage"]["compared"] == len(state)
 
 
 def test_rot_is_not_taken_for_a_change(state, tmp_path):

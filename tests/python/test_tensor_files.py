@@ -1,5 +1,7 @@
 """`show` and `convert` on tensor files, against NumPy, PyTorch and safetensors."""
 
+import io
+import pickle
 import re
 import zlib
 
@@ -10,6 +12,7 @@ import torch
 
 import ascend_dumps
 from recordings import run
+from tensorprobe._command import run_command
 
 SAVERS = {
     "pt": torch.save,
@@ -133,6 +136,37 @@ def test_a_cut_file_is_named_and_the_rest_are_converted(kind, tmp_path):
         done = run(*command)
         assert (done.returncode, str(cut) in done.stderr) == (2, True)
     assert [path.name[:5] for path in (tmp_path / "out").iterdir()] == ["whole"]
+
+
+def written(save, *values):
+    save(file := io.BytesIO(), *values)
+    return file.getvalue()
+
+
+def encrypted(archive):
+    flags = archive.index(b"PK\1\2") + 8
+    return archive[:flags] + b"\1" + archive[flags + 1 :]
+
+
+ONES = np.ones((2, 3), np.float32)
+MISTAKEN = {
+    "a.npz": (written(np.savez, ONES), "unzip it"),
+    "locked.pt": (encrypted(written(np.savez, ONES)), "encrypted"),
+    "plain.pt": (pickle.dumps(ONES), "plain pickle"),
+    "later.npy": (written(np.save, ONES).replace(b"NUMPY\1", b"NUMPY\4"), "version 4"),
+    "shape.safetensors": (
+        safetensors.torch.save({"x": torch.ones(2, 3)}).replace(b"[2,3]", b"[2,2]"),
+        "x has 24 bytes",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MISTAKEN)
+def test_a_file_that_is_not_read_is_called_what_it_is(name, tmp_path, capfd):
+    content, cause = MISTAKEN[name]
+    (tmp_path / name).write_bytes(content)
+    assert run_command(["show", tmp_path / name]) == 2
+    assert re.search(f"{name}: .*{cause}", capfd.readouterr().err)
 
 
 def test_a_source_is_never_replaced(tmp_path):

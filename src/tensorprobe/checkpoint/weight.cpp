@@ -74,6 +74,7 @@ Weight weight_of(const StoredTensor& tensor, const std::shared_ptr<const Path>& 
   if (std::ranges::any_of(tensor.strides, [](int64_t stride) { return stride < 0; })) {
     fail("impossible strides {}", shape_text(tensor.strides));
   }
+  if (tensor.unpack) fail("elements of less than a byte are not supported");
   Weight weight{tensor.name, tensor.dtype, tensor.shape};
   if (element_count(tensor.shape) == 0) return weight;
   weight.pieces.push_back({{Shape(tensor.shape.size()), tensor.shape},

@@ -86,8 +86,10 @@ void write_npy(const Path& path, const View& view) {
 StoredTensors list_npy(const InputFile& file) {
   const std::string opening = file.read(0, kMagic.size() + sizeof(uint32_t));
   if (!opening.starts_with(kMagic.substr(0, 6))) fail("not a NumPy array file");
+  const int version = static_cast<uint8_t>(opening[6]);
+  if (version < 1 || version > 3) fail("version {} of NumPy's format is not supported", version);
   ByteCursor cursor(opening, kMagic.size());
-  const bool is_short = opening[6] == 1;
+  const bool is_short = version == 1;
   const uint64_t size = is_short ? cursor.read<uint16_t>() : cursor.read<uint32_t>();
   if (size > kMiB) fail("its header is larger than 1 MiB");
   const uint64_t start = opening.size() - (is_short ? 2 : 0);

@@ -28,7 +28,17 @@ constexpr std::array<StorageClass, 12> kStorageClasses{{
     {DType::kComplex128, "ComplexDoubleStorage"},
 }};
 
-constexpr std::string_view kRowOpening = "\x80\x02\x8A\x0A";
+constexpr char kProtocol = '\x80';
+constexpr size_t kOpeningSize = 16;
+
+// Its first pickle is a number of ten bytes. From protocol 4 on, a frame comes before that.
+bool is_row_opening(std::string_view opening) {
+  constexpr size_t kFrameSize = 9;
+  if (opening.size() < 2 || opening[0] != kProtocol) return false;
+  opening.remove_prefix(2);
+  if (opening.starts_with('\x95')) opening.remove_prefix(std::min(kFrameSize, opening.size()));
+  return opening.starts_with("\x8A\x0A");
+}
 
 // The row counts each storage in elements, and only the pickle says how large those are.
 std::map<std::string, uint64_t> item_sizes(const Pickle& pickle) {
@@ -48,8 +58,11 @@ std::map<std::string, uint64_t> item_sizes(const Pickle& pickle) {
 }  // namespace
 
 PtArchive::PtArchive(const InputFile& file) {
-  if (file.read(0, std::min(file.size(), kRowOpening.size())) == kRowOpening) {
+  const std::string opening = file.read(0, std::min<uint64_t>(file.size(), kOpeningSize));
+  if (is_row_opening(opening)) {
     open_row(file);
+  } else if (opening.starts_with(kProtocol)) {
+    fail("it is a plain pickle, and not a file of torch.save");
   } else {
     open_zip(file, 0, file.size());
   }
@@ -61,6 +74,11 @@ PtArchive::PtArchive(const InputFile& file, uint64_t start, uint64_t size) {
 
 void PtArchive::open_zip(const InputFile& file, uint64_t start, uint64_t size) {
   const ZipReader& zip = zip_.emplace(file, start, size);
+  if (!zip.contains(zip.root() + "data.pkl")) {
+    fail(
+        "it is a zip archive without data.pkl, so not a file of torch.save; if it is an .npz, "
+        "unzip it and give its .npy files");
+  }
   const std::string order = zip.root() + "byteorder";
   if (zip.contains(order) && zip.read(order, kMostPickleBytes) != "little") {
     fail("big-endian tensors are not supported");
@@ -94,7 +112,7 @@ Storage PtArchive::locate(const std::string& key) const {
 }
 
 bool is_pt_opening(std::string_view opening) {
-  return opening.starts_with("PK\3\4") || opening.starts_with(kRowOpening);
+  return opening.starts_with("PK\3\4") || is_row_opening(opening);
 }
 
 std::string_view storage_class(DType dtype) {

@@ -23,6 +23,21 @@ const PickleNode& item(const PickleNode& parent, size_t index, Kind kind) {
   fail("the file holds a call of {:.200} and not a plain tensor; it was not run", function);
 }
 
+// torch_npu's, for a tensor in one of Ascend's own layouts. Its storage is saved in the plain one.
+bool is_npu_rebuild(std::string_view function) {
+  return function.starts_with("torch_npu.") && function.ends_with("._rebuild_npu_tensor");
+}
+
+bool is_rebuild_from_type(std::string_view function) {
+  return function == "torch._tensor._rebuild_from_type_v2" ||
+         function == "torch._tensor._rebuild_from_type";
+}
+
+bool is_storage(const PickleNode& node) {
+  return node.kind == Kind::kPersistent && !node.items[0]->items.empty() &&
+         node.items[0]->items[0]->text == "storage";
+}
+
 // `typed` is for _rebuild_tensor_v2. Version 3 has untyped storage, and the dtype as an argument.
 StoredTensor describe_plain(const PickleNode& arguments, bool typed, const PtArchive& archive) {
   const size_t metadata = typed ? 6 : 7;
@@ -48,15 +63,16 @@ StoredTensor describe_plain(const PickleNode& arguments, bool typed, const PtArc
 StoredTensor describe(const std::string& function, const PickleNode& arguments,
                       const PtArchive& archive, int depth = 0) {
   if (depth > kMostNesting) fail("nested more than {} deep", kMostNesting);
-  const bool typed = function == "torch._utils._rebuild_tensor_v2";
+  const bool typed = function == "torch._utils._rebuild_tensor_v2" || is_npu_rebuild(function);
   if (typed || function == "torch._utils._rebuild_tensor_v3") {
     return describe_plain(arguments, typed, archive);
   }
-  if (function.starts_with("torch._utils._rebuild_parameter")) {
+  if (function.starts_with("torch._utils._rebuild_parameter") ||
+      function == "torch._utils._rebuild_device_tensor_from_cpu_tensor") {
     const PickleNode& data = item(arguments, 0, Kind::kCall);
     return describe(data.items[0]->text, *data.items[1], archive, depth + 1);
   }
-  if (function != "torch._tensor._rebuild_from_type_v2") refuse_call(function);
+  if (!is_rebuild_from_type(function)) refuse_call(function);
   // A tensor with attributes: its function, its class, then that function's arguments.
   const std::string& inner = item(arguments, 0, Kind::kGlobal).text;
   if (inner.ends_with("_wrapper_subclass")) refuse_call(item(arguments, 1, Kind::kGlobal).text);
@@ -94,6 +110,10 @@ class TensorSearch {
   void visit(const PickleNode& node, const std::string& name) {
     count_visit();
     if (node.items.empty() && node.contents.empty()) return;
+    // To pass over values that we cannot describe would let two checkpoints agree without them.
+    if (opens_objects_ && is_storage(node)) {
+      return add({.refusal = "it is a storage outside any tensor of a known kind"}, name);
+    }
     if (open_.size() > kMostNesting) fail("nested more than {} deep", kMostNesting);
     if (!open_.insert(&node).second) return;
     if (node.kind == Kind::kTuple) visit_all(node.items, false, name);
@@ -125,8 +145,8 @@ class TensorSearch {
     const bool is_array = opens_objects_ && (function.ends_with(".multiarray._reconstruct") ||
                                              function.ends_with(".numeric._frombuffer"));
     if (is_array || function.starts_with("torch._utils._rebuild_") ||
-        function == "torch._tensor._rebuild_from_type_v2") {
-      return add(call, name);
+        is_rebuild_from_type(function) || is_npu_rebuild(function)) {
+      return add(entry_of(call), name);
     }
     if (call.contents.empty() && found_.first_call.empty() &&
         function != "collections.OrderedDict") {
@@ -161,13 +181,15 @@ class TensorSearch {
     if (is_outermost) module_depth_.reset();
   }
 
-  void add(const PickleNode& call, const std::string& name) {
-    PtEntry entry;
+  PtEntry entry_of(const PickleNode& call) const {
     try {
-      entry.tensor = describe(call.items[0]->text, *call.items[1], archive_);
+      return {.tensor = describe(call.items[0]->text, *call.items[1], archive_)};
     } catch (const Error& error) {
-      entry.refusal = error.what();
+      return {.refusal = error.what()};
     }
+  }
+
+  void add(PtEntry entry, const std::string& name) {
     entry.tensor.name = name;
     const size_t containers = module_depth_.value_or(keys_.empty() ? 0 : keys_.size() - 1);
     entry.keys.assign(keys_.begin(),

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "tensorprobe/base/limits.h"
+#include "tensorprobe/base/word_list.h"
 #include "tensorprobe/tensor/byte_cursor.h"
 #include "tensorprobe/tensor/element_reader.h"
 
@@ -39,6 +40,9 @@ constexpr std::array<Code, 19> kCodes{{
     {"C64", kComplex64},
 }};
 
+constexpr std::string_view kSubByteCodes = "F4 F6_E2M3 F6_E3M2";
+constexpr std::string_view kMetadata = "__metadata__";
+
 Shape counts(const Json& stored, std::string_view name) {
   if (stored.array() == nullptr) fail("the header's entry for {} is damaged", name);
   Shape found;
@@ -51,6 +55,34 @@ Shape counts(const Json& stored, std::string_view name) {
   return found;
 }
 
+StoredTensor described(const std::string& name, const Json& entry, uint64_t start) {
+  const Shape ends = counts(entry["data_offsets"], name);
+  if (ends.size() != 2 || ends[0] > ends[1]) fail("the header's entry for {} is damaged", name);
+  const auto size = static_cast<uint64_t>(ends[1] - ends[0]);
+  StoredTensor tensor{name, kUInt8, counts(entry["shape"], name),
+                      Storage{start + static_cast<uint64_t>(ends[0]), size}};
+  const std::string& type = entry["dtype"].text();
+  const auto* code = std::ranges::find(kCodes, type, &Code::name);
+  if (code == kCodes.end()) {
+    const std::string refusal =
+        fmt::format("{} has dtype '{}', which is not supported", name, type);
+    if (!is_one_of(type, kSubByteCodes)) throw Error(refusal);
+    // The file is sound, and its other tensors can be read.
+    tensor.unpack = [refusal](const std::string& /*bytes*/) -> std::string {
+      throw Error(refusal);
+    };
+    return tensor;
+  }
+  tensor.dtype = code->dtype;
+  const uint64_t item_size = traits(tensor.dtype).size;
+  if (size % item_size != 0 ||
+      size / item_size != static_cast<uint64_t>(element_count(tensor.shape))) {
+    fail("the header is damaged: {} has {} bytes, which do not fit {} {}", name, size, type,
+         shape_text(tensor.shape));
+  }
+  return tensor;
+}
+
 }  // namespace
 
 StoredTensors list_safetensors(const InputFile& file, Json* metadata) {
@@ -58,19 +90,10 @@ StoredTensors list_safetensors(const InputFile& file, Json* metadata) {
   file.require(sizeof size, size);
   if (size > kMostHeaderBytes) fail("its header is larger than {} MiB", kMostHeaderBytes / kMiB);
   const Json header = parse_json(file.read(sizeof size, size), "its header");
-  if (metadata != nullptr) *metadata = header["__metadata__"];
+  if (metadata != nullptr) *metadata = header[kMetadata];
   StoredTensors tensors;
   for (const auto& [name, entry] : header.members()) {
-    if (name == "__metadata__") continue;
-    const auto* code = std::ranges::find(kCodes, entry["dtype"].text(), &Code::name);
-    if (code == kCodes.end()) {
-      fail("{} has dtype '{}', which is not supported", name, entry["dtype"].text());
-    }
-    const Shape ends = counts(entry["data_offsets"], name);
-    if (ends.size() != 2 || ends[0] > ends[1]) fail("the header's entry for {} is damaged", name);
-    tensors.push_back({name, code->dtype, counts(entry["shape"], name),
-                       Storage{sizeof size + size + static_cast<uint64_t>(ends[0]),
-                               static_cast<uint64_t>(ends[1] - ends[0])}});
+    if (name != kMetadata) tensors.push_back(described(name, entry, sizeof size + size));
   }
   return tensors;
 }

@@ -17,6 +17,7 @@ constexpr uint32_t kSeeZip64 = 0xFFFFFFFF;
 constexpr uint16_t kZip64Field = 1;
 constexpr uint16_t kPaddingField = 0x4246;
 constexpr uint16_t kVersion = 45;
+constexpr uint16_t kEncryptedFlag = 1;
 constexpr uint16_t kStored = 0;
 constexpr uint16_t kDeflated = 8;
 constexpr uint16_t kEarliestDate = 0x21;
@@ -45,7 +46,7 @@ std::string zip64_field(std::initializer_list<uint64_t> values) {
 }
 
 void read_zip64_field(std::string_view extra, std::initializer_list<uint64_t*> values) {
-  for (ByteCursor fields(extra); !fields.at_end();) {
+  for (ByteCursor fields(extra); fields.remaining() >= 2 * sizeof(uint16_t);) {
     const auto id = fields.read<uint16_t>();
     ByteCursor payload(fields.take(fields.read<uint16_t>()));
     if (id != kZip64Field) continue;
@@ -170,7 +171,8 @@ ZipReader::ZipReader(const InputFile& file, uint64_t start, uint64_t size)
   for (uint64_t index = 0; index < directory.entries; ++index) {
     Entry entry{};
     expect_signature(cursor, kDirectoryEntry);
-    cursor.take(6);
+    cursor.take(4);
+    if ((cursor.read<uint16_t>() & kEncryptedFlag) != 0) fail("the archive is encrypted");
     entry.method = cursor.read<uint16_t>();
     cursor.take(4);
     entry.crc = cursor.read<uint32_t>();
