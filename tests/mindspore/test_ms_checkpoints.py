@@ -111,8 +111,9 @@ OPTIMIZERS = [
     *(nn.Adam, nn.AdamWeightDecay, nn.AdaFactor, nn.AdaMax, nn.Adadelta, nn.Adagrad, nn.ASGD),
     *(nn.FTRL, nn.RMSProp, nn.Rprop, nn.SGD),
     lambda weights: nn.Lamb(weights, 0.1),
+    lambda weights: nn.LARS(nn.SGD(weights)),
     lambda weights: nn.Momentum([{"params": weights, "lr": [0.1, 0.2]}], 0.1, 0.9),
-    *(optim.AdamW, optim.Adamax, optim.RMSprop, optim.ASGD, mint.optim.AdamW),
+    *(optim.AdamW, optim.Adamax, optim.NAdam, optim.RMSprop, optim.ASGD, mint.optim.AdamW),
     lambda weights: mint.optim.SGD(weights, 0.1),
 ]
 

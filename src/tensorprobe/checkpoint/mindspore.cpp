@@ -37,6 +37,7 @@ constexpr std::string_view kStatePrefixes[] = {"moment1.",
                                                "prev.",
                                                "step_size.",
                                                "mu_",
+                                               "mu_product_",
                                                "eta_",
                                                "ax_.",
                                                "ax.",
@@ -46,7 +47,7 @@ constexpr std::string_view kStatePrefixes[] = {"moment1.",
 constexpr std::string_view kCounters =
     "global_step learning_rate beta1_power beta2_power momentum state_step step_t afactor_step "
     "epoch_num step_num scale_sense loss_scale current_iterator_step last_overflow_iterator_step "
-    "random_op epoch step lr loss";
+    "random_op epoch step lr loss fake_lr fake_param";
 
 // A run of elements in row-major order, as the few boxes that it is made of.
 void add_slice(Weight& weight, Piece piece, int64_t first, int64_t end) {
