@@ -32,5 +32,8 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    """That file has hundreds of operators raise, after which a later compilation may fail."""
+    """That file has operators raise inside GradOperation, which leaves MindSpore's grad flag on.
+
+    Each later jit call is then differentiated once more, and save_grad has no second derivative.
+    """
     items.sort(key=lambda item: item.path.name == "test_ms_references.py")

@@ -1,4 +1,5 @@
 import json
+import os
 from types import SimpleNamespace
 
 import mindspore as ms
@@ -13,6 +14,7 @@ from ms_recordings import calls, capturing, record
 from recordings import compare, load, own, records, run
 from tensorprobe._debugger import Start
 from tensorprobe.mindspore import seed_all
+from tensorprobe.mindspore._optimizer_state import fingerprint_of, members_of
 
 
 def saved(path, tensor):
@@ -215,6 +217,46 @@ def test_an_update_has_the_options_and_the_state_as_pytorch_names_them(tmp_path,
     assert_describes(update["output"][0], net[1].weight.asnumpy())
     decay = second["Optimizer.0.gamma.0.forward"]["input_kwargs"]["weight_decay"]["value"]
     assert decay == (0 if is_classic else 0.1)
+
+
+class UncountedMomentum(nn.Optimizer):
+    def __init__(self, parameters):
+        super().__init__(0.5, parameters)
+        self.momentum, self.moments = 0.9, self.parameters.clone("moments", "zeros")
+
+    def construct(self, gradients):
+        for parameter, moment, gradient in zip(
+            self.parameters, self.moments, gradients, strict=True
+        ):
+            ops.assign(moment, self.momentum * moment + gradient)
+            ops.assign_sub(parameter, self.get_lr() * moment)
+
+
+def test_an_optimizer_that_counts_no_steps_has_its_state_and_its_updates_seen(tmp_path):
+    net = nn.Dense(2, 2, has_bias=False)
+    optimizer = UncountedMomentum(net.trainable_params())
+    before = fingerprint_of(optimizer)
+    record(tmp_path / "dump", net, lambda _: optimizer((ops.ones((2, 2)),)), steps=2)
+    options = records(tmp_path / "dump", 1)["Optimizer.weight.0.forward"]["input_kwargs"]
+    assert_describes(options["state"]["momentum_buffer"], np.ones((2, 2)))
+    assert fingerprint_of(optimizer) != before
+
+
+def test_lars_has_the_options_and_the_state_of_the_optimizer_inside():
+    inner = nn.Momentum(nn.Dense(2, 2).trainable_params(), 0.5, 0.9, weight_decay=0.1)
+    member = members_of(nn.LARS(inner))[0]
+    assert member.options == {"lr": 0.5, "momentum": 0.9, "weight_decay": 0.1}
+    assert member.state["momentum_buffer"] is inner.moments[0]
+
+
+def test_seed_all_does_not_end_a_job_that_has_chosen_its_determinism(monkeypatch, capfd):
+    def refuse(_is_on):  # As MindSpore does from the second call on.
+        raise RuntimeError("can not be set repeatedly")
+
+    monkeypatch.setattr(ms, "set_deterministic", refuse)
+    seed_all(7, mode=True)
+    assert (ms.get_seed(), os.environ["HCCL_DETERMINISTIC"]) == (7, "false")
+    assert "leaves deterministic computing off" in capfd.readouterr().err
 
 
 def test_selection(tmp_path):

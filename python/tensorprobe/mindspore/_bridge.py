@@ -52,7 +52,7 @@ def make_bridge(dialect: Dialect) -> SimpleNamespace:
 def _add_parameter_hook(
     parameter: Any, hook: Callable[[Any], None], is_after_accumulation: bool
 ) -> Callable[[], None] | None:
-    if is_after_accumulation or parameter.init is not None:
+    if is_after_accumulation or not _internals.has_values(parameter):
         return None
     return on_parameter_gradient(parameter, hook)
 

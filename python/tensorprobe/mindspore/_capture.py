@@ -66,7 +66,10 @@ class MindSporeCapture(RecordingCapture):
             return
         recorder.is_on = True
         if not _internals.SHOWS_GRAPH:
-            self._warn("the gradients of calls and Cells are recorded only from MindSpore 2.8 on")
+            self._warn(
+                "MindSpore before 2.8 is not supported: the gradients of calls and Cells are not "
+                "recorded, and the figures of some tensors are wrong"
+            )
         recorder.run_collective = self._collectives.run
         if recorder.task == "free_benchmark":
             recorder.run_listed = self._free_benchmark.run

@@ -163,8 +163,8 @@ class _Compiler:
         enter, leave = context.__enter__, context.__exit__
 
         def enter_alone(this: Any) -> Any:
-            given = sys._getframe(1).f_locals
-            self._begin(_python_call(this.fn, given.get("args", ()), given.get("kwds", {})))
+            arguments = _internals.bytecode_arguments(sys._getframe(1))
+            self._begin(_python_call(_internals.captured_function(this), *arguments))
             self._step_aside()
             return enter(this)
 
@@ -172,7 +172,7 @@ class _Compiler:
             try:
                 return leave(this, kind, error, traceback)
             finally:
-                self._end(this.ret, error)
+                self._end(_internals.bytecode_result(this), error)
 
         self._patches.set(context, "__enter__", enter_alone)
         self._patches.set(context, "__exit__", leave_and_tell)
@@ -181,8 +181,7 @@ class _Compiler:
         begin, end = (getattr(tracer, name) for name in _internals.TRACER_HOOKS)
 
         def begin_alone(name: str, *args: Any, **kwargs: Any) -> Any:
-            given = sys._getframe(1).f_locals
-            self._begin(_python_call(given.get("fn", begin), given.get("args", args), {}))
+            self._begin(_python_call(*_internals.traced_call(sys._getframe(1), begin, args), {}))
             self._step_aside()
             return begin(name, *args, **kwargs)
 
@@ -206,7 +205,7 @@ def _python_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 
 
 def _jit_call(executor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> CompiledCall:
-    return _python_call(executor.fn, args, kwargs)
+    return _python_call(_internals.captured_function(executor), args, kwargs)
 
 
 def _graph_call(cell: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> CompiledCall:

@@ -88,7 +88,7 @@ class GraphCells:
         return bool(seen)
 
     def _tappable(self, cell: Any) -> Iterator[Any]:
-        if getattr(cell, "cell_init_args", "").startswith("lazy_inline"):
+        if _internals.is_lazy_inline(cell):
             self._warn(
                 f"each {type(cell).__name__} shares one graph with its like (lazy_inline), so it "
                 'is not recorded inside a compiled graph; level "L2" records its kernels'
@@ -149,7 +149,7 @@ def _tap_cell(cell: Any, root: Any, with_call: bool, with_gradients: bool, taps:
         construct = _graph_taps.tapped_construct(key, values, cell.construct)
         vars(cell)["construct"] = MethodType(construct, cell)
         taps.callback(vars(cell).pop, "construct")
-    elif with_call and not cell.has_bprop:
+    elif with_call and not _internals.has_bprop(cell):
         # The compiler takes a hook only where the Cell is named as an attribute, and not in a loop.
         hooks = _internals.forward_hooks(cell)
         hooks[__name__] = _graph_taps.forward_hook(key, values)

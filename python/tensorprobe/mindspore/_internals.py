@@ -6,11 +6,12 @@ import importlib
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 import mindspore
 from mindspore import _c_expression, nn, ops
+from mindspore.communication import comm_func
 
 from tensorprobe._core import Hidden
 
@@ -34,6 +35,7 @@ DTYPE = _c_expression.typing.Type
 data_ptr: Callable[[Any], int] = TENSOR_BASE._data_ptr
 stride: Callable[[Any], list[int]] = TENSOR_BASE.stride
 shape_of: Callable[[Any], tuple[int, ...]] = operator.attrgetter("_shape")
+bytes_of: Callable[[Any], bytes] = operator.methodcaller("get_bytes")
 
 # The attributes that the C++ reads at each call: of tensors, and the last of nodes.
 NAMES = {
@@ -46,6 +48,14 @@ NAMES = {
 # The dicts of parameters, buffers and children.
 CELL_MEMBERS = ("_params", "_buffers", "_cells")
 MINDTORCH_MEMBERS = ("_parameters", "_buffers", "_modules")
+# What a synchronous collective returns in place of a handle.
+FINISHED_HANDLE = getattr(comm_func, "default_handle", None)
+
+
+def has_values(tensor: Any) -> bool:
+    """False while its initializer is still to run."""
+    return tensor.init is None
+
 
 # Autograd
 
@@ -280,6 +290,29 @@ _bytecode: Any = optional_module(
 BYTECODE_CONTEXT: Any = _bytecode and _bytecode.PIJitCaptureContext
 
 
+def is_jitted(function: object) -> bool:
+    return hasattr(function, "__wrapped_by_jit__")
+
+
+def captured_function(executor: Any) -> Any:
+    """Of the owner of `JIT_CALL`, or of a `BYTECODE_CONTEXT`."""
+    return executor.fn
+
+
+def bytecode_result(context: Any) -> Any:
+    return context.ret
+
+
+def bytecode_arguments(wrapper: FrameType) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """From the frame that enters a `BYTECODE_CONTEXT`."""
+    return wrapper.f_locals.get("args", ()), wrapper.f_locals.get("kwds", {})
+
+
+def traced_call(wrapper: FrameType, function: Any, args: tuple[Any, ...]) -> tuple[Any, Any]:
+    """From the frame that calls the first of `TRACER_HOOKS`. Those given stand in if need be."""
+    return wrapper.f_locals.get("fn", function), wrapper.f_locals.get("args", args)
+
+
 def has_compiled() -> bool:
     return bool(_api.ms_compile_cache) or any(_api.cells_compile_cache.values())
 
@@ -304,9 +337,17 @@ def is_plain_cell(cell: Any) -> bool:
     """Whether the compiler takes its `construct` as it would any method."""
     hooks = ("_forward_pre_hook", "_forward_hook", "_backward_pre_hook", "_backward_hook")
     has_flags = any(value for name, value in cell.get_flags().items() if name != "training")
-    is_special = cell.has_bprop or has_flags or "construct" in vars(cell)
+    is_special = has_bprop(cell) or has_flags or "construct" in vars(cell)
     is_recomputed = (cell.get_scope() or "").startswith("recompute_")
     return not (is_special or is_recomputed or any(getattr(cell, name, None) for name in hooks))
+
+
+def has_bprop(cell: Any) -> bool:
+    return bool(cell.has_bprop)
+
+
+def is_lazy_inline(cell: Any) -> bool:
+    return bool(getattr(cell, "cell_init_args", "").startswith("lazy_inline"))
 
 
 def forward_hooks(cell: Any) -> dict[object, Any]:
@@ -327,6 +368,12 @@ def children_of(cell: Any) -> dict[str, Any]:
 
 def amp_level(model: Any) -> str:
     return getattr(model, "_amp_level", "") or "O0"
+
+
+def model_autocast_dtype(model: Any) -> object:
+    """That of auto_mixed_precision() on the model, else that of the caller."""
+    strategy = getattr(model, "amp_strategy", None)
+    return strategy.get_amp_dtype() if strategy else autocast_dtype()
 
 
 def own_weights(cell: Any) -> dict[str, Any]:

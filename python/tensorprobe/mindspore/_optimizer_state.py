@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Iterator
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 from mindspore import Tensor, nn
 
 from tensorprobe.mindspore import _host, _internals, _tensors
+from tensorprobe.mindspore._shared_hooks import OPTIMIZER_TYPES
 
 _STATE_NAMES = {
     **dict.fromkeys(("moment1", "moments1"), "exp_avg"),
@@ -30,10 +34,12 @@ class Member(NamedTuple):
 
 def members_of(optimizer: Any) -> list[Member]:
     """In the order of the gradients that it is called with. Call it inside `Hidden`."""
-    parameters = tuple(optimizer.parameters)
-    is_classic = isinstance(optimizer, nn.Optimizer)
-    options = _classic_options(optimizer) if is_classic else _grouped_options(optimizer)
-    states = dict(_states(optimizer, parameters))
+    parameters, inner = tuple(optimizer.parameters), _innermost(optimizer)
+    if isinstance(inner, nn.Optimizer):
+        options = _classic_options(inner, optimizer if isinstance(optimizer, nn.LARS) else inner)
+    else:
+        options = _grouped_options(inner)
+    states = dict(_states(inner, parameters))
     return [
         Member(parameter, own, {name: tensors[index] for name, tensors in states.items()})
         for index, (parameter, own) in enumerate(zip(parameters, options, strict=True))
@@ -42,8 +48,11 @@ def members_of(optimizer: Any) -> list[Member]:
 
 def steps_taken(optimizer: Any) -> int | None:
     """None for an optimizer that does not count them."""
+    optimizer = _innermost(optimizer)
     if isinstance(optimizer, nn.Optimizer):
-        return int(_plain(optimizer.global_step))
+        steps = int(_plain(optimizer.global_step))
+        kind: type = type(optimizer)
+        return steps if steps or _counts_steps(kind) else None
     counter = getattr(optimizer, "state_step", None)
     if not isinstance(counter, Tensor) or counter.size != 1:
         return None
@@ -57,7 +66,28 @@ def fingerprint_of(optimizer: Any) -> object:
     if (steps := steps_taken(optimizer)) is not None:
         return steps
     smallest = _tensors.on_host(min(optimizer.parameters, key=lambda one: one.size))
-    return smallest.get_bytes()
+    return _internals.bytes_of(smallest)
+
+
+def _innermost(optimizer: Any) -> Any:
+    """LARS and its like leave the update to another."""
+    inner = getattr(optimizer, "opt", None)
+    if not isinstance(inner, OPTIMIZER_TYPES):
+        return optimizer
+    has_same = [*map(id, inner.parameters)] == [*map(id, optimizer.parameters)]
+    return _innermost(inner) if has_same else optimizer
+
+
+@functools.cache
+def _counts_steps(kind: type) -> bool:
+    """nn.Optimizer leaves that to each subclass, and the one in its documentation does not."""
+    subclasses = kind.__mro__[: kind.__mro__.index(nn.Optimizer)]
+    return any(one.__module__.startswith("mindspore.") for one in subclasses) or any(
+        "global_step" in inspect.unwrap(method).__code__.co_names
+        for one in subclasses
+        for method in vars(one).values()
+        if isinstance(method, FunctionType)
+    )
 
 
 def _states(optimizer: Any, parameters: tuple[Any, ...]) -> Iterator[tuple[str, tuple[Any, ...]]]:
@@ -80,7 +110,8 @@ def _grouped_options(optimizer: Any) -> Iterator[dict[str, Any]]:
         )
 
 
-def _classic_options(optimizer: Any) -> Iterator[dict[str, Any]]:
+def _classic_options(optimizer: Any, decayer: Any) -> Iterator[dict[str, Any]]:
+    """`decayer` is the one that applies the weight decay."""
     common = {
         name: _plain(getattr(optimizer, key))
         for key, name in _OPTION_NAMES.items()
@@ -101,8 +132,8 @@ def _classic_options(optimizer: Any) -> Iterator[dict[str, Any]]:
         return values[id(one)]
 
     # Unless they are in groups, parameters with beta or gamma in their names do not decay.
-    for index, decays in enumerate(optimizer.decay_flags):
-        decay = value_at(optimizer.weight_decay, index) if decays else 0.0
+    for index, decays in enumerate(decayer.decay_flags):
+        decay = value_at(decayer.weight_decay, index) if decays else 0.0
         own = {"lr": value_at(optimizer.learning_rate, index), **common, "weight_decay": decay}
         yield {key: value for key, value in own.items() if value is not None}
 
@@ -120,7 +151,7 @@ def _scheduled(value: Any, step: Any) -> Any:
 def _plain(value: Any) -> Any:
     """None for what is no option. A float32 becomes the shortest number that rounds to it."""
     if isinstance(value, Tensor):
-        if value.size != 1 or value.init is not None:
+        if value.size != 1 or not _internals.has_values(value):
             return None
         number = _internals.TENSOR_BASE.asnumpy(value).reshape(())[()]
         return float(str(number)) if isinstance(number, np.floating) else number.item()

@@ -9,6 +9,7 @@ from typing import Any
 import mindspore
 from mindspore import mint, nn, ops
 
+from tensorprobe import _core
 from tensorprobe._patches import Patches
 from tensorprobe._seeding import seed_process
 from tensorprobe.mindspore._compiler import compiler
@@ -26,15 +27,27 @@ def seed_all(seed: int = 1234, mode: bool = False, rm_dropout: bool = False) -> 
     devices, or two frameworks, draw different masks from one seed.
     """
     seed_process(seed, mode)
+    if not _set_deterministic(bool(mode)):
+        seed_process(seed, not mode)
     mindspore.set_seed(seed)
     mindspore.manual_seed(seed)
-    if bool(mode) != (mindspore.get_context("deterministic") == "ON"):
-        mindspore.set_deterministic(bool(mode))
     options["seed_all_rm_dropout"] = bool(rm_dropout)
     with compiler.aside():
         _restore_dropout()
         if rm_dropout:
             _remove_dropout()
+
+
+def _set_deterministic(is_on: bool) -> bool:
+    """Whether it is so now. MindSpore lets a process choose only once."""
+    if is_on != (mindspore.get_context("deterministic") == "ON"):
+        try:
+            mindspore.set_deterministic(is_on)
+        except RuntimeError as error:
+            state = "off" if is_on else "on"
+            _core.warn(f"seed_all(mode={is_on}) leaves deterministic computing {state}: {error}")
+            return False
+    return True
 
 
 # What stands in for dropout has a source that MindSpore's compiler can read.

@@ -93,7 +93,7 @@ def _is_recomputed() -> bool:
 
 
 def _is_jitted(cell: Any) -> bool:
-    return hasattr(cell.construct, "__wrapped_by_jit__")
+    return _internals.is_jitted(cell.construct)
 
 
 def switches(called: Called) -> dict[str, object]:
@@ -109,8 +109,7 @@ def switches(called: Called) -> dict[str, object]:
         with contextlib.suppress(ValueError):
             found[key] = mindspore.get_auto_parallel_context(key)
     cells = [cell for _, cell in model.cells_and_names()]
-    strategy = getattr(model, "amp_strategy", None)
-    dtype = strategy.get_amp_dtype() if strategy else _internals.autocast_dtype()
+    dtype = _internals.model_autocast_dtype(model)
     found["autocast"] = dtype is not None and str(dtype).lower()
     found["amp_level"] = _internals.amp_level(model)
     found["cell_dtypes"] = _forced_dtypes(cells)

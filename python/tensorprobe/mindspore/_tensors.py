@@ -20,7 +20,7 @@ def unwrap(tensor: Any) -> Unwrapped:
     """A tensor on a device is copied to the host, which waits for it."""
     device = str(_internals.TENSOR_BASE.device.__get__(tensor)).lower()
     known = Unwrapped(TYPE_NAME, device, shape=tuple(_internals.shape_of(tensor)))
-    if tensor.init is not None:
+    if not _internals.has_values(tensor):
         return known._replace(unread="not initialised")
     if device.startswith("meta"):
         return known._replace(unread="meta")

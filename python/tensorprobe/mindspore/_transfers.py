@@ -6,8 +6,6 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from mindspore.communication import comm_func
-
 from tensorprobe._patches import Patches
 from tensorprobe.mindspore import _internals
 
@@ -43,7 +41,7 @@ def outcome_of(name: str, arguments: dict[str, Any], result: Any) -> Outcome:
         destination = next((key for key in _DESTINATIONS if key in arguments), "")
         written = list(_tensors_in([arguments.get(destination)]))
     handle = next((part for part in parts if callable(getattr(part, "wait", None))), None)
-    is_done = handle is getattr(comm_func, "default_handle", None)
+    is_done = handle is _internals.FINISHED_HANDLE
     return Outcome(results, written, None if is_done else handle)
 
 

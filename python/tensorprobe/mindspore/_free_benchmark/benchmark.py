@@ -77,7 +77,7 @@ def _keeps_state(function: Function) -> bool:
 
 
 def _can_copy(leaf: Any) -> bool:
-    return leaf.init is None if is_tensor(leaf) else isinstance(leaf, _STATELESS)
+    return _internals.has_values(leaf) if is_tensor(leaf) else isinstance(leaf, _STATELESS)
 
 
 class MindSporeBenchmark(FreeBenchmark):

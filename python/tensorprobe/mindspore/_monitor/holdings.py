@@ -7,7 +7,6 @@ from typing import Any
 
 from tensorprobe._monitor.interfaces import AdamSettings, Held
 from tensorprobe.mindspore._optimizer_state import Member, members_of, steps_taken
-from tensorprobe.mindspore._shared_hooks import OPTIMIZER_TYPES
 
 _MOMENTA = ("momentum_buffer", "momentum_buf", "accum")
 
@@ -62,18 +61,12 @@ class MindSporeHoldings:
 
     def _member(self, parameter: Any) -> Member | None:
         if id(parameter) in self._owners and id(parameter) not in self._members:
-            found = members_of(_innermost(self._owners[id(parameter)]))
+            found = members_of(self._owners[id(parameter)])
             self._members.update((id(one.parameter), one) for one in found)
         return self._members.get(id(parameter))
 
     def _steps_of(self, parameter: Any) -> int | None:
         owner = self._owners[id(parameter)]
         if id(owner) not in self._steps:
-            self._steps[id(owner)] = steps_taken(_innermost(owner))
+            self._steps[id(owner)] = steps_taken(owner)
         return self._steps[id(owner)]
-
-
-def _innermost(optimizer: Any) -> Any:
-    """LARS and its like leave the update to another."""
-    inner = getattr(optimizer, "opt", None)
-    return _innermost(inner) if isinstance(inner, OPTIMIZER_TYPES) else optimizer

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from tensorprobe._monitor.weights import Weight, Weights
-from tensorprobe.mindspore import _tensors
+from tensorprobe.mindspore import _internals, _tensors
 from tensorprobe.mindspore._monitor.holdings import MindSporeHoldings
 from tensorprobe.mindspore._shared_hooks import on_parameter_gradient
 
@@ -20,7 +20,8 @@ class MindSporeWeights(Weights):
         self._sums = {}
         for weight in self._weights if self._takes_local else ():
             parameter = weight.member.parameter
-            if parameter.requires_grad and parameter.init is None and weight.hooked() is False:
+            takes_hook = parameter.requires_grad and _internals.has_values(parameter)
+            if takes_hook and weight.hooked() is False:
                 hook = partial(self._on_gradient, weight)
                 self._removers.append(on_parameter_gradient(parameter, hook))
                 weight.hooked = object
