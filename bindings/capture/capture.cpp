@@ -217,10 +217,10 @@ void bind_state(Class& type) {
           },
           nb::arg().none())
       .def_prop_ro("is_quiet", [](Observer& self) { return self.is_quiet(); })
-      .def("swap_creates_graph",
-           [](Observer& /*self*/, bool value) {
-             return std::exchange(this_thread().creates_graph, value);
-           })
+      .def(
+          "swap_creates_graph",
+          [](Observer& self, std::optional<bool> value) { return self.swap_creates_graph(value); },
+          nb::arg().none())
       .def("note_unknown_write", [](Observer& self) { self.reader.cache().note_unknown_write(); })
       .def("note_alias",
            [](Observer& self, nb::handle tensor, bool is_lasting) {

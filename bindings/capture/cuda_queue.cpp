@@ -85,10 +85,19 @@ bool CudaQueue::submit(const cuda::Lane& lane, const View& view, ReadingPtr read
 }
 
 void CudaQueue::take_first() {
-  const auto& [started, reading] = pending_.front();
-  reading->complete(started.device->take(started.launch));
+  const Pending& first = pending_.front();
+  first.reading->complete(first.started.device->take(first.started.launch));
   pending_.pop_front();
   ++ended_;
+}
+
+// Other streams and GPUs may have gone on.
+void CudaQueue::salvage() {
+  for (const Pending& pending : pending_) {
+    const auto& [device, launch] = pending.started;
+    if (launch.has_arrived()) pending.reading->complete(device->take(launch));
+  }
+  abandon();
 }
 
 bool CudaQueue::collect() {
@@ -98,15 +107,22 @@ bool CudaQueue::collect() {
   return ended_ > before;
 }
 
-bool CudaQueue::wait_for(uint64_t count) {
+bool CudaQueue::wait_for(uint64_t count, double most_seconds) {
   if (ended_ >= count || pending_.empty() || std::exchange(is_waiting_, true)) return false;
   const cuda::Started first = pending_.front().started;
   const uint64_t before = ended_;
   bool has_come = false;
   try {
+    const auto start = std::chrono::steady_clock::now();
     has_come = wait_briefly(first);
+    if (!has_come && ended_ == before) {
+      auto& waited = pending_.front().waited;
+      waited += std::chrono::steady_clock::now() - start;
+      if (waited.count() > most_seconds)
+        fail("a stream of the device has been stuck for {} seconds", most_seconds);
+    }
   } catch (...) {
-    abandon();
+    salvage();
     throw;
   }
   is_waiting_ = false;

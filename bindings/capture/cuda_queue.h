@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <deque>
 
 #include "framework.h"
@@ -26,8 +27,9 @@ class CudaQueue {
   // Completes the readings whose results have come, without waiting. False if there were none.
   bool collect();
   uint64_t started() const { return ended_ + pending_.size(); }
-  // False if the first `count` readings are done. Else it waits briefly, and collects.
-  bool wait_for(uint64_t count);
+  // False if the first `count` readings are done. Else it waits briefly, and collects. After an
+  // error, or `most_seconds` of waiting for one result, it gives up those not there, and throws.
+  bool wait_for(uint64_t count, double most_seconds);
   // Gives up the rest. It touches no memory of CUDA's, which a forked child does not have.
   void abandon();
 
@@ -35,9 +37,11 @@ class CudaQueue {
   struct Pending {
     cuda::Started started;
     ReadingPtr reading;
+    std::chrono::duration<double> waited{};
   };
 
   void take_first();
+  void salvage();
 
   cuda::FusedKernel& kernel_;
   nanobind::object current_stream_;

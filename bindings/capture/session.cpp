@@ -30,6 +30,13 @@ bool Session::is_quiet() {
   return is_beneath;
 }
 
+std::optional<bool> Session::swap_creates_graph(std::optional<bool> value) {
+  const std::optional<bool> before = std::exchange(this_thread().creates_graph, value);
+  if (value.value_or(false)) ++threads_creating_graphs_;
+  if (before.value_or(false)) --threads_creating_graphs_;
+  return before;
+}
+
 bool Session::is_watching() {
   return is_on && recorder.is_in_token_range() && !is_quiet() && !is_tracing();
 }
@@ -39,9 +46,10 @@ CallPtr Session::begin(RecordKind kind, std::string_view subject, std::string_vi
   const std::string autocast = api.autocast();
   const ThreadState& thread = this_thread();
   const bool is_free = kind == RecordKind::kParameterGradients || kind == RecordKind::kSaved;
+  const bool creates_graph = thread.creates_graph.value_or(threads_creating_graphs_ > 0);
   CallPtr made =
       recorder.begin({kind, subject, op, path, autocast, call(api.is_grad_enabled).is(Py_True),
-                      backward_pass() >= 0, thread.creates_graph, is_forced},
+                      backward_pass() >= 0, creates_graph, is_forced},
                      is_free ? nullptr : thread.scope);
   if (!is_free && recorder.config().extra_info && recorder.wants(*made)) {
     made->record.stack = stacks_.current(recorder.output());

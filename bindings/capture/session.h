@@ -10,7 +10,7 @@ namespace tensorprobe::bindings {
 struct ThreadState {
   CallPtr scope;  // The innermost record that is open.
   int module_depth = 0;
-  bool creates_graph = false;
+  std::optional<bool> creates_graph;  // Of the innermost backward pass that it has started.
   // Calls beneath this frame are not recorded. Unlike a flag, it cannot be left set by an
   // exception: a frame that has ended is beneath nothing. Whoever sets it keeps the frame alive.
   const void* quiet_frame = nullptr;
@@ -28,6 +28,8 @@ class Session : public Watch {
   // Whether this thread's calls are to be recorded now.
   bool is_watching();
   bool is_quiet();
+  // At the start and the end of a backward pass. Returns what this thread had before.
+  std::optional<bool> swap_creates_graph(std::optional<bool> value);
 
   CallPtr begin(RecordKind kind, std::string_view subject, std::string_view op,
                 std::string_view path = {}, bool is_forced = false);
@@ -45,6 +47,8 @@ class Session : public Watch {
 
  private:
   StackTable stacks_;
+  // Autograd has a thread for each accelerator, which runs the passes that others have started.
+  int threads_creating_graphs_ = 0;
 };
 
 }  // namespace tensorprobe::bindings

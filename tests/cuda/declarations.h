@@ -30,5 +30,6 @@ static_assert(Driver::kCapabilityMajor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY
 static_assert(Driver::kCapabilityMinor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 static_assert(Driver::kRelaxedCaptureMode == CU_STREAM_CAPTURE_MODE_RELAXED);
 static_assert(Driver::kNonBlockingStream == CU_STREAM_NON_BLOCKING);
+static_assert(Driver::kUntimedEvent == CU_EVENT_DISABLE_TIMING);
 static_assert(Driver::kPortableAndMapped == (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
 static_assert(CU_STREAM_CAPTURE_STATUS_NONE == 0);

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
 #include <map>
 #include <mutex>
 #include <string_view>
@@ -53,6 +54,7 @@ std::map<std::string, long, std::less<>> numbers;  // Settings, and counts of ca
 std::string violations;
 std::vector<Held> held;
 std::map<const void*, Handle> stream_of_scratch;
+std::deque<Handle> events;  // Each is the stream that it was last recorded in.
 Handle streams_made = 0;
 thread_local std::vector<Handle> contexts;
 thread_local int capture_mode = 0;
@@ -68,8 +70,13 @@ Handle current_context() {
 
 bool is_captured(Handle stream) { return std::cmp_equal(stream + 1, numbers["captured"]); }
 
-void use_stream(Handle stream) {
+void name_stream(Handle stream) {
   current_context();
+  require(std::cmp_not_equal(stream + 1, numbers["destroyed"]), "a stream that was destroyed");
+}
+
+void use_stream(Handle stream) {
+  name_stream(stream);
   require(!is_captured(stream), "the use of a stream that is being captured");
 }
 
@@ -86,6 +93,18 @@ void* allocate(size_t bytes) {
 
 void deliver(const Held& result, size_t words) {
   std::copy_n(result.words.begin(), words, result.place);
+}
+
+// A stream that is behind finishes one launch each time that it is asked.
+int advance(Handle stream) {
+  do_unsafe();
+  if (std::cmp_equal(stream + 1, numbers["stuck"])) return kNotReady;
+  const auto is_its = [&](const Held& result) { return result.stream == stream; };
+  if (const auto first = std::find_if(held.begin(), held.end(), is_its); first != held.end()) {
+    deliver(*first, kResultWords);
+    held.erase(first);
+  }
+  return std::any_of(held.begin(), held.end(), is_its) ? kNotReady : 0;
 }
 
 }  // namespace
@@ -178,21 +197,30 @@ int cuStreamCreate(Handle* stream, unsigned flags) {
 }
 int cuStreamIsCapturing(Handle stream, int* status) {
   ENTER;
-  current_context();
+  name_stream(stream);
   *status = is_captured(stream);
   return 0;
 }
-// A stream that is behind finishes one launch each time.
 int cuStreamQuery(Handle stream) {
   ENTER;
   use_stream(stream);
+  return advance(stream);
+}
+int cuEventCreate(Handle** event, unsigned) {
+  ENTER;
   do_unsafe();
-  const auto is_its = [&](const Held& result) { return result.stream == stream; };
-  if (const auto first = std::find_if(held.begin(), held.end(), is_its); first != held.end()) {
-    deliver(*first, kResultWords);
-    held.erase(first);
-  }
-  return std::any_of(held.begin(), held.end(), is_its) ? kNotReady : 0;
+  *event = &events.emplace_back();
+  return 0;
+}
+int cuEventRecord(Handle* event, Handle stream) {
+  ENTER;
+  use_stream(stream);
+  *event = stream;
+  return 0;
+}
+int cuEventQuery(const Handle* event) {
+  ENTER;
+  return advance(*event);
 }
 
 int cuMemAlloc_v2(void** memory, size_t bytes) {

@@ -7,6 +7,8 @@ Its settings, all 0 unless said:
     schedule         seeds the order of blocks, warps and lanes
     behind           a launch leaves half of its result, and the rest comes when its stream is asked
     captured         the stream that is being captured into a graph, plus 1
+    stuck            the stream that never catches up, plus 1
+    destroyed        the stream whose handle may no longer be used, plus 1
     fail NAME        that function fails
     spoiled_word     the word of each result that is wrong, plus 1
     last_blocks      only this many blocks are run

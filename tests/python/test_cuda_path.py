@@ -220,14 +220,24 @@ def test_a_step_may_end_inside_a_capture(task, driver, on_gpu, tmp_path, monkeyp
         assert records(tmp_path / "dump")["Tensor.sqrt.0.forward"]["input_args"][0]["Max"] == -1
 
 
-def test_a_stream_that_is_behind_is_not_asked_while_it_is_captured(driver):
+@pytest.mark.parametrize("stream", [0, 5])
+def test_a_stream_that_is_behind_is_not_asked_while_it_is_captured(stream, driver):
     kernel, tensor = driver.kernel(), torch.ones(3)
-    kernel.start(view_of(tensor), 0, 5).wait()
+    kernel.start(view_of(tensor), 0, stream).wait()
+    driver["behind"] = 1
+    started = kernel.start(view_of(tensor), 0, stream)
+    driver["captured"] = stream + 1
+    assert kernel.start(view_of(tensor), 0, stream) is None
+    (timer := threading.Timer(0.02, driver.deliver)).start()
+    assert started.wait().mean == 1
+    timer.join()
+
+
+def test_a_stream_may_be_destroyed_while_it_is_behind(driver):
+    kernel, tensor = driver.kernel(), torch.ones(3)
     driver["behind"] = 1
     started = kernel.start(view_of(tensor), 0, 5)
-    driver["captured"] = 5 + 1
-    assert kernel.start(view_of(tensor), 0, 5) is None
-    threading.Timer(0.02, driver.deliver).start()
+    driver["destroyed"] = 5 + 1
     assert started.wait().mean == 1
 
 
@@ -295,7 +305,8 @@ def test_a_worker_may_be_forked_in_the_step_after_an_alert(driver, on_gpu, tmp_p
 
 
 FAILING = """cuInit cuDevicePrimaryCtxRetain cuStreamCreate cuStreamIsCapturing nvrtcCompileProgram
-    cuModuleLoadData cuMemHostAlloc cuMemAlloc_v2 cuLaunchKernel""".split()
+    cuModuleLoadData cuMemHostAlloc cuMemAlloc_v2 cuLaunchKernel
+    cuEventCreate cuEventRecord""".split()
 # A word of the result, and the figure that it spoils.
 SPOILED = {
     3: "sketch",
@@ -364,6 +375,24 @@ def test_an_error_on_the_gpu_leaves_a_gap_and_no_hang(driver, on_gpu, tmp_path):
     dump = load(tmp_path / "dump")
     assert "cuStreamQuery gave CUDA_ERROR_LAUNCH_FAILED" in str(own(dump)["gaps"])
     assert own(dump["data"]["Tensor.neg.0.forward"]["output"][0])["unread"] == "lost on its device"
+
+
+@pytest.mark.parametrize("stuck", [0, 5])
+def test_a_stuck_stream_is_given_up_and_the_others_are_kept(
+    stuck, driver, on_gpu, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TENSORPROBE_DEVICE_TIMEOUT", "0.02")
+    with on_gpu(), capturing(tmp_path / "dump") as capture:
+        capture.start(Start(None, 0))
+        x = torch.ones(3)
+        driver["stream"], driver["stuck"], driver["behind"] = stuck, stuck + 1, 1
+        x.neg()
+        driver["stream"], driver["behind"] = 6, 0
+        x.mul(2)
+    found = load(tmp_path / "dump")["data"]
+    assert "stuck for 0.02 seconds" in str(own(load(tmp_path / "dump"))["gaps"])
+    assert own(found["Tensor.neg.0.forward"]["output"][0])["unread"] == "lost on its device"
+    assert found["Tensor.mul.0.forward"]["output"][0]["Max"] == 2
 
 
 def test_the_switch_and_builds_without_cuda(monkeypatch):

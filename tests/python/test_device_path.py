@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import threading
 
 import pytest
 import torch
@@ -9,11 +10,11 @@ from torch import nn
 from torch.profiler import ProfilerActivity, profile
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from recordings import calls, capturing, compare, own, records, unpack
+from recordings import calls, capturing, compare, load, own, records, unpack
 from small_net import Net, trained
 from tensorprobe import _core
 from tensorprobe._debugger import Start
-from tensorprobe.pytorch import _device_queue, _device_summary
+from tensorprobe.pytorch import _device_batches, _device_queue, _device_summary
 
 DTYPES = """float64 float32 float16 bfloat16 float8_e4m3fn float8_e5m2 int64 int32 int16 int8 uint8
     uint32 bool complex64""".split()
@@ -140,6 +141,65 @@ def test_it_drains_on_time_without_async_dump(on_device, tmp_path, monkeypatch):
         capture.start(Start(None, 0))
         torch.ones(3)
         assert len(list((tmp_path / "dump").rglob("*.pt"))) == 1
+
+
+class Stream:
+    """It is its own event, and has caught up when that has been asked so many times."""
+
+    def __init__(self, questions):
+        self.questions = questions
+
+    def record_event(self, _event):
+        return self
+
+    def query(self):
+        self.questions -= 1
+        return self.questions <= 0
+
+
+@pytest.mark.parametrize("is_stuck", [False, True])
+def test_each_stream_is_awaited_but_not_for_ever(is_stuck, on_device, tmp_path, monkeypatch):
+    monkeypatch.setenv("TENSORPROBE_DEVICE_TIMEOUT", "0.02" if is_stuck else "inf")
+    streams = [Stream(torch.inf if is_stuck else 3)]
+    monkeypatch.setattr(_device_batches, "_current_stream", lambda _: streams[-1])
+    with on_device(), capturing(tmp_path / "dump", async_dump=True) as capture:
+        capture.start(Start(None, 0))
+        torch.ones(3)
+        streams.append(Stream(2))
+    (ones,) = load(tmp_path / "dump")["data"]["Torch.ones.0.forward"]["output"]
+    assert ("stuck for 0.02 seconds" in str(own(load(tmp_path / "dump"))["gaps"])) == is_stuck
+    assert own(ones).get("unread") == ("lost on its device" if is_stuck else None)
+    assert is_stuck or [stream.questions for stream in streams] == [0, 0]
+
+
+@pytest.mark.parametrize("text", ["0", "nan", "soon"])
+def test_a_bad_timeout_is_refused(text, monkeypatch):
+    monkeypatch.setenv("TENSORPROBE_DEVICE_TIMEOUT", text)
+    with pytest.raises(ValueError, match="TENSORPROBE_DEVICE_TIMEOUT must be seconds"):
+        _device_queue.DeviceQueue()
+
+
+def test_a_graph_that_autograds_own_thread_creates_is_no_recomputation(tmp_path):
+    """Autograd hands a pass on the CPU to another thread too, once passes nest over 60 deep."""
+
+    class Nested(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, gradient):
+            if threading.current_thread() is not threading.main_thread():
+                return gradient.sin()
+            differentiate()
+            return gradient
+
+    def differentiate():
+        x = torch.ones((), requires_grad=True)
+        torch.autograd.grad(Nested.apply(x), x, create_graph=True)
+
+    found = calls(tmp_path, differentiate)
+    assert not found["Tensor.sin.0.forward"].get("is_recompute")
 
 
 class NoDoubles(TorchDispatchMode):

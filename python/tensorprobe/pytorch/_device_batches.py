@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import abc
 import itertools
+import math
+import os
 import threading
 import time
 from collections import defaultdict
@@ -19,6 +21,8 @@ from tensorprobe.pytorch import _device_kernel, _device_summary, _host, _interna
 from tensorprobe.pytorch._device_summary import Shard
 
 MOST_BYTES = 2**28
+# Half of NCCL's timeout, so that the step is written before its watchdog ends the process.
+_DEFAULT_TIMEOUT = "300"
 
 Rows = list[list[Any]]
 
@@ -37,6 +41,7 @@ class DeviceBatches(abc.ABC):
     def __init__(self) -> None:
         # The C++ gives this the tensors that the CUDA kernel takes, and `read` the rest.
         self.cuda = _device_kernel.cuda_queue()
+        self._timeout = _read_timeout()
         self.abandon()
 
     @abc.abstractmethod
@@ -53,7 +58,9 @@ class DeviceBatches(abc.ABC):
 
     def _clear(self) -> None:
         self._jobs: list[_Job] = []
-        self._streams: dict[Any, torch.device] = {}
+        self._devices: set[torch.device] = set()
+        # By stream, after its latest job. The stream itself may be gone by the time of the drain.
+        self._events: dict[Any, Any] = {}
         self._bytes = 0
         self._since = 0.0
 
@@ -85,37 +92,48 @@ class DeviceBatches(abc.ABC):
         with self._lock:
             self._since = self._since or time.monotonic()
             self._jobs.append(job)
-            self._streams[_current_stream(device)] = device
+            self._devices.add(device)
+            _mark_current_stream(device, self._events)
             self._bytes += 0 if job.copy is None else job.copy.nbytes
 
     def is_capturing(self) -> bool:
         """Whether to wait for a device now would ruin a graph."""
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
             return True
-        return any(map(_tensors.is_capturing, [*self._streams.values()]))
+        return any(map(_tensors.is_capturing, [*self._devices]))
 
     def _drain(self, guard: Guard) -> None:
         with self._lock:
-            jobs, streams = self._jobs, self._streams
+            jobs, devices, events = self._jobs, self._devices, self._events
             if not jobs:
                 self._clear()
             elif not guard.guarded(self.is_capturing):
                 self._clear()
-                guard.guarded(self._fetch, jobs, list(streams))
+                guard.guarded(self._fetch, jobs, devices, events)
                 for job in jobs:
                     if job.reading is not None:
                         job.reading.give_up()  # It does nothing to one that came.
             if self.cuda is not None:
                 started = self.cuda.started
                 # A few at a time, so that the host has little left to do when the GPU has done.
-                while guard.guarded(self.cuda.wait_for, started):
+                while guard.guarded(self.cuda.wait_for, started, self._timeout):
                     self._advance()
             self._advance()
 
-    def _fetch(self, jobs: list[_Job], streams: list[Any]) -> None:
-        for stream in streams:
-            if stream is not None:
-                stream.synchronize()
+    def _wait_for(self, event: Any) -> None:
+        deadline = time.monotonic() + self._timeout
+        while not event.query():
+            if time.monotonic() > deadline:
+                raise TimeoutError(
+                    f"a stream of the device has been stuck for {self._timeout:g} seconds"
+                )
+            time.sleep(1e-4)
+
+    def _fetch(self, jobs: list[_Job], devices: set[torch.device], events: dict[Any, Any]) -> None:
+        for device in devices:
+            _mark_current_stream(device, events)  # The copies to the host will wait for that one.
+        for event in events.values():
+            self._wait_for(event)
         groups: dict[object, list[Tensor]] = defaultdict(list)
         for job in jobs:
             for row in job.rows:
@@ -132,6 +150,22 @@ class DeviceBatches(abc.ABC):
                 elif job.reading is not None and job.copy is not None:
                     values = job.copy.cpu()
                     self._take_values(job.reading, _host.view_of(values))
+
+
+def _read_timeout() -> float:
+    text = os.environ.get("TENSORPROBE_DEVICE_TIMEOUT") or _DEFAULT_TIMEOUT
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not seconds > 0:
+        raise ValueError(f"TENSORPROBE_DEVICE_TIMEOUT must be seconds, above 0, not {text!r}")
+    return seconds
+
+
+def _mark_current_stream(device: torch.device, events: dict[Any, Any]) -> None:
+    if (stream := _current_stream(device)) is not None:
+        events[stream] = stream.record_event(events.get(stream))
 
 
 def _current_stream(device: torch.device) -> Any:

@@ -114,12 +114,26 @@ Mapped Device::free_result() {
   return result;
 }
 
+Device::StreamKey Device::key_of(Stream stream) {
+  const bool is_per_thread = reinterpret_cast<size_t>(stream) == Driver::kPerThreadStream;
+  return {stream, is_per_thread ? std::this_thread::get_id() : std::thread::id()};
+}
+
+Event Device::event_of(Stream stream) {
+  if (stream == nullptr) return nullptr;
+  const std::lock_guard lock(mutex_);
+  Event& known = events_[key_of(stream)];
+  if (known != nullptr) return known;
+  const BesideCaptures beside(driver_);
+  Event made = nullptr;
+  driver_.run(driver_.create_event, &made, Driver::kUntimedEvent);
+  return known = made;
+}
+
 // The count of finished blocks, then a result for each block.
 DevicePointer Device::scratch_of(Stream stream) {
-  const bool is_per_thread = reinterpret_cast<size_t>(stream) == Driver::kPerThreadStream;
   const std::lock_guard lock(mutex_);
-  DevicePointer& known =
-      scratch_[{stream, is_per_thread ? std::this_thread::get_id() : std::thread::id()}];
+  DevicePointer& known = scratch_[key_of(stream)];
   if (known != 0) return known;
   const BesideCaptures beside(driver_);
   DevicePointer made = 0;
@@ -138,13 +152,27 @@ Launch Device::launch(const LoadedKernel& loaded, Job job, DType dtype, int64_t 
     job.finished_blocks = to_pointer<U32>(scratch);
     job.partial_results = to_pointer<U64>(scratch + kCounterBytes);
   }
+  Event event = event_of(stream);
   const Mapped result = free_result();
   job.result = static_cast<U64*>(result.on_device);
   job.byte_values = loaded.byte_values;
   void* arguments[] = {&job};
   driver_.run(driver_.launch, loaded.kernel, grid.blocks, 1U, 1U, grid.threads, 1U, 1U, 0U, stream,
               arguments, nullptr);
-  return {result, stream, dtype, count};
+  if (event != nullptr) driver_.run(driver_.record_event, event, stream);
+  return {result, event, dtype, count};
+}
+
+bool Device::has_run(const Launch& launch) const {
+  const bool has_event = launch.event != nullptr;
+  if (!has_event && is_capturing(nullptr)) return false;  // To ask would ruin the capture.
+  const InContext in(driver_, context_);
+  const BesideCaptures beside(driver_);
+  const int status =
+      has_event ? driver_.query_event.call(launch.event) : driver_.query_stream.call(nullptr);
+  if (status == Driver::kNotReady) return false;
+  driver_.check(has_event ? driver_.query_event.name : driver_.query_stream.name, status);
+  return true;
 }
 
 bool Device::wait_briefly(const Launch& launch) const {
@@ -157,13 +185,8 @@ bool Device::wait_briefly(const Launch& launch) const {
     } else if (waited < 2ms) {
       std::this_thread::sleep_for(20us);
     } else {
-      // After an error on the GPU the result never comes. To ask would ruin a capture.
-      if (is_capturing(launch.stream)) return false;
-      const InContext in(driver_, context_);
-      const BesideCaptures beside(driver_);
-      const int status = driver_.query_stream.call(launch.stream);
-      if (status == Driver::kNotReady) return false;
-      driver_.check(driver_.query_stream.name, status);
+      // After an error on the GPU the result never comes.
+      if (!has_run(launch)) return false;
       if (words_of(launch.result)[kSketchAt] == kStillToCome)
         fail("the CUDA kernel gave no result");
       break;

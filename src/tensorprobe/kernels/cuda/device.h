@@ -4,7 +4,7 @@
 //
 // The kernel writes its result straight into the host's memory, over a pattern that marks each word
 // as still to come. So the host can look for results at any time, on any thread and during any
-// graph capture, with no call to the driver, and a launch needs no event, copy or fence.
+// graph capture, with no call to the driver, and a launch needs no copy or fence.
 
 #include <map>
 #include <mutex>
@@ -30,7 +30,9 @@ struct LoadedKernel {
 
 struct Launch {
   Mapped result;
-  Stream stream;
+  // It follows the stream's latest launch. The program may destroy a stream at any time, so only
+  // the default one, for which this is null, is asked itself.
+  Event event;
   DType dtype;
   int64_t count;
 
@@ -60,8 +62,14 @@ class Device {
   Summary take(const Launch& launch);
 
  private:
+  // One handle stands for another stream in each thread.
+  using StreamKey = std::pair<Stream, std::thread::id>;
+
+  static StreamKey key_of(Stream stream);
   Mapped free_result();
   DevicePointer scratch_of(Stream stream);
+  Event event_of(Stream stream);
+  bool has_run(const Launch& launch) const;
 
   const Driver& driver_;
   Context context_ = nullptr;
@@ -72,7 +80,8 @@ class Device {
   std::mutex mutex_;
   std::vector<Mapped> free_results_;
   // Launches on one stream run one after another, so they can share their scratch.
-  std::map<std::pair<Stream, std::thread::id>, DevicePointer> scratch_;
+  std::map<StreamKey, DevicePointer> scratch_;
+  std::map<StreamKey, Event> events_;
 };
 
 }  // namespace tensorprobe::cuda

@@ -8,6 +8,7 @@
 #include "tensorprobe/kernels/cuda/shared_library.h"
 
 struct CUctx_st;
+struct CUevent_st;
 struct CUfunc_st;
 struct CUmod_st;
 struct CUstream_st;
@@ -15,6 +16,7 @@ struct CUstream_st;
 namespace tensorprobe::cuda {
 
 using Context = CUctx_st*;
+using Event = CUevent_st*;
 using Kernel = CUfunc_st*;
 using Module = CUmod_st*;
 using Stream = CUstream_st*;
@@ -31,6 +33,7 @@ class Driver {
   static constexpr int kCapabilityMinor = 76;
   static constexpr int kRelaxedCaptureMode = 2;
   static constexpr unsigned kNonBlockingStream = 1;
+  static constexpr unsigned kUntimedEvent = 2;
   static constexpr unsigned kPortableAndMapped = 3;
   static constexpr size_t kPerThreadStream = 2;
 
@@ -60,6 +63,9 @@ class Driver {
   Function<Stream*, unsigned> create_stream{library_, "cuStreamCreate"};
   Function<Stream> query_stream{library_, "cuStreamQuery"};
   Function<Stream, int*> get_capture_status{library_, "cuStreamIsCapturing"};
+  Function<Event*, unsigned> create_event{library_, "cuEventCreate"};
+  Function<Event, Stream> record_event{library_, "cuEventRecord"};
+  Function<Event> query_event{library_, "cuEventQuery"};
   Function<DevicePointer*, size_t> allocate{library_, "cuMemAlloc_v2"};
   Function<void**, size_t, unsigned> allocate_on_host{library_, "cuMemHostAlloc"};
   Function<DevicePointer*, void*, unsigned> map_to_device{library_, "cuMemHostGetDevicePointer_v2"};
