@@ -9,6 +9,7 @@
 #include "tensorprobe/compare/difference_text.h"
 #include "tensorprobe/compare/explain.h"
 #include "tensorprobe/compare/judge.h"
+#include "tensorprobe/compare/merge/culprit.h"
 #include "tensorprobe/compare/scope_matching.h"
 #include "tensorprobe/compare/scope_noise.h"
 
@@ -132,6 +133,7 @@ Finding explain_waypoint(const StepPair& pair, const Precision& precision, const
   Finding finding = explain_arrival(pair, precision, point.cell, {});
   if (finding.kind != FindingKind::kWeights) {
     describe(pair, point, trail, finding);
+    if (pair.merged) merge::name_culprit(pair, point.cell, finding);
     finding.module =
         (own.record->kind == RecordKind::kCall && other.record->kind == RecordKind::kModule ? other
                                                                                             : own)

@@ -8,6 +8,7 @@
 #include "tensorprobe/base/hash.h"
 #include "tensorprobe/compare/exchanges.h"
 #include "tensorprobe/compare/saved_tensor.h"
+#include "tensorprobe/compare/scope_matching.h"
 #include "tensorprobe/noise/measurement.h"
 #include "tensorprobe/recording/names.h"
 
@@ -43,7 +44,10 @@ bool is_final(const Member& member) {
     return false;
   }
   // Level L0 has no collectives, so only the model as a whole is held to it.
-  if (member.step->graph().trace().level == "L0" && !record.module.empty()) return false;
+  const Graph& graph = member.step->graph();
+  if (graph.trace().level == "L0" && !record.module.empty()) return false;
+  // Nor has a native program, which may show the layers of a model with no scope around them.
+  if (is_native(graph) && !record.module.empty() && member.node + 1 < graph.size()) return false;
   std::set<double> counts;
   for (const Leaf& leaf : member->leaves) {
     if (leaf.tensor != nullptr && (leaf.is_output || record.kind == RecordKind::kOutputs))
@@ -53,7 +57,7 @@ bool is_final(const Member& member) {
     return leaf.tensor != nullptr && counts.contains(count_of(*leaf.tensor));
   };
   return std::ranges::none_of(
-      std::span(member.step->graph().nodes()).subspan(member.node), [&](const Node& later) {
+      std::span(graph.nodes()).subspan(member.node), [&](const Node& later) {
         return (later.family == Family::kCollective || later.subject.starts_with("Distributed.")) &&
                std::ranges::any_of(later.leaves, has_such_size);
       });

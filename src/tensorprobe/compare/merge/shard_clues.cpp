@@ -185,6 +185,8 @@ class Votes {
     const bool is_wrong = measured.mismatch == Mismatch::kNo && measured.error() > noise / 4;
     if (is_wrong && recipe.of_peers.form == Form::kCopy && pieces.do_peers_agree())
       have_peers_met_ = true;
+    // A native program may show a tensor on one rank for all.
+    if (pieces.all.size() == 1) return;
     const auto is_sum = [](const Recipe& of) {
       return of.of_peers.form == Form::kSum || of.of_passes.form == Form::kSum;
     };
