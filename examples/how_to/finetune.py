@@ -1,4 +1,4 @@
-"""Fine-tune a pretrained encoder under the Trainer. With `--dtype float16`, the loss turns NaN.
+"""Fine-tune a pretrained encoder under the Trainer. With `--dtype float16`, its weights turn NaN.
 
 Needs `pip install transformers accelerate`, and downloads the model (90 MB) the first time.
 """

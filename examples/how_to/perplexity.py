@@ -8,7 +8,7 @@ import sys
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-import kernels
+import fused
 
 MODEL = "distilbert/distilgpt2"
 TEXT = "The model had trained well for a month before it was moved to the new cluster."
@@ -17,7 +17,7 @@ is_fast = "--fast" in sys.argv
 model = AutoModelForCausalLM.from_pretrained(MODEL, dtype="bfloat16" if is_fast else "float32")
 if is_fast:
     block = model.transformer.h[3]
-    block.ln_2 = kernels.FusedLayerNorm(block.ln_2)
+    block.ln_2 = fused.FusedLayerNorm(block.ln_2)
 tokens = AutoTokenizer.from_pretrained(MODEL)(TEXT, return_tensors="pt").input_ids
 with torch.no_grad():
     print(f"perplexity {model(tokens, labels=tokens).loss.exp():.1f}")

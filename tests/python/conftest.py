@@ -12,7 +12,7 @@ from tensorprobe import _core
 
 ROOT = Path(__file__).resolve().parents[2]
 # Files of few but long tests. If one came last, the other cores would wait for it.
-FIRST = ("test_suites.py", "test_installation.py", "test_pretrained.py")
+FIRST = ("test_suites.py", "test_installation.py", "test_pretrained.py", "test_how_to.py")
 
 torch.set_num_threads(1)
 # For the programs that tests start. With all cores busy, a thread that spins only delays the rest.

@@ -49,7 +49,7 @@ SHELLS = {
         read -ra COMP_WORDS <<<"$LINE."; COMP_WORDS[-1]=${COMP_WORDS[-1]%.}
         COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); _tensorprobe; echo "${COMPREPLY[@]}" """,
     # compadd works only at a prompt.
-    "zsh": """compdef() {}; compadd() { print ${(P)2} }; _files() {}
+    "zsh": """compdef() {}; compadd() { print -- ${(P)2} }; _files() {}
         source <(tensorprobe completion zsh)
         words=("${(@s/ /)LINE}"); CURRENT=$#words; _tensorprobe""",
     "fish": 'tensorprobe completion fish | source; complete --do-complete "$LINE"',

@@ -15,7 +15,7 @@ def train(golden, *, activation=nn.GELU, dtype=torch.float32, steps=2, **options
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(16, 32), activation(), nn.Linear(32, 4)).to(dtype)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    batches = torch.randn(steps, 8, 16).to(dtype)
+    batches = [torch.randn(8, 16).to(dtype) for _ in range(steps)]
     with assert_within_noise(golden, model, **options) as next_step:
         for step, batch in enumerate(batches):
             if step > 0:

@@ -16,6 +16,12 @@
 namespace tensorprobe {
 namespace {
 
+// Short names, unless they are the same.
+std::pair<std::string_view, std::string_view> telling_names(const Node& node, const Node& other) {
+  if (short_name(node) != short_name(other)) return {short_name(node), short_name(other)};
+  return {node.recorded_subject(), other.recorded_subject()};
+}
+
 using enum FindingKind;
 
 // Whether a gradient comes into the record in just one run.
@@ -163,8 +169,9 @@ Finding explain_result(const StepPair& pair, const Precision& precision, Port re
         fmt::format("The saved value {} {}. It was made by code that this level does not record.",
                     row_name(*node.record, pair.leaf(result)), how);
   } else if (is_substitute) {
+    const auto [own, theirs] = telling_names(node, other);
     message = fmt::format("The target calls {} where the golden run calls {}, and the result {}.",
-                          short_name(node), short_name(other), how);
+                          own, theirs, how);
   } else {
     message +=
         arguments.empty() ? fmt::format(".{}", other_default(node, other)) : ": " + arguments + ".";

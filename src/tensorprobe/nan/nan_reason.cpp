@@ -129,9 +129,9 @@ void add_ranges(const Node& node, std::string_view noun, std::vector<std::string
       continue;
     const std::optional<Range> range = range_of(leaf);
     if (!range || listed++ >= kMostOperands) continue;
-    const std::string& parameter = leaf.tensor->parameter;
-    out.push_back(fmt::format("{}{} from {:.3g} to {:.3g}", noun,
-                              parameter.empty() ? leaf.slot : parameter, range->low, range->high));
+    std::string name(leaf.tensor->parameter.empty() ? leaf.slot : leaf.tensor->parameter);
+    if (node.record->kind == RecordKind::kUpdate && leaf.slot == "input.1") name = "its gradient";
+    out.push_back(fmt::format("{}{} from {:.3g} to {:.3g}", noun, name, range->low, range->high));
   }
 }
 

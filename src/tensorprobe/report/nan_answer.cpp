@@ -29,6 +29,7 @@ bool is_landmark(const std::vector<Taint>& way, size_t at) {
 }
 
 std::string describe_way(const Birth& birth) {
+  if (birth.way.size() == 1) return "";
   std::string out = fmt::format("\nIts way to {}:\n", harm_words(birth.harm));
   const Site& first = birth.way.front().site;
   size_t skipped = 0;
