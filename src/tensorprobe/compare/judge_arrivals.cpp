@@ -6,6 +6,7 @@
 #include "tensorprobe/compare/explain.h"
 #include "tensorprobe/compare/garbage.h"
 #include "tensorprobe/compare/judge.h"
+#include "tensorprobe/compare/merge/hidden_noise.h"
 #include "tensorprobe/recording/compiled_names.h"
 
 namespace tensorprobe {
@@ -14,9 +15,17 @@ namespace {
 // What a sketch may hide is rare, so the margin of chance can cover most of it.
 constexpr double kHiddenShare = 3;
 
-Noise weight_noise(const Measurement& measured, const TensorInfo& weight, double hidden_distance) {
-  const double least = measured.method == Method::kTensors ? 0 : hidden_distance / kHiddenShare;
-  const double distance = std::max(measured.distance, least);
+// `known` is the noise that the weight would have as any other tensor.
+Noise weight_noise(const StepPair& pair, Port port, const History& history, const Noise& known) {
+  const Measurement& measured = pair.cell(port).measurement;
+  const TensorInfo& weight = *pair.leaf(port).tensor;
+  const double hidden =
+      history.hidden_distance(parameter_name(pair.target[port.node], pair.leaf(port)));
+  double distance =
+      std::max(measured.distance, measured.method == Method::kTensors ? 0 : hidden / kHiddenShare);
+  if (merge::hides_noise(pair, port))
+    distance = std::max(
+        {distance, known.distance, history.has_past() ? merge::hidden_drift(pair, port) : 0});
   if (distance <= 2 * typical_rounding(weight) * measured.size) return {distance};
   // Drift is not independent of the activations, least of all where whole gradients have differed.
   return {distance, 0, measured.error() > 0.015 ? 3 : 1.5};
@@ -71,6 +80,9 @@ Lineage Judge::inherited(Port port) const {
   }
   if (result.is_tainted() || (!is_weight && history_.cause != kNone)) {
     result.roughness = kFaultRoughness;
+    // Of merged ranks, it may have no counterpart or no sketch to show what it inherits.
+    if (pair_.merged && pair_.cell(port).measurement.method < Method::kSketch)
+      result.cause = std::min(result.cause, history_.cause);
   } else if (history_.has_flipped() && !is_weight && !is_training_data(node)) {
     result.roughness = std::max(result.roughness, kFlipRoughness);
     result.is_flipped = true;
@@ -173,11 +185,10 @@ Lineage Judge::arrive(Port port, bool is_used) {
   } else if (passes(port, expected, result)) {
     // The model's calls will meet this tensor again, with no record that it came from here.
     if (node.record->kind == RecordKind::kInputs && result.roughness == 1)
-      note_noise(node, result.noise.level);
+      note_noise(node, merge::shown_level(pair_, port, result.noise.level, 0));
     if (is_weight) {
       history_.note_use(parameter, cell.measurement.error());
-      result.noise =
-          weight_noise(cell.measurement, *leaf.tensor, history_.hidden_distance(parameter));
+      result.noise = weight_noise(pair_, port, history_, result.noise);
     }
     return result;
   }

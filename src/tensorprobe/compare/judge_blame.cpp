@@ -5,6 +5,7 @@
 #include "tensorprobe/compare/circumstances.h"
 #include "tensorprobe/compare/explain.h"
 #include "tensorprobe/compare/judge.h"
+#include "tensorprobe/compare/merge/hidden_noise.h"
 #include "tensorprobe/compare/quiet_arguments.h"
 
 namespace tensorprobe {
@@ -28,7 +29,8 @@ Lineage Judge::judge_result(Port port) {
   }
   if (passes(port, expected, result)) {
     if (result.roughness == 1) {
-      note_noise(node, std::max(result.noise.level, typical_rounding(*pair_.leaf(port).tensor)));
+      const double level = merge::shown_level(pair_, port, result.noise.level, expected.natural);
+      note_noise(node, std::max(level, typical_rounding(*pair_.leaf(port).tensor)));
     }
     return result;
   }
@@ -41,6 +43,9 @@ Lineage Judge::judge_result(Port port) {
       history_.note_flip(node.record->name);
   }
   if (has_other_group(port.node)) result.is_flipped = true;
+  // Statistics that agree have not shown that a flip is without effect.
+  if (history_.has_flipped() && merge::shows_more_than_inputs(pair_, port))
+    result.is_flipped = true;
   if (!result.is_tainted() && escaped_cause_ != kNone && pair_.arguments_differ(port.node) &&
       !has_other_setting(pair_, port.node)) {
     note_use(result.cause = escaped_cause_);
@@ -61,9 +66,10 @@ bool Judge::may_be_new_cause(Port result) const {
   const bool is_predictable = node.family != Family::kCollective && node.family != Family::kStep &&
                               node.family != Family::kPeriodic && node.family != Family::kRandom;
   const auto was_in_doubt = [](const Lineage& part) { return part.suspect != kNone; };
-  return is_predictable && std::ranges::none_of(lineages_[call], was_in_doubt) &&
-         !is_strict(result) && pair_.alignment.is_certain[call] &&
-         pair_.alignment.is_certain[result.node] && !tolerance_.is_discrete(result) &&
+  return is_predictable && !merge::shows_more_than_inputs(pair_, result) &&
+         std::ranges::none_of(lineages_[call], was_in_doubt) && !is_strict(result) &&
+         pair_.alignment.is_certain[call] && pair_.alignment.is_certain[result.node] &&
+         !tolerance_.is_discrete(result) &&
          pair_.cell(result).measurement.mismatch == Mismatch::kNo &&
          (!pair_.arguments_differ(call) || has_other_setting(pair_, call)) &&
          differs_only_by_distance(pair_, result.node, false) &&

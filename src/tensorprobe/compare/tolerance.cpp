@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "tensorprobe/compare/finite_masks.h"
+#include "tensorprobe/compare/merge/hidden_noise.h"
 #include "tensorprobe/noise/conditioning.h"
 #include "tensorprobe/recording/compiled_names.h"
 
@@ -49,16 +50,6 @@ Port likely_origin(const Graph& graph, Port tensor, std::span<const Port> addend
     if (is_alone(addend) && (!found || weight(addend) > weight(found))) found = addend;
   }
   return found;
-}
-
-// The sum of the errors, and that of the errors times the values, are each about as large as their
-// norm. Both are this much smaller in one case of a thousand.
-double most_distance(const TensorInfo& target, const TensorInfo& golden) {
-  constexpr double kRarely = 20;
-  if (!target.mean || !golden.mean || !target.positions.empty()) return INFINITY;
-  const double count = count_of(target);
-  return kRarely * std::hypot((to_double(*target.mean) - to_double(*golden.mean)) * count,
-                              (norm_of(target) - norm_of(golden)) * std::sqrt(count));
 }
 
 void widen(Expectation& expected, const Expectation& other) {
@@ -225,6 +216,12 @@ Expectation Tolerance::of_result(Port result) const {
   const Operand tensor = bare(result);
   const double own = criteria_.tolerance(node) ? 0 : rounding(result, true);
   Expectation expected = expect_output(pair_.target, result, tensor, source_, own);
+  const bool follows_hidden_noise = merge::hides_noise(pair_, result) &&
+                                    shows_dataflow(pair_.target.trace()) &&
+                                    shows_dataflow(pair_.golden.trace());
+  if (follows_hidden_noise)
+    expected.generous =
+        merge::visible_noise(pair_, result, tensor, source_, own, expected.generous);
   expected.add(argument_noise(node.forward == kNone ? result.node : node.forward) * tensor.norm);
 
   add_underflow(result, expected);
@@ -238,7 +235,8 @@ Expectation Tolerance::of_result(Port result) const {
 
   // What other ranks put in, what a module does inside, or what the forward call was given, is
   // not in this record. And statistics understate the noise that went in.
-  const bool is_by_statistics = pair_.cell(result).measurement.method == Method::kStatistics;
+  const bool is_by_statistics =
+      pair_.cell(result).measurement.method == Method::kStatistics && !follows_hidden_noise;
   if (node.family == Family::kCollective || is_by_statistics ||
       (node.record->is_gradient && node.forward == kNone)) {
     expected.add(ambient(result.node) * std::max(tensor.norm, expected.natural), kUnrecordedSlack);
@@ -437,10 +435,11 @@ Noise Tolerance::measured(Port tensor, const Expectation& expected) const {
   const Operand result = bare(tensor);
   const bool has_distance = measurement.mismatch == Mismatch::kNo;
   Noise noise = measured_noise(expected, result, has_distance ? measurement.distance : result.norm);
-  if (pair_.merged && has_distance && measurement.method == Method::kStatistics) {
-    // The next result may be measured by sketches, which see all that these figures miss.
-    const double most = most_distance(*result.tensor, *pair_.golden_leaf(tensor)->tensor);
-    const Noise hidden = measured_noise(expected, result, std::min(expected.typical, most));
+  if (merge::hides_noise(pair_, tensor)) {
+    const double distance =
+        merge::hidden_distance(pair_, tensor, expected.typical, ambient(tensor.node),
+                               std::max(result.norm, expected.natural));
+    const Noise hidden = measured_noise(expected, result, distance);
     if (hidden.distance > noise.distance) noise = hidden;
   }
   // A copy says nothing new.
