@@ -1,9 +1,11 @@
 """Usage: megatron_layouts.py TOOL FOLDER CASE... Either tool records a hand-sharded GPT.
 
 A case is words such as tp2-pp2-vpp2-dp2-micro4, plain, sequence, hints, tensors, bf16, L0, or a
-fault and its rank, as in forward1.
+fault and its rank, as in forward1. With alone1 or alone2, that linear layer of one MLP makes no
+reduction.
 """
 
+import copy
 import importlib
 import json
 import os
@@ -33,6 +35,11 @@ def record(rank, api, folder, words, sizes):
         autocast="bf16" in words,
         fault=kind and Fault(kind, words[kind], FAULTY_LAYER),
     )
+    if "alone" in words:
+        chunk = model[0] if isinstance(model, list) else model
+        linear = getattr(chunk.decoder.layers[FAULTY_LAYER].mlp, f"linear_fc{words['alone']}")
+        linear.layout = copy.copy(linear.layout)
+        linear.layout.tp = 1
     debugger = api.PrecisionDebugger(config_path=f"{folder}.json")
     for step in range(1 if "tensors" in words else 2):
         debugger.start(model)

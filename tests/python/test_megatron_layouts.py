@@ -18,6 +18,7 @@ FAULTS = {
     "tp2-hints-weight1": ("linear_fc1", 1),
     "tp2-pp2-micro2-hints-forward3": ("activation", 3),
 }
+UNREDUCED = {"tp2-alone1": ("linear_fc1", "backward"), "tp2-alone2": ("linear_fc2", "forward")}
 
 
 def record(python, tool, folder, cases):
@@ -31,7 +32,7 @@ def record(python, tool, folder, cases):
 def dumps(tmp_path_factory):
     cases = ["one", "plain", "plain-tensors", "tp2-dp2-tensors", "tp2-tensors-weight0"]
     folder = tmp_path_factory.mktemp("megatron")
-    return record(warm_python(DYNAMO), "tensorprobe", folder, [*cases, *SOUND, *FAULTS])
+    return record(warm_python(DYNAMO), "tensorprobe", folder, [*cases, *SOUND, *FAULTS, *UNREDUCED])
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +63,12 @@ def test_hints_give_sketches_in_place_of_statistics(dumps):
     assert hinted["statistics"] < 0.2 * without["statistics"]
 
 
+def test_updates_that_cannot_be_judged_are_named(dumps):
+    without, hinted = (against(dumps, case, "one").summary for case in ("tp2", "tp2-hints"))
+    assert "could not be judged" in " ".join(without["notes"])
+    assert "could not be judged" not in " ".join(hinted["notes"])
+
+
 def test_one_layout_against_another(dumps):
     passes(against(dumps, "tp2-sequence-hints", "pp2-vpp2-micro2"))
     passes(against(dumps, "tp2-dp2-hints-bf16", "tp2-hints"))
@@ -74,6 +81,14 @@ def test_a_fault_is_located_with_its_rank(dumps, case, golden):
     module, rank = FAULTS[case]
     assert (answer.cause["module"], answer.cause["rank"]) == (f"{LAYER}.{module}", rank), answer.out
     assert len(answer.summary["findings"]) == 1, answer.out
+
+
+@pytest.mark.parametrize("case", UNREDUCED)
+def test_a_missing_reduction_is_found_where_the_addends_are_made(dumps, case):
+    answer = against(dumps, case, "plain")
+    module, phase = UNREDUCED[case]
+    place = (answer.cause["kind"], answer.cause["module"], answer.cause["phase"])
+    assert place == ("collective", f"{LAYER}.{module}", phase), answer.out
 
 
 def test_whole_tensors_need_no_hints(dumps):

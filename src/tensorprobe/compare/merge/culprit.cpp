@@ -8,9 +8,9 @@
 
 #include "tensorprobe/base/error.h"
 #include "tensorprobe/compare/merge/merged_step.h"
+#include "tensorprobe/compare/merge/reductions.h"
 #include "tensorprobe/compare/merge/saved_shards.h"
 #include "tensorprobe/compare/merge/shard_clues.h"
-#include "tensorprobe/kernels/sketch.h"
 
 namespace tensorprobe::merge {
 namespace {
@@ -130,45 +130,46 @@ std::string caveat(const StepPair& pair, Port result) {
   return {};
 }
 
-// A gradient that was sound in each pass is not when the optimizer takes it.
-void explain_reduction(const StepPair& pair, Port gradient, Finding& finding) {
-  constexpr double kLeastFactor = 1.5;
-  const TensorInfo& target = *pair.leaf(gradient).tensor;
-  const TensorInfo& golden = *pair.golden_leaf(gradient)->tensor;
-  const std::string_view parameter = pair.target[gradient.node].subject;
-  const double factor = norm_of(target) / norm_of(golden);
-  const bool is_scaled = std::abs(std::abs(norm_of(target) - norm_of(golden)) /
-                                      pair.cell(gradient).measurement.distance -
-                                  1) < 0.3 &&
-                         std::max(factor, 1 / factor) > kLeastFactor;
-  if (!pair.merged->sides[0].pieces.at(&target).do_copies_agree()) {
-    finding.kind = FindingKind::kCollective;
-    finding.message = fmt::format(
-        "The ranks give the optimizer different gradients of {}. A reduction may be missing.",
-        parameter);
-  } else if (is_scaled && std::isfinite(factor)) {
-    finding.message = fmt::format(
-        "The optimizer is given a gradient of {} that is {:.3g} times the golden run's. Look at "
-        "how "
-        "it is averaged over ranks and microbatches, and at any clipping.",
-        parameter, factor);
+// The ranks that use a parameter, and have no record of its update.
+Ranks idle_ranks(const StepPair& pair, size_t update) {
+  const MergedStep& target = pair.merged->sides[0];
+  Ranks ranks;
+  for (const Node& node : pair.target.nodes()) {
+    for (const Leaf& leaf : node.leaves) {
+      if (leaf.tensor != nullptr && parameter_name(node, leaf) == pair.target[update].subject)
+        ranks.merge(target.pieces.at(leaf.tensor).ranks());
+    }
   }
+  for (const int64_t rank : target.sources[update].ranks()) ranks.erase(rank);
+  return ranks;
 }
 
-// Whether the ranks' results differ, and it is their sum that agrees with the golden run.
-bool lacks_reduction(const StepPair& pair, Port result) {
-  constexpr double kMostLeft = 0.1;
-  const Pieces& pieces = pair.merged->sides[0].pieces.at(pair.leaf(result).tensor);
-  const TensorInfo& golden = *pair.golden_leaf(result)->tensor;
-  if (pieces.recipe.is_at_once || pieces.recipe.of_peers.form != Form::kCopy ||
-      pieces.do_peers_agree())
+// A tensor that is too small may lack a shard. Returns whether it does.
+bool explain_missing_shard(const StepPair& pair, Port evidence, Finding& finding) {
+  const Leaf* golden = pair.golden_leaf(evidence);
+  if (golden == nullptr || golden->tensor == nullptr ||
+      pair.cell(evidence).measurement.mismatch != Mismatch::kShape)
     return false;
-  Recipe recipe = pieces.recipe;
-  recipe.of_peers = {Form::kSum};
-  const std::optional<TensorInfo> sum = make_whole(pieces, recipe);
-  return sum && have_like_sketches(*sum, golden) &&
-         sketch_distance(sum->sketch, golden.sketch) <
-             kMostLeft * pair.cell(result).measurement.distance;
+  const Node& node = pair.target[evidence.node];
+  const TensorInfo& target = *pair.leaf(evidence).tensor;
+  const double count = count_of(*golden->tensor);
+  if (node.record->kind == RecordKind::kUpdate && count_of(target) < count) {
+    if (const Ranks idle = idle_ranks(pair, evidence.node); !idle.empty()) {
+      finding.kind = FindingKind::kOptimizer;
+      finding.rank = *idle.begin();
+      finding.message = fmt::format("The shard of {} on {} gets no update, and the others do.",
+                                    node.subject, ranks_text(idle));
+      return true;
+    }
+  }
+  const Pieces& pieces = pair.merged->sides[0].pieces.at(&target);
+  if (pieces.peers == 1 || !pieces.do_peers_agree() ||
+      count_of(target) * static_cast<double>(pieces.peers) != count) {
+    return false;
+  }
+  finding.message += fmt::format(" It is the same on {}, where each should have its own share.",
+                                 ranks_text(pieces.ranks()));
+  return true;
 }
 
 // FSDP gathers a weight before it is used, but its module and the optimizer see the shards again.
@@ -209,11 +210,6 @@ void name_culprit(const StepPair& pair, Port evidence, Finding& finding) {
   const Source& source = target.sources[node];
   const Ranks all = target.pieces.at(pair.leaf(evidence).tensor).ranks();
   if (finding.kind == FindingKind::kOperator) finding.message += caveat(pair, evidence);
-  if (finding.kind == FindingKind::kUnrecorded &&
-      pair.target[evidence.node].record->kind == RecordKind::kUpdate &&
-      is_parameter_gradient(pair.target[evidence.node], pair.leaf(evidence))) {
-    explain_reduction(pair, evidence, finding);
-  }
   if (finding.place.is_golden) finding.rank = *all.begin();
   const bool is_by_arguments = source.is_odd && (finding.kind == FindingKind::kArgument ||
                                                  finding.kind == FindingKind::kOptimizer ||
@@ -223,21 +219,15 @@ void name_culprit(const StepPair& pair, Port evidence, Finding& finding) {
         fmt::format(" The call is made only on {}.", ranks_text(source.substituting));
     return;
   }
-  if (all.size() < 2 || is_by_arguments) return;
-  if (source.is_partial) {
+  if (explain_missing_shard(pair, evidence, finding)) return;
+  if (is_by_arguments) return;
+  if (source.is_partial && all.size() > 1) {
     finding.message += fmt::format(" The call is made only on {}.", ranks_text(source.ranks()));
     return;
   }
   const Leaf* golden = pair.golden_leaf(evidence);
   if (golden == nullptr || golden->tensor == nullptr) return;
-  if (finding.kind != FindingKind::kCollective && lacks_reduction(pair, evidence)) {
-    finding.kind = FindingKind::kCollective;
-    finding.message = fmt::format(
-        "The results of {} add up to the golden run's, but no recorded call adds them. A reduction "
-        "may be missing.",
-        ranks_text(all));
-    return;
-  }
+  if (explain_reduction(pair, evidence, finding) || all.size() < 2) return;
   const Port cut = finding.kind == FindingKind::kWeights ? as_shards(pair, evidence) : evidence;
   const auto [ranks, certainty] = suspect(pair, cut, cut != evidence);
   const std::string name = finding.name;

@@ -73,6 +73,27 @@ bool has_unknown_passes(const RankStep& step) {
   return used.empty();
 }
 
+// The updates that have a sketch of their change, which is what they are judged by.
+int64_t known_updates(const MergedStep& step) {
+  return std::ranges::count_if(step.sources,
+                               [](const Source& source) { return !source.merged->update.empty(); });
+}
+
+std::string updates_note(const MergedPair& merged) {
+  const int64_t target = known_updates(merged.sides[0]);
+  const int64_t golden = known_updates(merged.sides[1]);
+  const bool both_update = std::ranges::all_of(merged.sides, [](const MergedStep& step) {
+    return std::ranges::any_of(step.sources, [](const Source& source) {
+      return source.merged->kind == RecordKind::kUpdate;
+    });
+  });
+  if (target == golden || !both_update) return {};
+  return fmt::format(
+      " The updates of {} could not be judged, so a wrong one shows only in the next step's "
+      "weights. For layers that are split by hand, record with the setting \"parallel\".",
+      counted(std::abs(target - golden), "parameter"));
+}
+
 // One run's step.
 struct Job {
   std::vector<RankStep> steps;
@@ -194,11 +215,12 @@ Graph merge_ranks(const std::vector<Location>& ranks, const ParallelSizes& sizes
 std::string merging_note(const MergedPair& merged) {
   const auto& [target, golden] = merged.sides;
   return fmt::format(
-      "The ranks were merged: the target has {}, and the golden run {}.{}", target.layout,
+      "The ranks were merged: the target has {}, and the golden run {}.{}{}", target.layout,
       golden.layout,
       target.loop_calls + golden.loop_calls == 0
           ? ""
-          : " Of the calls outside the model, only those that lead to the loss were compared.");
+          : " Of the calls outside the model, only those that lead to the loss were compared.",
+      updates_note(merged));
 }
 
 }  // namespace tensorprobe::merge
