@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.distributed import pipelining
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import parallel
+from torch.distributed.tensor import Replicate, parallel
 
 from gloo_ranks import record_cases
 
@@ -47,6 +47,24 @@ class Act(nn.Module):
         if self.fault == "call":
             x = x * 0.95
         return Activation.apply(x, self)
+
+
+class Experts(nn.Module):
+    """A loop over those experts that the tokens at hand have chosen."""
+
+    def __init__(self, count=24):
+        super().__init__()
+        self.scales = nn.Parameter(torch.randn(count, 64))
+        self.act = Act()
+
+    def forward(self, x):
+        tokens = x.flatten(0, 1)
+        choices = tokens[:, : len(self.scales)].argmax(-1)
+        y = torch.zeros_like(tokens)
+        for expert in choices.unique().tolist():
+            (rows,) = torch.where(choices == expert)
+            y = y.index_add(0, rows, self.act(tokens[rows] * self.scales[expert]))
+        return y.view_as(x)
 
 
 class Block(nn.Module):
@@ -103,6 +121,14 @@ def split_tensors(model, over):
     return model
 
 
+def split_words(model, _, ranks):
+    over = mesh(ranks)
+    parallel.parallelize_module(
+        model.embed, over, parallel.RowwiseParallel(input_layouts=Replicate())
+    )
+    return whole_batches(split_tensors(model, over))
+
+
 def sharded(model, over):
     for layer in model.layers.values():
         fully_shard(layer, mesh=over)
@@ -135,11 +161,23 @@ def scheduled(model, rank, ranks, chunks=1):
     return list(parts.values()) if chunks > 1 else parts[rank], run
 
 
+def with_placeholders(model, rank, _):
+    """Two stages, each of which has identities in the places of the other's modules."""
+    for index in range(LAYERS):
+        if index * 2 // LAYERS != rank:
+            model.layers[str(index)] = nn.Identity()
+    setattr(model, "embed" if rank else "head", nn.Identity())
+    return model, two_stages(model, rank)
+
+
 def renamed_stages(model, rank, _):
     """Two stages by hand, which have kept nothing of the model's names."""
     layers = [model.embed, *model.layers.values(), model.head]
     stage = nn.Sequential(*(layers[:3] if rank == 0 else layers[3:]))
+    return stage, two_stages(stage, rank)
 
+
+def two_stages(stage, rank):
     def run(tokens, labels):
         passed = torch.empty(BATCH, LENGTH, WIDTH)
         if rank == 0:
@@ -151,7 +189,7 @@ def renamed_stages(model, rank, _):
             loss_of(stage(passed.requires_grad_()), labels).backward()
             dist.send(passed.grad, 0)
 
-    return stage, run
+    return run
 
 
 def two_axes(model, rank, ranks):
@@ -170,18 +208,22 @@ LAYOUTS = {
     "unreduced": lambda model, *share: whole_batches(model, share),
     "pipeline": scheduled,
     "interleaved": functools.partial(scheduled, chunks=2),
+    "placeholders": with_placeholders,
+    "vocabulary": split_words,
     "renamed": renamed_stages,
     "two_axes": two_axes,
 }
 
 
 def job(layout, variant, rank, ranks=1):
-    """A variant is "sound", "bf16", or a fault and the rank that has it, as in "forward1"."""
+    """A variant is "sound", "routed", "bf16", or a fault and its rank: "forward1", "bf16nan0"."""
     torch.manual_seed(0)
     whole = Model()
     faulty = whole.layers[str(FAULTY_LAYER)]
+    if variant == "routed":
+        faulty.act = Experts()
     model, run = LAYOUTS[layout](whole, rank, ranks)
-    fault = variant[:-1] if variant.endswith(str(rank)) else None
+    fault = variant.removeprefix("bf16")[:-1] if variant.endswith(str(rank)) else None
     faulty.act.fault = fault
     if fault == "eps":
         faulty.norm2.eps = 1e-2
@@ -195,9 +237,10 @@ def job(layout, variant, rank, ranks=1):
         generator = torch.Generator().manual_seed(step)
         tokens, labels = torch.randint(WORDS, (2, BATCH, LENGTH), generator=generator)
         optimizer.zero_grad()
-        with torch.autocast("cpu", enabled=variant == "bf16"):
+        with torch.autocast("cpu", enabled=variant.startswith("bf16")):
             run(tokens, labels)
-        optimizer.step()
+        if fault != "idle":
+            optimizer.step()
 
     return model, run_step
 

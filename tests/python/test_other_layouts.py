@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import statistics
 import subprocess
 from pathlib import Path
 
@@ -16,6 +17,7 @@ SOUND = [
     *(f"{layout}-bf16" for layout in ("tensor", "fsdp")),
     "interleaved-sound",
     "renamed-sound",
+    "placeholders-sound",
     "fsdp_same_data-sound",
     "fsdp_accumulated-sound",
 ]
@@ -32,10 +34,13 @@ FAULTS = {
     "fsdp-noise1": ("operator", "act", "forward", 1),
     "fsdp-backward1": ("operator", "act", "backward", 1),
     "fsdp-weight1": ("weights", "up", "forward", 1),
+    "fsdp-bf16forward1": ("operator", "act", "forward", 1),
+    "vocabulary-forward0": ("operator", "act", "forward", 0),
 }
 LEVELS = [
     f"{layout}-sound-{level}" for layout in ("tensor", "fsdp", "pipeline") for level in ("L0", "L1")
-]
+] + ["placeholders-sound-L0"]
+ROUTED = ["routed", "routed-L0"]
 
 
 @pytest.fixture(scope="module")
@@ -43,9 +48,11 @@ def dumps(tmp_path_factory):
     folder = tmp_path_factory.mktemp("other_layouts")
     jobs = {
         1: ["single-sound", "accumulated-sound", "single-sound-L0", "single-sound-L1"],
-        2: [*SOUND, *FAULTS, *LEVELS, "unreduced-sound", "ddp-rate1"],
+        2: [*SOUND, *FAULTS, *LEVELS, "unreduced-sound", "ddp-rate1", "fsdp-idle1"],
         4: ["two_axes-sound", "two_axes-forward3"],
     }
+    for ranks, layout in [(1, "single"), (2, "ddp")]:
+        jobs[ranks] += [f"{layout}-{variant}" for variant in ROUTED]
     program = [warm_python(DYNAMO), Path(__file__).with_name("other_layouts.py"), folder]
     for ranks, cases in jobs.items():
         done = subprocess.run([*program, str(ranks), *cases], capture_output=True, text=True)
@@ -99,6 +106,17 @@ def test_like_microbatches_are_compared_by_sketches(dumps):
     assert answer.summary["evidence"]["statistics"] == 0
 
 
+@pytest.mark.parametrize("variant", ROUTED)
+def test_each_share_of_the_batch_routes_its_own_tokens(dumps, variant):
+    answer = against(dumps, f"ddp-{variant}", f"single-{variant}")
+    assert (answer.status, answer.verdict) == (0, "within_noise"), answer.out
+
+
+def test_limits_do_not_grow_where_only_statistics_are_compared(dumps):
+    rows = [row for row in against(dumps, "fsdp-bf16").rows if row["Evidence"] == "statistics"]
+    assert statistics.median(float(row["Allowed Error"]) for row in rows) < 0.05
+
+
 def test_accumulation_against_the_whole_batch(dumps):
     assert_passes(against(dumps, "accumulated-sound", "single-sound", "--rank_size", "1", "1"))
 
@@ -124,6 +142,11 @@ def test_a_missing_reduction_is_named(dumps):
 def test_one_rank_with_another_learning_rate(dumps):
     cause = against(dumps, "ddp-rate1").cause
     assert (cause["kind"], cause["rank"]) == ("optimizer", 1)
+
+
+def test_one_rank_that_skips_its_update(dumps):
+    cause = against(dumps, "fsdp-idle1").cause
+    assert (cause["kind"], cause["rank"], cause["step"]) == ("optimizer", 1, 0)
 
 
 @pytest.mark.parametrize("damage", ["rank1", "rank1/dump.json"])

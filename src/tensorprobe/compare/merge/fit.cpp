@@ -8,6 +8,7 @@
 #include "tensorprobe/base/hash.h"
 #include "tensorprobe/compare/merge/intermediates.h"
 #include "tensorprobe/compare/merge/rank_step.h"
+#include "tensorprobe/compare/merge/routing.h"
 #include "tensorprobe/compare/merge/saved_shards.h"
 
 namespace tensorprobe::merge {
@@ -296,20 +297,19 @@ class Fitter {
     const bool is_free = !is_weight && node.record->kind != RecordKind::kUpdate;
     const std::vector<double> scales = scales_for(port, is_free);
     if (pieces[0]->all.size() + pieces[1]->all.size() == 2 && scales == std::vector{1.0})
-      return count_of(*tensors[0]) == count_of(*tensors[1]) || is_certain(port);
+      return count_of(*tensors[0]) == count_of(*tensors[1]) || must_be_alike(port);
     for (size_t side = 0; side < 2; ++side) {
       if (node.record->kind == RecordKind::kParameterGradients && is_running_total(side))
         keep_last_of_each_rank(*pieces[side]);
       read_sketches(*pieces[side]);
     }
 
-    const std::array nodes{port.node, pair_.alignment.golden_of[port.node]};
     const auto candidates_of = [&](size_t side, const std::vector<double>& factors) {
       const bool is_final = results_[side].contains(identity_of(*pieces[side]));
       return candidates(*pieces[side], is_free && !is_final, factors);
     };
     std::optional<Choice> choice = choose(candidates_of(0, scales), candidates_of(1, {1}));
-    if (!choice) return is_weight || (is_certain(port) && !has_other_operands(port, nodes));
+    if (!choice) return is_weight || must_be_alike(port);
     auto& [recipes, wholes] = *choice;
     for (size_t side = 0; side < 2; ++side) pieces[side]->recipe = recipes[side];
     if (!have_like_sketches(wholes[0], wholes[1]))
@@ -332,15 +332,22 @@ class Fitter {
     return true;
   }
 
-  bool is_certain(Port port) const { return pair_.alignment.is_certain[port.node]; }
+  bool must_be_alike(Port port) const {
+    return pair_.alignment.is_certain[port.node] && !has_other_operands(port);
+  }
 
   // A share of the batch may take another way to the same result, as one that needs no mask does.
-  bool has_other_operands(Port port, const std::array<size_t, 2>& nodes) const {
+  bool has_other_operands(Port port) const {
+    const std::array nodes{port.node, pair_.alignment.golden_of[port.node]};
     if (pair_.target[port.node].record->is_gradient != pair_.leaf(port).is_output) return false;
     const auto is_odd = [&](size_t side) {
       const size_t forward = (side == 0 ? pair_.target : pair_.golden)[nodes[side]].forward;
-      return sides_[side].passes > 1 &&
-             sides_[side].sources[forward == kNone ? nodes[side] : forward].is_odd;
+      const MergedStep& step = sides_[side];
+      const Leaf& leaf = side == 0 ? pair_.leaf(port) : *pair_.golden_leaf(port);
+      const bool is_of_some = step.pieces.at(leaf.tensor).all.size() * step.stages <
+                              step.sources[nodes[side]].calls.size();
+      return step.passes > 1 &&
+             (is_of_some || step.sources[forward == kNone ? nodes[side] : forward].is_odd);
     };
     return is_odd(0) || is_odd(1);
   }
@@ -388,6 +395,7 @@ void fit_pieces(StepPair& pair, MergedPair& merged) {
         fitter.fit(index);
     }
   }
+  unpair_routing(pair);
   unpair_intermediates(pair);
 }
 

@@ -57,6 +57,13 @@ bool is_of_wrapper(const Frames& frames) {
 // DTensor runs an operator on such tensors first, to learn the shape of its result.
 bool is_fake(const Leaf& leaf) { return leaf.tensor != nullptr && leaf.tensor->unread == "fake"; }
 
+// FSDP1 leaves a rank an empty stand-in for a parameter that others hold.
+bool updates_nothing(const Node& node) {
+  const TensorInfo* weight = node.leaves.empty() ? nullptr : node.leaves[0].tensor;
+  return node.record->kind == RecordKind::kUpdate && weight != nullptr && !weight->placement &&
+         count_of(*weight) == 0;
+}
+
 }  // namespace
 
 uint64_t fingerprint(const TensorInfo& tensor) {
@@ -235,7 +242,7 @@ void RankStep::drop_plumbing() {
     const Node& node = graph_[index];
     const Record& record = *node.record;
     Role& role = roles_[index];
-    bool is_dropped = record.kind == RecordKind::kBuffers ||
+    bool is_dropped = record.kind == RecordKind::kBuffers || updates_nothing(node) ||
                       (role.visit != kNone && visits_[role.visit].is_rehearsal) ||
                       (node.forward != kNone && roles_[node.forward].stream == Stream::kPlumbing);
     if (!is_dropped && record.kind == RecordKind::kCall) {

@@ -73,9 +73,10 @@ std::vector<std::string> weighted_modules(const RankStep& step, const Segment& s
 // For each list of layers, by its path within the chunk: the numbers that a segment has of it.
 using Numbers = std::map<std::string, std::set<int64_t>>;
 
-Numbers layer_numbers(const RankStep& step, const Segment& segment) {
+Numbers layer_numbers(const RankStep& step, const Segment& segment, bool with_identities) {
   Numbers numbers;
   for_each_node(step, segment, [&](const Node& node) {
+    if (!with_identities && is_identity(node)) return;
     const std::string_view path = below(node.record->module, segment.chunk);
     for (size_t begin = 0; begin < path.size();) {
       const size_t end = std::min(path.find('.', begin), path.size());
@@ -87,6 +88,26 @@ Numbers layer_numbers(const RankStep& step, const Segment& segment) {
     }
   });
   return numbers;
+}
+
+// Each stage may keep a whole list of layers, with identities in the places of the others' layers.
+void leave_out_placeholders(const Grid& grid, std::vector<std::pair<Segment, Numbers>>& segments) {
+  std::vector<Numbers> working;
+  std::map<std::string, std::set<int64_t>> taken;
+  std::set<std::string> renumbered;
+  for (const auto& [segment, all] : segments) {
+    working.push_back(layer_numbers(grid.at(segment.stage, 0, 0), segment, false));
+    for (const auto& [list, numbers] : working.back()) {
+      for (const int64_t number : numbers) {
+        if (!taken[list].insert(number).second) renumbered.insert(list);
+      }
+    }
+  }
+  for (size_t at = 0; at < segments.size(); ++at) {
+    for (auto& [list, numbers] : working[at]) {
+      if (!renumbered.contains(list)) segments[at].second[list] = std::move(numbers);
+    }
+  }
 }
 
 // Where the segments have kept the model's numbers, those say what the order is.
@@ -112,7 +133,40 @@ std::vector<std::string> whole_paths(const std::vector<Segment>& segments) {
   return paths;
 }
 
+// For each path: the position of its first occurrence among the distinct ones. Each stage may have
+// its own copy of a module, as of one that holds the rotary frequencies.
+std::vector<size_t> first_places(const std::vector<std::string>& paths) {
+  std::map<std::string_view, size_t> seen;
+  std::vector<size_t> places;
+  places.reserve(paths.size());
+  for (const std::string& path : paths)
+    places.push_back(seen.try_emplace(path, seen.size()).first->second);
+  return places;
+}
+
+// For each of `own`, the one of `theirs` in its place. Empty if they are not as many.
+std::vector<std::string> counterparts(const std::vector<std::string>& own,
+                                      const std::vector<std::string>& theirs) {
+  if (own.size() == theirs.size()) return theirs;
+  std::vector<std::string> distinct;
+  for (const std::string& path : theirs) {
+    if (std::ranges::count(distinct, path) == 0) distinct.push_back(path);
+  }
+  std::vector<std::string> found;
+  if (std::set(own.begin(), own.end()).size() != distinct.size()) return found;
+  for (const size_t place : first_places(own)) found.push_back(distinct[place]);
+  return found;
+}
+
 }  // namespace
+
+bool is_identity(const Node& node) {
+  const size_t result = first_result(node);
+  return node.record->kind == RecordKind::kModule && !node.has_children && result != kNone &&
+         node.leaves[0].tensor != nullptr && !node.leaves[0].is_output &&
+         fingerprint(*node.leaves[0].tensor) != 0 &&
+         fingerprint(*node.leaves[0].tensor) == fingerprint(*node.leaves[result].tensor);
+}
 
 std::string Segment::renamed(std::string_view path) const {
   if (moves.empty()) return std::string(path);
@@ -135,8 +189,9 @@ std::vector<Segment> find_segments(const Grid& grid, const ParallelSizes& sizes)
   for (auto& [turn, segment] : by_turn) {
     const RankStep& step = grid.at(segment.stage, 0, 0);
     segment.weighted = weighted_modules(step, segment);
-    found.emplace_back(segment, layer_numbers(step, segment));
+    found.emplace_back(segment, layer_numbers(step, segment, true));
   }
+  if (found.size() > 1) leave_out_placeholders(grid, found);
   sort_by_numbers(found);
 
   std::vector<Segment> segments;
@@ -160,8 +215,8 @@ std::vector<Segment> find_segments(const Grid& grid, const ParallelSizes& sizes)
 
 void adopt_paths(std::vector<Segment>& pipeline, const std::vector<Segment>& other) {
   const std::vector<std::string> own = whole_paths(pipeline);
-  const std::vector<std::string> theirs = whole_paths(other);
-  if (own.size() != theirs.size() ||
+  const std::vector<std::string> theirs = counterparts(own, whole_paths(other));
+  if (theirs.empty() ||
       std::set(own.begin(), own.end()) == std::set(theirs.begin(), theirs.end())) {
     return;
   }

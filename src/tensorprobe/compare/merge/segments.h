@@ -19,6 +19,9 @@ struct Segment {
   std::string renamed(std::string_view path) const;
 };
 
+// Whether a record is of a module that calls nothing, and returns what it is given.
+bool is_identity(const Node& node);
+
 // In the order of the forward pass, with layers numbered through.
 std::vector<Segment> find_segments(const Grid& grid, const ParallelSizes& sizes);
 

@@ -118,10 +118,24 @@ std::set<std::string> spanning_modules(const std::vector<Segment>& segments) {
   return spanning;
 }
 
+// A stage may keep an identity in the place of a module that another stage has.
+bool is_placeholder(const Graph& graph, size_t index, const Segment& segment,
+                    const std::set<std::string>& weighted) {
+  const Node& node = graph[graph[index].forward == kNone ? index : graph[index].forward];
+  if (!is_identity(node) || std::ranges::count(segment.weighted, node.record->module) > 0)
+    return false;
+  const std::string path = segment.renamed(node.record->module);
+  const auto inner = weighted.lower_bound(path + ".");
+  return weighted.contains(path) || (inner != weighted.end() && is_inside(*inner, path));
+}
+
 class Weaver {
  public:
   Weaver(const Grid& grid, const std::vector<Segment>& segments)
       : grid_(grid), segments_(segments), spanning_(spanning_modules(segments)) {
+    for (const Segment& segment : segments) {
+      for (const std::string& module : segment.weighted) weighted_.insert(segment.renamed(module));
+    }
     for (size_t at = 0; at < grid.ranks.size(); ++at) sort(*grid.ranks[at], at);
   }
 
@@ -156,6 +170,8 @@ class Weaver {
         if (segments_[at].stage == stage) segment = at;
         if (segment == at && is_inside(path, segments_[at].chunk)) break;
       }
+      if (segments_.size() > 1 && is_placeholder(step.graph(), node, segments_[segment], weighted_))
+        continue;
       sequences_[{&step, segment, role.stream, step.pass_of(node)}].push_back({&step, node});
     }
   }
@@ -201,6 +217,7 @@ class Weaver {
   const Grid& grid_;
   const std::vector<Segment>& segments_;
   std::set<std::string> spanning_;
+  std::set<std::string> weighted_;
   std::map<std::tuple<const RankStep*, size_t, Stream, size_t>, Sequence> sequences_;
   std::map<Span, size_t> open_;
   std::vector<WovenCall> calls_;
