@@ -234,6 +234,10 @@ void bind_state(Class& type) {
             self.reader.shards().set(tensor, to_shard(axes));
           },
           nb::arg(), nb::arg().none())
+      .def("forget_shard",
+           [](Observer& self, nb::handle tensor) {
+             if (!self.reader.shards().is_empty()) self.reader.shards().set(tensor, nullptr);
+           })
       .def("release_tensors", [](Observer& self) {
         self.reader.cache().clear();
         self.reader.shards().release_tensors();

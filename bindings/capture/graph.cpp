@@ -94,6 +94,7 @@ void Origins::find_outgoing(Boundary& boundary) const {
   static const Name next_functions("next_functions");
   // All stay alive to the end, so that each keeps its id.
   std::vector<std::pair<GraphNode, uint64_t>> nodes;
+  nodes.reserve(boundary.crossings.size());
   for (const Crossing& entry : boundary.crossings) nodes.emplace_back(entry.node, entry.number);
   const size_t entries = nodes.size();
   constexpr size_t kSearched = 32;

@@ -44,6 +44,21 @@ std::vector<nb::object> changed_inputs(const Framework& api, const Entry& entry,
   return written;
 }
 
+// A custom operator may fill `out` and move no version counter, as FSDP2's do in PyTorch 2.6.
+std::optional<std::vector<nb::object>> filled_unseen(const Framework& api, const Entry& entry,
+                                                     nb::handle kwargs, nb::handle result) {
+  if (!api.counts_writes || !result.is_none() || kwargs.is_none()) return std::nullopt;
+  const nb::handle out = PyDict_GetItemString(kwargs.ptr(), "out");
+  if (!out.is_valid() || !changed_among(api, entry.inputs).empty()) return std::nullopt;
+  const bool is_list = PyList_Check(out.ptr()) || PyTuple_Check(out.ptr());
+  const nb::object items = is_list ? nb::borrow(out) : nb::make_tuple(out);
+  std::vector<nb::object> filled;
+  for (const nb::handle item : items) {
+    if (api.is_tensor(item)) filled.push_back(nb::borrow(item));
+  }
+  return filled;
+}
+
 // As far as its name and its switches tell. The live check notices if that was wrong.
 bool spares_inputs(const Operator& op, nb::handle kwargs) {
   if (op.writes_first || op.has_insides || op.is_collective || op.hazard != Hazard::kNone) {
@@ -121,7 +136,7 @@ nb::object Observer::call_operator(const OperatorPtr& op, nb::handle function, n
     reader.cache().note_unknown_write();
   }
   if (entry && has_shards()) guarded([&] { shard_flow_.leave_call(*op, args, kwargs, result); });
-  if (entry) leave(*entry, result);
+  if (entry) leave(*entry, result, filled_unseen(api, *entry, kwargs, result));
   return result;
 }
 

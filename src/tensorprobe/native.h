@@ -56,6 +56,7 @@ enum class DType : uint8_t {
 // A number for each axis, the outermost first: `{rows, 64}`, or any container of integers.
 struct Axes {
   Axes() = default;
+  // NOLINTNEXTLINE(modernize-use-constraints): engines may be C++17.
   template <typename... Numbers, std::enable_if_t<(std::is_integral_v<Numbers> && ...), int> = 0>
   Axes(Numbers... each) : numbers{static_cast<int64_t>(each)...} {}
   template <typename List, typename = decltype(std::begin(std::declval<const List&>()))>

@@ -75,6 +75,7 @@ void put_dump(const Path& folder, std::string_view text = "{}") {
 
 auto places_of(const Layout& layout) {
   std::vector<std::tuple<int64_t, int64_t, int>> places;
+  places.reserve(layout.locations.size());
   for (const Location& one : layout.locations)
     places.emplace_back(one.step, one.rank, one.extra_process);
   return places;

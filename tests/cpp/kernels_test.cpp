@@ -65,7 +65,7 @@ constexpr std::array kDTypes{DType::kFloat64, DType::kFloat32, DType::kFloat16, 
 constexpr std::array<size_t, 7> kCounts{1, 7, 33, 4095, 4096, 4097, 9001};
 
 uint64_t bits_of(double value, DType dtype) {
-  const uint32_t single = std::bit_cast<uint32_t>(static_cast<float>(value));
+  const auto single = std::bit_cast<uint32_t>(static_cast<float>(value));
   switch (dtype) {
     case DType::kFloat64:
       return std::bit_cast<uint64_t>(value);
@@ -157,7 +157,7 @@ TEST_P(KernelTest, RoundsAlikeOnEveryProcessorWithAnyThreadsAndStrides) {
   View strided = contiguous_view(transposed.data(), DType::kFloat32, {kRows, kColumns});
   strided.strides = {1, kRows};
   for (const Summary& summary : {summarize(plain), summarize(strided, {.threads = 3})}) {
-    uint64_t digest = std::bit_cast<uint64_t>(summary.mean);
+    auto digest = std::bit_cast<uint64_t>(summary.mean);
     for (const double bucket : summary.sketch)
       digest = split_mix(digest ^ std::bit_cast<uint64_t>(bucket));
     EXPECT_EQ(digest, 17168232101769761187U);

@@ -30,6 +30,7 @@ const TensorInfo& tensor_of(const Record& record) { return *leaves(record).at(0)
 
 std::vector<std::string> names_in(const Trace& trace) {
   std::vector<std::string> names;
+  names.reserve(trace.records.size());
   for (const Record& record : trace.records) names.push_back(record.name);
   return names;
 }

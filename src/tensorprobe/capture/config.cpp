@@ -267,6 +267,7 @@ int64_t IndexSet::count_below(int64_t limit) const {
 
 std::string IndexSet::text() const {
   std::vector<std::string> parts;
+  parts.reserve(ranges.size());
   for (const auto& [first, last] : ranges) {
     parts.push_back(first == last ? std::to_string(first) : fmt::format("{}-{}", first, last));
   }

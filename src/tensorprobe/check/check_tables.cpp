@@ -217,8 +217,8 @@ std::optional<CallOutcome> CheckTables::earlier(const CheckedCall& call) const {
     fail("{}: cannot be resumed: its {} is of another recording, or was checked with other options",
          result_path_.string(), call.name);
   }
-  const CallOutcome outcome{side_in(cells, kForwardStatus, kForwardResult),
-                            side_in(cells, kBackwardStatus, kBackwardResult)};
+  CallOutcome outcome{side_in(cells, kForwardStatus, kForwardResult),
+                      side_in(cells, kBackwardStatus, kBackwardResult)};
   if (!outcome.forward && !outcome.backward) return std::nullopt;
   return outcome;
 }

@@ -32,7 +32,7 @@ void read_sizes(const Json& stored, const std::string& origin, ParallelSizes& si
     if (size != kSizes.end()) {
       sizes.*size->member = setting.whole(1, kMostRanks);
     } else if (key != "order") {
-      fail("{}: unknown key \"{}\" in \"parallel_merge\"{}", origin, key, did_you_mean(key, kKeys));
+      fail(R"({}: unknown key "{}" in "parallel_merge"{})", origin, key, did_you_mean(key, kKeys));
     } else if (value.string() == nullptr) {
       setting.refuse("text such as \"tp-dp-pp\"");
     } else {
@@ -81,8 +81,7 @@ void read_parallel_merge(const Json& merge, const std::string& origin, Layouts& 
     return read_sizes(merge, origin, layouts[0]);
   for (const auto& [side, sizes] : merge.members()) {
     if ((side != "npu" && side != "bench") || sizes.object() == nullptr)
-      Setting{origin, "parallel_merge", merge}.refuse(
-          "an object for \"npu\" and one for \"bench\"");
+      Setting{origin, "parallel_merge", merge}.refuse(R"(an object for "npu" and one for "bench")");
     read_sizes(sizes, origin, layouts[side == "npu" ? 0 : 1]);
   }
 }

@@ -9,6 +9,7 @@ using Process = std::pair<int64_t, int>;
 
 std::vector<Chore> chores_of(const Survey& survey) {
   std::vector<Chore> chores;
+  chores.reserve(survey.layout.locations.size());
   for (const Location& location : survey.layout.locations)
     chores.push_back({&location, &survey.audiences[survey.audience_of[chores.size()]]});
   return chores;

@@ -37,7 +37,7 @@ template <typename T>
 concept Shared = std::same_as<T, std::shared_ptr<typename T::element_type>>;
 template <typename T>
 concept Tuple = requires {
-  std::tuple_size<T>::value;
+  typename std::tuple_size<T>::type;
 };
 
 template <typename T>

@@ -72,6 +72,7 @@ std::vector<Finding> Causes::ranked() const {
     Standing standing;
   };
   std::vector<Entry> entries;
+  entries.reserve(size());
   for (size_t cause = 0; cause < size(); ++cause)
     entries.push_back({findings_[cause], precedents_[cause].standing});
   for (Entry& entry : entries) {

@@ -130,6 +130,7 @@ class Clerk {
   // A rank stays with its worker, unless the job was restarted with it on another node.
   void share_out() {
     std::vector<Chore> chores;
+    chores.reserve(docket_.cases.size());
     for (const Case& subject : docket_.cases)
       chores.push_back({&subject.places.target, able_[chores.size()]});
     const Shares shares(crew_, chores);

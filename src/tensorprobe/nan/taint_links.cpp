@@ -11,7 +11,7 @@ namespace {
 constexpr size_t kMostListedRanks = 32;
 
 template <typename Map, typename Key>
-typename Map::mapped_type* senders_at(Map& map, const Key& key) {
+Map::mapped_type* senders_at(Map& map, const Key& key) {
   const auto found = map.find(key);
   return found == map.end() ? nullptr : &found->second;
 }

@@ -115,6 +115,7 @@ std::string next_command(const Trend& trend) {
 
 std::string describe_coverage(const Trend& trend) {
   std::vector<std::string> extents;
+  extents.reserve(trend.runs.size());
   for (const RunFacts& run : trend.runs) {
     extents.push_back(
         fmt::format("{}{} on {}", counted(run.steps, "step"),

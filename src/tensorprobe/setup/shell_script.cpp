@@ -198,7 +198,7 @@ class Interpreter {
   }
 
   template <typename Work>
-  void call(Scope scope, const Words& arguments, Work work) {
+  void call(Scope scope, const Words& arguments, const Work& work) {
     const Words kept = *state_.variables().find("@");
     flow_.open_scope(scope, flow_.active());
     state_.variables().set("@", arguments);

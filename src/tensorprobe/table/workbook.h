@@ -5,9 +5,11 @@
 #include "tensorprobe/base/files.h"
 #include "tensorprobe/table/cell_sink.h"
 
+// NOLINTBEGIN(readability-identifier-naming): the library's names.
 struct lxw_format;
 struct lxw_workbook;
 struct lxw_worksheet;
+// NOLINTEND(readability-identifier-naming)
 
 namespace tensorprobe {
 

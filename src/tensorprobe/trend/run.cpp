@@ -32,6 +32,7 @@ bool Run::lacks(const Path& path) const {
 
 std::vector<int64_t> Run::ranks() const {
   std::vector<int64_t> numbers;
+  numbers.reserve(ranks_.size());
   for (const auto& rank : ranks_) numbers.push_back(rank.first);
   return numbers;
 }

@@ -111,7 +111,8 @@ void check_patterns(const std::vector<std::string>& list, const std::string& ori
   for (const std::string& entry : list) {
     if (!entry.starts_with(kPattern) || !entry.ends_with(')')) continue;
     try {
-      const std::regex compiled(entry.substr(kPattern.size(), entry.size() - kPattern.size() - 1));
+      [[maybe_unused]] const std::regex compiled(
+          entry.substr(kPattern.size(), entry.size() - kPattern.size() - 1));
     } catch (const std::regex_error& error) {
       fail(R"({}: "list" has {}, which is no regular expression: {})", origin, entry, error.what());
     }

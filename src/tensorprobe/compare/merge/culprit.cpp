@@ -50,6 +50,7 @@ Ranks by_like_pieces(const Pieces& target, const Pieces& golden) {
     return {};
   }
   std::vector<double> errors;
+  errors.reserve(target.peers);
   for (size_t at = 0; at < target.peers; ++at)
     errors.push_back(error_between(*target.all[at].tensor, *golden.all[at].tensor));
   return worst_ranks(target, errors);

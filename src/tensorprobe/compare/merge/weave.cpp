@@ -16,8 +16,9 @@ uint64_t key_of(const Node& node) {
   const Record& record = *node.record;
   const std::hash<std::string_view> hash;
   uint64_t key = mixed(hash(record.module), hash(node.subject));
-  for (const uint64_t part : {uint64_t(record.kind), uint64_t(record.phase),
-                              uint64_t(record.is_gradient), uint64_t(record.is_recompute)}) {
+  for (const uint64_t part :
+       {static_cast<uint64_t>(record.kind), static_cast<uint64_t>(record.phase),
+        static_cast<uint64_t>(record.is_gradient), static_cast<uint64_t>(record.is_recompute)}) {
     key = mixed(key, part);
   }
   return record.kind == RecordKind::kCall ? mixed(key, hash(node.source->code)) : key;
@@ -147,6 +148,7 @@ class Weaver {
 
   void add_updates() {
     std::vector<Pass> replicas;
+    replicas.reserve(grid_.replicas);
     for (size_t replica = 0; replica < grid_.replicas; ++replica) replicas.push_back({replica, 0});
     for (size_t at = 0; at < segments_.size(); ++at) add(replicas, at, Stream::kUpdates, kNone);
   }

@@ -250,7 +250,8 @@ std::vector<Recipe> recipes_for(const Pieces& pieces, bool may_be_sum) {
   std::vector<Recipe> recipes;
   const size_t cover = pieces.passes() > 1 ? covers(all) : 0;
   if (cover > 0 &&
-      covers(Tensors(all.begin(), all.begin() + std::ssize(all) / int64_t(pieces.passes()))) == 0) {
+      covers(Tensors(all.begin(),
+                     all.begin() + std::ssize(all) / static_cast<int64_t>(pieces.passes()))) == 0) {
     recipes.push_back({{}, {kShard}, true});
     for (size_t copies = 1; may_be_sum && copies < cover; ++copies) {
       if (cover % copies == 0) recipes.push_back({{}, {kSum, 0, copies}, true});

@@ -162,6 +162,7 @@ Launches read_launches(const std::vector<Path>& folders) {
   sort_runs(all.list);
   restore_inputs(all.list);
   std::vector<KernelGraph*> graphs;
+  graphs.reserve(all.graphs.size());
   for (KernelGraph& graph : all.graphs) graphs.push_back(&graph);
   std::sort(graphs.begin(), graphs.end(),
             [](const auto* a, const auto* b) { return a->ir.graph < b->ir.graph; });

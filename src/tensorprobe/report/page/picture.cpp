@@ -165,7 +165,7 @@ class ErrorMap {
   // Takes the errors in row-major order.
   void add(double error) {
     of_cell_ = std::max(of_cell_, error);
-    if (++column_ < cell_end_ && column_ < width_) return;
+    if (++column_ < std::min(cell_end_, width_)) return;
     end_cell();
     if (column_ == width_) end_row();
     cell_end_ = column_ + columns_.size;

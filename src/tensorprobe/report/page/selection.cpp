@@ -89,6 +89,7 @@ class Selector {
   void take_series(int64_t share) {
     const Part& first = parts_[foci_[0].part];
     std::vector<int64_t> ordinals;
+    ordinals.reserve(parts_.size());
     for (size_t part = 0; part < parts_.size(); ++part)
       ordinals.push_back(
           part == 0 ? 0 : ordinals.back() + (parts_[part].step != parts_[part - 1].step ? 1 : 0));
