@@ -26,7 +26,9 @@ WAYS = {
 def usage() -> tuple[float, int, int, int]:
     """Resident megabytes, open files, mappings and threads."""
     own = Path("/proc/self")
-    resident = int((own / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+    # The system may drop the pages of files at any time, which would hide a leak.
+    pages, of_files = map(int, (own / "statm").read_text().split()[1:3])
+    resident = (pages - of_files) * os.sysconf("SC_PAGE_SIZE") / 1e6
     files, threads = (len(list((own / name).iterdir())) for name in ("fd", "task"))
     return resident, files, (own / "maps").read_text().count("\n"), threads
 
