@@ -84,8 +84,7 @@ class Torch final : public Framework {
   bool is_traced() const override { return PyObject_IsTrue(call(frame_callback_).ptr()) == 1; }
 
   bool is_tracing() const override {
-    return is_traced() || call(is_jit_tracing_).is(Py_True) ||
-           is_compiling_name_.is_true_of(compiler_);
+    return is_traced() || call(is_jit_tracing_).is(Py_True) || call(is_compiling_).is(Py_True);
   }
 
   std::string autocast() const override {
@@ -136,7 +135,6 @@ class Torch final : public Framework {
   }
 
   Name version_name_ = private_name("version");
-  Name is_compiling_name_ = private_name("is_compiling");
   Name base_name_ = private_name("base");
   Name node_number_name_ = private_name("node_number");
   std::array<Name, 3> member_names_{private_name("parameters"), private_name("buffers"),
@@ -148,7 +146,7 @@ class Torch final : public Framework {
   nb::object torch_function_disabled_ = bridge.attr("torch_function_disabled");
   nb::object frame_callback_ = bridge.attr("frame_callback");
   nb::object is_jit_tracing_ = bridge.attr("is_jit_tracing");
-  nb::object compiler_ = bridge.attr("compiler");
+  nb::object is_compiling_ = bridge.attr("is_compiling");
   nb::object dispatch_mode_count_ = bridge.attr("dispatch_mode_count");
   nb::object any_autocast_enabled_ = bridge.attr("any_autocast_enabled");
   nb::object autocast_text_ = bridge.attr("autocast_text");

@@ -12,7 +12,7 @@ from torch.autograd.function import BackwardCFunction
 
 from tensorprobe._capture.base import own_paths
 from tensorprobe._capture.values import host_is_device
-from tensorprobe.pytorch import _internals, _naming, _tensors, _values, _windows
+from tensorprobe.pytorch import _host, _internals, _naming, _tensors, _values, _windows
 from tensorprobe.pytorch._device_batches import DeviceBatches
 
 
@@ -32,7 +32,7 @@ def make_bridge(device_queue: DeviceBatches) -> SimpleNamespace:
         torch_function_disabled=_internals.torch_function_disabled,
         frame_callback=_internals.frame_callback,
         is_jit_tracing=_internals.is_jit_tracing,
-        compiler=torch.compiler,
+        is_compiling=torch.compiler.is_compiling,
         dispatch_mode_count=_internals.dispatch_mode_count,
         call_module=_internals.call_module,
         add_parameter_hook=_add_parameter_hook,
@@ -63,9 +63,9 @@ def _add_parameter_hook(
 
 
 def _autocast_text() -> str:
-    accelerator = torch.accelerator.current_accelerator()
+    accelerator = _host.accelerator_type()
     return ",".join(
         f"{device}:{str(torch.get_autocast_dtype(device)).removeprefix('torch.')}"
-        for device in (("cpu", accelerator.type) if accelerator else ("cpu",))
+        for device in (("cpu", accelerator) if accelerator else ("cpu",))
         if torch.is_autocast_enabled(device)
     )

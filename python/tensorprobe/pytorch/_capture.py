@@ -11,6 +11,7 @@ from tensorprobe import _core
 from tensorprobe._capture.base import Host, RecordingCapture, Stepper
 from tensorprobe._capture.session import Session
 from tensorprobe._patches import Patches
+from tensorprobe.pytorch import _gradient_buffers, _internals
 from tensorprobe.pytorch._aliases import Aliases
 from tensorprobe.pytorch._bridge import make_bridge
 from tensorprobe.pytorch._calls import CallMode
@@ -35,6 +36,7 @@ class TorchCapture(RecordingCapture):
         recorder = _core.Recorder(config_file, arguments, make_bridge(device_queue))
         device_queue.session = session = Session(recorder, PYTORCH)
         super().__init__(session)
+        _gradient_buffers.allow_hooks()
         self._patches = Patches()
         self._mode = CallMode(recorder)
         self._aliases = Aliases(recorder)
@@ -46,7 +48,7 @@ class TorchCapture(RecordingCapture):
         self._kernels = Kernels(session, device_queue)
         self._free_benchmark = TorchBenchmark(session)
         if recorder.enable_dataloader:
-            self._stepper = LoaderSteps(self)
+            self._stepper = session.guarded(LoaderSteps, self)
 
     def close(self, finished: bool) -> None:
         super().close(finished)
@@ -63,6 +65,8 @@ class TorchCapture(RecordingCapture):
         self._regions.update()
 
     def _model_steps(self) -> Stepper:
+        if obstacle := _internals.obstacle():
+            raise RuntimeError(obstacle)
         return ModuleSteps(self)
 
     def _host(self) -> Host:
@@ -80,6 +84,9 @@ class TorchCapture(RecordingCapture):
 
     def _turn_on(self) -> None:
         recorder = self._recorder
+        if obstacle := _internals.obstacle():
+            recorder.add_gap(f"nothing is recorded: {obstacle}", "")
+            return
         was_on, recorder.is_on = recorder.is_on, True
         if not was_on:
             recorder.run_collective = self._collectives.run
@@ -96,7 +103,7 @@ class TorchCapture(RecordingCapture):
             self._device_queue.watch_graphs(self._patches)
             follow_local_tensors(self._session, self._patches)
         self._regions.update()
-        self._collectives.install()
+        self._session.guarded(self._collectives.install)
         self._mode.turn_on()
 
     def _turn_off(self) -> None:
@@ -116,6 +123,7 @@ class TorchCapture(RecordingCapture):
     def _flush(self) -> None:
         self._kernels.ascend.close()
         self._optimizer_steps.flush()
+        self._regions.note_unseen()
         self._session.guarded(self._recorder.flush_gradients)
         # To ask whether a collective is done queries an event, which would end a graph capture.
         if not self._session.guarded(self._device_queue.is_capturing):

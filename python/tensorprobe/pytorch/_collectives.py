@@ -59,6 +59,7 @@ class Collectives(Transfers):
             title, inputs, written = operands(name, arguments)
             pending = Pending(None, written)
             if self._recorder.wants_calls and not self._regions.is_inside:
+                title = self._stand_in_for_mode(title, written)
                 operator = Operator(
                     f"Distributed.{title}", f"torch.ops.c10d.{name}", is_collective=True
                 )
@@ -67,6 +68,14 @@ class Collectives(Transfers):
             pending.entry.call.set_collective(details)
             self._recorder.draft(pending.entry.call)  # This may be where the job hangs.
         return pending
+
+    def _stand_in_for_mode(self, title: str, written: list[Any]) -> str:
+        """In older versions no mode sees torch.distributed's functions. Returns the call's name."""
+        functions = _internals.launching_functions()
+        if functions and not self._recorder.is_quiet and not title.endswith(("send", "reduce")):
+            for tensor in written:
+                self._recorder.forget_shard(tensor)
+        return f"i{title}" if f"i{title}" in functions and title not in functions else title
 
     def _keep(self, pending: Pending, result: int | None) -> None:
         self._recorder.note_unknown_write()
@@ -92,6 +101,6 @@ def _details(arguments: dict[str, Any]) -> dict[str, object]:
             details["peer"] = ranks[arguments[key]]
     if "tag" in arguments:
         details["tag"] = arguments["tag"]
-    if "reduce_op" in arguments:
-        details["reduction"] = _internals.reduction_of(arguments["reduce_op"])
+    if "reduce_op" in arguments and (name := _internals.reduction_of(arguments["reduce_op"])):
+        details["reduction"] = name
     return details

@@ -66,14 +66,20 @@ class CompiledRegions:
 
         return _internals.like(torch, "compile", compile_and_update)
 
+    def note_unseen(self) -> None:
+        if _internals.hides_compiled_calls():
+            self._note_gap("")
+
+    def _note_gap(self, circumstance: str) -> None:
+        message = f"compiled code is not recorded in PyTorch {torch.__version__}{circumstance}"
+        self._recorder.add_gap(message, "")
+
     @property
     def is_inside(self) -> bool:
         return self._current.region is not None
 
-    def claims(self, node: Node) -> bool:
-        """If this new custom node is a region's, keep the mode off while it runs."""
-        if self._current.region is None:
-            return False
+    def claim(self, node: Node) -> None:
+        """Keep the mode off while a custom node of this region runs."""
         was_there = []
 
         @_internals.not_compiled
@@ -89,7 +95,6 @@ class CompiledRegions:
 
         node.register_prehook(before)
         node.register_hook(after)
-        return True
 
     def _enter(self, frame: FrameType) -> None:
         recorder = self._recorder
@@ -120,13 +125,16 @@ class CompiledRegions:
         recorder.set_quiet_frame(None)
         recorder.note_unknown_write()
         _internals.set_mode(self._mode, region.had_mode and recorder.is_on)
-        if region.entry is None:
+        if (entry := region.entry) is None:
             return
-        result, raised = _internals.compiled_outcome(frame)
-        if raised:
-            recorder.finish(region.entry.call, raised)
-        else:
-            recorder.leave(region.entry, result)
+
+        def take(result: object) -> None:
+            self._session.guarded(recorder.leave, entry, result)
+
+        if raised := _internals.compiled_error(frame):
+            recorder.finish(entry.call, raised)
+        elif not _internals.take_compiled_result(frame, take):
+            self._note_gap(" while a profiler is running")
 
 
 def _operator(function: Any) -> Operator:

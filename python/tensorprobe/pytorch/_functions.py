@@ -7,6 +7,7 @@ node before it looks up `forward`, and that is the moment to wrap the latter.
 from __future__ import annotations
 
 import functools
+import inspect
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -57,21 +58,32 @@ class CustomFunctions:
 
         @_internals.not_compiled
         def on_new_node(node: Node) -> None:
-            if _internals.is_tracing() or self._regions.claims(node):
+            if _internals.is_tracing():
                 return
             # Without the mode we are inside an operator, which has its own record.
             is_inside = self._mode.is_wanted and self._mode not in _internals.mode_stack()
-            if is_inside or not self._recorder.is_watching:
-                return
-            function = _internals.function_of(node)
-            if function not in self._wrapped:
-                self._wrapped.add(function)
-                self._wrappings.set(function, "forward", staticmethod(self._wrap(function.forward)))
-            self._new.node = node
+            if self._regions.is_inside or (not is_inside and self._recorder.is_watching):
+                self._session.guarded(self._expect, node)
 
         self._patches.set(BackwardCFunction, "__init__", on_new_node)
 
-    def _wrap(self, forward: Callable[..., Any]) -> Callable[..., Any]:
+    def _expect(self, node: Node) -> None:
+        """In older versions the node takes no hooks until `forward` runs."""
+        function = _internals.function_of(node)
+        if function not in self._wrapped:
+            self._wrapped.add(function)
+            self._wrappings.set(function, "forward", self._wrapped_forward(function))
+        self._new.node = node
+
+    def _wrapped_forward(self, function: Any) -> object:
+        """A class method must stay one, or a subclass's call would be given this class."""
+        forward = inspect.getattr_static(function, "forward")
+        if isinstance(forward, classmethod):
+            return classmethod(self._wrap(forward.__func__, 1))
+        return staticmethod(self._wrap(function.forward, 0))
+
+    def _wrap(self, forward: Callable[..., Any], first: int) -> Callable[..., Any]:
+        """`first` is the position of the context, or of the first input if it takes none."""
         recorder = self._recorder
 
         @functools.wraps(forward)
@@ -80,7 +92,10 @@ class CustomFunctions:
             if _internals.is_tracing() or self._new.node is None:
                 return forward(*args, **kwargs)
             node, self._new.node = self._new.node, None
-            inputs = args[1:] if args and args[0] is node else args
+            if self._regions.is_inside:
+                self._session.guarded(self._regions.claim, node)
+                return forward(*args, **kwargs)
+            inputs = args[first + (len(args) > first and args[first] is node) :]
             entry = self._session.guarded(self._enter, node, inputs, kwargs)
             if entry is None:
                 result = forward(*args, **kwargs)

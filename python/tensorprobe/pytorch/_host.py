@@ -22,6 +22,15 @@ def place_in_job() -> tuple[int, int]:
     return int(rank) if rank.isdecimal() else 0, int(size) if size.isdecimal() else 1
 
 
+def accelerator_type() -> str | None:
+    """Such as "cuda". The machine need not have one."""
+    try:
+        accelerator = torch.accelerator.current_accelerator()
+    except RuntimeError:  # PyTorch 2.6 raises where later versions give None.
+        return None
+    return accelerator.type if accelerator else None
+
+
 def on_host(tensor: object) -> Tensor:
     """A dense host tensor with the same values. It waits for the device."""
     if not isinstance(tensor, Tensor):

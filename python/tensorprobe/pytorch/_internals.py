@@ -1,4 +1,8 @@
-"""All use of PyTorch's private API."""
+"""All use of PyTorch's private API.
+
+Any version may lack any of it. So what is used outside a guard is looked up through `_needed`, and
+no hook is put in place unless all of that was found.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,7 @@ import logging
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from types import FrameType, FunctionType, SimpleNamespace
+from types import CodeType, FrameType, FunctionType, SimpleNamespace
 from typing import Any, TypeVar
 
 import torch
@@ -17,27 +21,51 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils import _python_dispatch
-from torch.utils._device import DeviceContext
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from tensorprobe._patches import Patches
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _C: Any = torch._C
-_eval_frame = _C._dynamo.eval_frame
+_missing: list[str] = []
+
+
+class _Absent(contextlib.nullcontext[None]):
+    """Stands in for a class, a guard or a predicate that is missing."""
+
+    def __init__(self, *_args: object) -> None:
+        super().__init__()
+
+    def __bool__(self) -> bool:
+        return False
+
+
+def _needed(path: str, stand_in: object = _Absent) -> Any:
+    try:
+        return functools.reduce(getattr, path.split("."), torch)
+    except AttributeError:
+        _missing.append(f"torch.{path}")
+        return stand_in
+
+
+def obstacle() -> str:
+    """Why no hook may be put into this PyTorch, if there is a reason."""
+    names = ", ".join(_missing)
+    return names and f"PyTorch {torch.__version__} lacks {names}, which tensorprobe needs"
+
 
 # An autograd node. PyTorch's own class for it is abstract, and lacks what is used here.
 Node = Any
 
-torch_function_disabled = _C.DisableTorchFunction
-any_autocast_enabled: Callable[[], bool] = _C._is_any_autocast_enabled
-next_node_number: Callable[[], int] = _C._autograd._get_sequence_nr
-backward_pass_id: Callable[[], int] = _C._current_graph_task_id
+torch_function_disabled = _needed("_C.DisableTorchFunction")
+any_autocast_enabled: Callable[[], bool] = _needed("_C._is_any_autocast_enabled")
+next_node_number: Callable[[], int] = _needed("_C._autograd._get_sequence_nr")
+backward_pass_id: Callable[[], int] = _needed("_C._current_graph_task_id", lambda: NO_BACKWARD_PASS)
 NO_BACKWARD_PASS = -1
-data_ptr: Callable[[Tensor], int] = _C.TensorBase.data_ptr  # Even while Tensor's is replaced.
+# Even while Tensor's is replaced.
+data_ptr: Callable[[Tensor], int] = _needed("_C.TensorBase.data_ptr")
 current_cuda_stream: Any = getattr(_C, "_cuda_getCurrentRawStream", None)  # In builds for GPUs.
 
-# The attributes that the C++ reads at each call: of tensors, nodes, modules and torch.compiler.
+# The attributes that the C++ reads at each call: of tensors, nodes and modules.
 NAMES = {
     "version": "_version",
     "base": "_base",
@@ -45,20 +73,25 @@ NAMES = {
     "parameters": "_parameters",
     "buffers": "_buffers",
     "modules": "_modules",
-    "is_compiling": "_is_compiling_flag",
 }
+_needed("Tensor._version")
 
 # Where `backward` and `grad` enter the engine.
 ENGINE_ENTRY = (torch.autograd, "_engine_run_backward")
-OPERATOR_TYPES = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
-BUILTIN_OPERATORS = _C._VariableFunctions
-RECURRENT_OPERATORS = torch._VF
-LEAF_NODE_TYPE = _C._functions.AccumulateGrad
-LOADER_FETCH = (_BaseDataLoaderIter, "__next__")
-DispatchMode = _python_dispatch.TorchDispatchMode
-dispatch_mode_count: Callable[[], int] = _C._len_torch_dispatch_stack
-push_dispatch_mode: Callable[[DispatchMode], None] = _python_dispatch._push_mode
-pop_dispatch_mode: Callable[[], object] = _python_dispatch._pop_mode
+_needed("autograd._engine_run_backward")
+OPERATOR_TYPES = (_needed("_ops.OpOverload"), _needed("_ops.OpOverloadPacket"))
+BUILTIN_OPERATORS = _needed("_C._VariableFunctions")
+RECURRENT_OPERATORS = _needed("_VF")
+LEAF_NODE_TYPE = _needed("_C._functions.AccumulateGrad")
+DispatchMode = _python_dispatch.TorchDispatchMode  # This one is documented.
+dispatch_mode_count: Callable[[], int] = _needed("_C._len_torch_dispatch_stack")
+push_dispatch_mode: Callable[[DispatchMode], None] = _needed("utils._python_dispatch._push_mode")
+pop_dispatch_mode: Callable[[], object] = _needed("utils._python_dispatch._pop_mode")
+
+
+def loader_fetch() -> tuple[type, str]:
+    """The method that hands out each batch of any DataLoader."""
+    return torch.utils.data.dataloader._BaseDataLoaderIter, "__next__"
 
 
 class own_operations:
@@ -100,9 +133,9 @@ def creates_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     return bool(args[3] if len(args) > 3 else kwargs.get("create_graph"))
 
 
-def after_backward_pass(callback: Callable[[], object]) -> None:
-    engine: Any = torch.autograd.Variable._execution_engine
-    engine.queue_callback(callback)
+after_backward_pass: Callable[[Callable[[], object]], None] = _needed(
+    "autograd.Variable._execution_engine.queue_callback"
+)
 
 
 def function_of(node: Node) -> Any:
@@ -113,7 +146,7 @@ def function_of(node: Node) -> Any:
 # Modules and tensors
 
 
-_module_call: Any = torch.nn.Module._wrapped_call_impl
+_module_call = _needed("nn.Module._wrapped_call_impl", lambda: None)
 # What `Module.__call__` does by itself.
 call_module = FunctionType(_module_call.__code__, _module_call.__globals__, _module_call.__name__)
 
@@ -203,7 +236,8 @@ def plain_extent(extent: Any) -> int:
 
 
 def is_fake(tensor: Tensor) -> bool:
-    return isinstance(tensor, torch._subclasses.FakeTensor)
+    is_fake_in_cpp = getattr(_C, "_is_fake_tensor", _Absent)  # The kind that has no class.
+    return isinstance(tensor, torch._subclasses.FakeTensor) or bool(is_fake_in_cpp(tensor))
 
 
 def has_own_values(tensor: Tensor) -> bool:
@@ -273,9 +307,11 @@ def before_swap_of_tensors(patches: Patches, release: Callable[[], None]) -> Non
 # Modes and the dispatcher
 
 
+_dispatch_modes = _needed("utils._python_dispatch._get_current_dispatch_mode_stack", list)
+
+
 def has_dispatch_mode(kind: type) -> bool:
-    stack = _python_dispatch._get_current_dispatch_mode_stack()
-    return any(isinstance(mode, kind) for mode in stack)
+    return any(isinstance(mode, kind) for mode in _dispatch_modes())
 
 
 def written_arguments(operator: Any, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
@@ -317,33 +353,37 @@ def intercept(
     namespace: str,
     names: list[str],
     callback: Callable[[str, Callable[[], Any], dict[str, Any]], Any],
-) -> object:
-    """Have each call of these operators, from C++ too, go to `callback(name, run, arguments)`.
+) -> Callable[[], None]:
+    """Have each call of these operators, from C++ too, go to `callback(name, run, arguments)`,
+    until the result is called. Whatever is missing raises here, and not in the program's call.
 
     BackendSelect is the one key that no mode of operation skips, and that they leave unused.
     """
     library = torch.library.Library(namespace, "IMPL")
+    end: Callable[[], None] = library._destroy
     below = _C._dispatch_keyset_full_after(_C.DispatchKey.BackendSelect)
 
-    def kernel(name: str, operator: Any, keys: Any, *args: Any) -> Any:
-        formals = [formal.name for formal in operator._schema.arguments]
-        run = functools.partial(operator.redispatch, keys & below, *args)
+    def kernel(name: str, formals: list[str], redispatch: Any, keys: Any, *args: Any) -> Any:
+        run = functools.partial(redispatch, keys & below, *args)
         return callback(name, run, dict(zip(formals, args, strict=False)))
 
     for name in names:
         if packet := getattr(getattr(torch.ops, namespace), name, None):
-            handler = functools.partial(kernel, name, packet.default)
+            formals = [formal.name for formal in packet.default._schema.arguments]
+            handler = functools.partial(kernel, name, formals, packet.default.redispatch)
             library.impl(name, handler, "BackendSelect", with_keyset=True)
-    return library
+    return end
 
 
-def end_interception(library: Any) -> None:
-    library._destroy()
+_mode_count = _needed("_C._len_torch_function_stack")
+_mode_at = _needed("_C._get_function_stack_at")
+_push_mode = _needed("_C._push_on_torch_function_stack")
+_pop_mode = _needed("_C._pop_torch_function_stack")
 
 
 def mode_stack() -> list[TorchFunctionMode]:
     """This thread's modes, outermost first."""
-    return [_C._get_function_stack_at(at) for at in range(_C._len_torch_function_stack())]
+    return [_mode_at(at) for at in range(_mode_count())]
 
 
 def set_mode(mode: TorchFunctionMode, wanted: bool) -> bool:
@@ -356,17 +396,16 @@ def set_mode(mode: TorchFunctionMode, wanted: bool) -> bool:
     was_there = mode in stack
     if was_there != wanted:
         for _ in stack:
-            _C._pop_torch_function_stack()
+            _pop_mode()
         if wanted:
             # `with torch.device(...)` makes the same kind of mode, but never enters it.
-            is_default = (
-                stack and isinstance(stack[0], DeviceContext) and hasattr(stack[0], "old_device")
-            )
+            is_device = stack and type(stack[0]).__name__ == "DeviceContext"
+            is_default = is_device and hasattr(stack[0], "old_device")
             stack.insert(1 if is_default else 0, mode)
         else:
             stack.remove(mode)
         for entry in stack:
-            _C._push_on_torch_function_stack(entry)
+            _push_mode(entry)
     return was_there
 
 
@@ -380,6 +419,8 @@ def mode_set(mode: TorchFunctionMode, wanted: bool) -> Iterator[None]:
 
 
 # Process groups
+
+_C10D = "torch.distributed.distributed_c10d"
 
 
 def group_of(boxed: Any) -> Any:
@@ -397,8 +438,19 @@ def store_under(prefix: str) -> Any:
     return _C._distributed_c10d.PrefixStore(prefix, dist.distributed_c10d._get_default_store())
 
 
-def reduction_of(boxed: Any) -> str:
-    return str(dist.ReduceOp.RedOpType(boxed.op()).name).lower()
+def reduction_of(boxed: Any) -> str | None:
+    """Older versions do not tell, so there it is sought in the call. None if it is not found."""
+    if hasattr(boxed, "op"):
+        return str(dist.ReduceOp.RedOpType(boxed.op()).name).lower()
+    frame = _launcher()
+    if frame is None or _is_of(frame, "torch.autograd.graph"):
+        return "sum"  # DDP's, from inside the engine.
+    if _is_of(frame, "torch._ops"):
+        return next((one for one in frame.f_locals["args"] if isinstance(one, str)), None)
+    for value in frame.f_locals.values():
+        if _is_of(frame, _C10D) and type(value).__name__.endswith("Options"):
+            return str(value.reduceOp.op.name).lower()
+    return None
 
 
 def work_of(result: Any) -> Any:
@@ -407,32 +459,72 @@ def work_of(result: Any) -> Any:
     return None if boxed is None else dist.Work.unbox(boxed)
 
 
-def is_called_through_torch_ops() -> bool:
-    """Whether Python reached the intercepted operator through another, as functional ones do."""
+def _launcher() -> FrameType | None:
+    """The frame that has called the intercepted operator, or the C++ that did."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_globals.get("__name__", "").startswith("tensorprobe."):
         frame = frame.f_back
-    return frame is not None and frame.f_globals is vars(torch._ops)
+    return frame
+
+
+def _is_of(frame: FrameType | None, *modules: str) -> bool:
+    return frame is not None and frame.f_globals.get("__name__") in modules
+
+
+def is_launched_from_python() -> bool:
+    """Whether a function of torch.distributed, or a functional collective, has called the
+    intercepted operator. Python then does the waiting."""
+    return _is_of(_launcher(), _C10D, "torch._ops")
+
+
+def launching_functions() -> list[str]:
+    """Those of torch.distributed that the intercepted operator was called through."""
+    names, frame = [], _launcher()
+    while frame is not None and _is_of(frame, _C10D):
+        names.append(frame.f_code.co_name)
+        frame = frame.f_back
+    return names
 
 
 # Compilers
 
 
+_eval_frame = _needed("_C._dynamo.eval_frame")
+_skip_code = getattr(_eval_frame, "skip_code", None)  # Later versions have strategies.
+if _skip_code is None:
+    _action = _needed("_C._dynamo.eval_frame._FrameAction.SKIP")
+    _below = _needed("_C._dynamo.eval_frame._FrameAction.DEFAULT")
+    _strategy = _needed("_C._dynamo.eval_frame._FrameExecStrategy")
+    _set_strategy = _needed("_C._dynamo.eval_frame.set_code_exec_strategy")
+
+
 def not_compiled(function: _F) -> _F:
     """Keep Dynamo from compiling a function as a frame of its own. It may still inline it."""
     assert isinstance(function, FunctionType)
-    if hasattr(_eval_frame, "set_code_exec_strategy"):
-        action = _eval_frame._FrameAction
-        strategy = _eval_frame._FrameExecStrategy(action.SKIP, action.DEFAULT)
-        _eval_frame.set_code_exec_strategy(function.__code__, strategy)
-    else:
-        _eval_frame.skip_code(function.__code__)
+    if _skip_code is not None:
+        _skip_code(function.__code__)
+    elif not _missing:
+        _set_strategy(function.__code__, _strategy(_action, _below))
     return function
 
 
-is_in_transform: Callable[[], bool] = _C._are_functorch_transforms_active
-is_jit_tracing: Callable[[], bool] = _C._is_tracing
-frame_callback = getattr(_eval_frame, "get_eval_frame_callback", lambda: None)
+is_in_transform: Callable[[], bool] = _needed("_C._are_functorch_transforms_active")
+is_jit_tracing: Callable[[], bool] = _needed("_C._is_tracing")
+frame_callback = _needed("_C._dynamo.eval_frame.get_eval_frame_callback")
+_set_frame_callback = _needed("_C._dynamo.eval_frame.set_eval_frame")
+
+
+@not_compiled
+def _swapped_frame_callback() -> object:
+    callback = _set_frame_callback(None)
+    _set_frame_callback(callback)
+    return callback
+
+
+# PyTorch 2.6's getter returns a reference that it does not own, so each call brings the callback,
+# or None, nearer to being freed. `set_stance` calls it too. That of 2.13 is known to be sound.
+if torch.__version__ < "2.13" and not _missing:
+    frame_callback = _eval_frame.get_eval_frame_callback = _swapped_frame_callback
 
 
 @not_compiled
@@ -445,7 +537,8 @@ def is_tracing() -> bool:
 
 def before_each_compilation(callback: Callable[[], None]) -> None:
     """Dynamo lists PyTorch's functions once, so it is made to do that now, before any patch."""
-    with contextlib.suppress(RuntimeError):  # Dynamo does not support every Python.
+    # Dynamo does not support every Python.
+    with contextlib.suppress(RuntimeError, AttributeError):
         torch.compile(lambda: None, backend="eager")
         callbacks = sys.modules["torch._dynamo"].callback_handler
         callbacks.register_start_callback(lambda *_: callback())
@@ -459,8 +552,9 @@ def is_compiled(module: torch.nn.Module) -> bool:
 def script_as(stand_in: Callable[..., Any], builtin: Callable[..., Any]) -> None:
     """Have TorchScript compile a call of the stand-in as one of the built-in function."""
     table: Any = sys.modules.get("torch.jit._builtins")
-    if table is not None and (name := table._find_builtin(builtin)):
-        table._register_builtin(stand_in, name)
+    with contextlib.suppress(AttributeError):  # TorchScript is being removed.
+        if name := table._find_builtin(builtin):
+            table._register_builtin(stand_in, name)
 
 
 def like(owner: Any, name: str, stand_in: Callable[..., Any]) -> Callable[..., Any]:
@@ -475,16 +569,29 @@ def like(owner: Any, name: str, stand_in: Callable[..., Any]) -> Callable[..., A
     return stand_in
 
 
+@functools.cache
+def _wrapper_code(dynamo: Any) -> CodeType | None:
+    """That of the wrapper that `torch.compile` returns, whose name varies."""
+    with contextlib.suppress(AttributeError):
+        for code in dynamo._TorchDynamoContext.__call__.__code__.co_consts:
+            if isinstance(code, CodeType) and {
+                *("fn", "args", "kwargs", "_callback_from_stance", "_maybe_set_eval_frame")
+            } <= {*code.co_freevars, *code.co_varnames, *code.co_names}:
+                return code
+    return None
+
+
 def around_compiled_calls(
     patches: Patches, enter: Callable[[FrameType], None], leave: Callable[[FrameType], None]
 ) -> bool:
     """Have these called from the wrapper that `torch.compile` returns, while Dynamo is off.
 
     That wrapper was made before recording began, so it is caught through the functions that it
-    calls. `leave` may come without `enter`. False if Dynamo has not been imported.
+    calls. `leave` may come without `enter`. False if Dynamo has not been imported, or works in
+    another way.
     """
-    dynamo = sys.modules.get("torch._dynamo.eval_frame")
-    if dynamo is None or not hasattr(dynamo, "_callback_from_stance"):
+    dynamo: Any = sys.modules.get("torch._dynamo.eval_frame")
+    if not hasattr(dynamo, "_TorchDynamoContext") or (wrapper := _wrapper_code(dynamo)) is None:
         return False
     choose, switch = dynamo._callback_from_stance, dynamo._maybe_set_eval_frame
     entering: set[FrameType] = set()
@@ -492,7 +599,7 @@ def around_compiled_calls(
     @not_compiled
     def choose_and_enter(callback: object) -> object:
         frame = sys._getframe(1)
-        if frame.f_code.co_name == "compile_wrapper":
+        if frame.f_code is wrapper:
             entering.add(frame)
             if not is_tracing():
                 enter(frame)
@@ -503,7 +610,8 @@ def around_compiled_calls(
         frame = sys._getframe(1)
         if frame in entering:
             entering.remove(frame)
-        elif frame.f_code.co_name == "compile_wrapper":
+        elif frame.f_code is wrapper:
+            _set_frame_callback(None)  # PyTorch 2.6 has not done so yet.
             leave(frame)
         return switch(callback)
 
@@ -512,16 +620,44 @@ def around_compiled_calls(
     return True
 
 
+def hides_compiled_calls() -> bool:
+    """Whether Dynamo may have compiled code that `around_compiled_calls` cannot catch."""
+    dynamo = sys.modules.get("torch._dynamo.eval_frame")
+    count = getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", None)
+    return dynamo is not None and count != 0 and _wrapper_code(dynamo) is None
+
+
 def compiled_call(frame: FrameType) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
     """The function and the arguments of that wrapper's frame."""
     names = frame.f_locals
     return names["fn"], names["args"], names["kwargs"]
 
 
-def compiled_outcome(frame: FrameType) -> tuple[object, str]:
-    """Its result, or the name of the exception that is leaving it."""
-    names, error = frame.f_locals, sys.exc_info()[0]
-    return names.get("result"), error.__name__ if error and "result" not in names else ""
+def compiled_error(frame: FrameType) -> str:
+    """The name of the exception that is leaving it, if one is."""
+    kind, _, trace = sys.exc_info()
+    return kind.__name__ if kind and trace and trace.tb_frame is frame else ""
+
+
+def take_compiled_result(frame: FrameType, take: Callable[[object], None]) -> bool:
+    """Older wrappers give it no name, so it is taken as they return, as a profiler would.
+
+    False if another profiler has that place.
+    """
+
+    @not_compiled
+    def on_event(where: FrameType, event: str, value: object) -> None:
+        if where is frame and event == "return":
+            sys.setprofile(None)
+            take(value)
+
+    if "result" in frame.f_code.co_varnames:
+        take(frame.f_locals.get("result"))
+    elif sys.getprofile() is None:
+        sys.setprofile(on_event)
+    else:
+        return False
+    return True
 
 
 # Dynamo is slow to import, so these do that when they are called.
@@ -546,7 +682,8 @@ def comparable_compilation(is_cached: bool) -> Iterator[None]:
     from torch._functorch import config as functorch
     from torch._inductor import config as inductor
 
-    limits = ("recompile_limit", "accumulated_recompile_limit")
+    limit = "recompile_limit" if hasattr(dynamo, "recompile_limit") else "cache_size_limit"
+    limits = (limit, f"accumulated_{limit}")
     with (
         dynamo.patch({name: max(getattr(dynamo, name), 1024) for name in limits}),
         inductor.patch(fallback_random=True),

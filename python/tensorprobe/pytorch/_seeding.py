@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from tensorprobe._patches import Patches
 from tensorprobe._random_calls import draws_of
 from tensorprobe._seeding import numpy_random, seed_process
-from tensorprobe.pytorch import _internals
+from tensorprobe.pytorch import _host, _internals
 
 _patches = Patches()
 _inside = threading.local()
@@ -60,8 +60,8 @@ def seed_all(
 
 def initialised_accelerator() -> Any:
     """Its module, such as torch.cuda; or None."""
-    accelerator = torch.accelerator.current_accelerator()
-    device: Any = getattr(torch, accelerator.type) if accelerator else None
+    accelerator = _host.accelerator_type()
+    device: Any = getattr(torch, accelerator) if accelerator else None
     return device if getattr(device, "is_initialized", lambda: True)() else None
 
 

@@ -33,17 +33,17 @@ class OperatorChain:
     def __init__(self, namespace: str, names: list[str]) -> None:
         self._namespace, self._names = namespace, names
         self._links: list[OperatorLink] = []
-        self._library: object = None
+        self._end: Callable[[], None] = lambda: None
 
     def add(self, link: OperatorLink) -> None:
         if not self._links:
-            self._library = _internals.intercept(self._namespace, self._names, self._call)
+            self._end = _internals.intercept(self._namespace, self._names, self._call)
         self._links.append(link)
 
     def remove(self, link: OperatorLink) -> None:
         self._links.remove(link)
         if not self._links:
-            _internals.end_interception(self._library)
+            self._end()
 
     def _call(self, name: str, run: Callable[[], Any], arguments: dict[str, Any]) -> Any:
         for link in self._links:

@@ -77,7 +77,8 @@ class LoaderSteps:
     def __init__(self, capture: RecordingCapture) -> None:
         self._patches = Patches()
         self.forget()
-        fetch = getattr(*_internals.LOADER_FETCH)
+        place = _internals.loader_fetch()
+        fetch = getattr(*place)
 
         def fetch_and_step(iterator: Any) -> Any:
             if get_worker_info():
@@ -90,7 +91,7 @@ class LoaderSteps:
             capture.start(Start())
             return batch
 
-        self._patches.set(*_internals.LOADER_FETCH, fetch_and_step)
+        self._patches.set(*place, fetch_and_step)
 
     def forget(self) -> None:
         self._has_begun = False

@@ -38,13 +38,14 @@ _OPERATORS = {
     "_reduce_scatter_base_": ("reduce_scatter_tensor", True),
     "reduce_scatter_tensor_coalesced_": ("reduce_scatter_tensor_coalesced", True),
     "gather_": ("gather", True),
+    "gather_into_tensor_": ("gather_single", True),
     "scatter_": ("scatter", True),
     "alltoall_": ("all_to_all", True),
     "alltoall_base_": ("all_to_all_single", True),
 }
 _MOST_PENDING = 4096
 _OPERATOR_CALLS = OperatorChain("c10d", list(_OPERATORS))
-_WAITS = OperatorChain("_c10d_functional", ["wait_tensor"])
+_WAITS = OperatorChain("_c10d_functional", ["wait_tensor", "wait_tensors"])
 
 
 @dataclass(eq=False)
@@ -90,9 +91,6 @@ class Transfers(abc.ABC):
         """It stays across recorded steps: a kernel should not go while it may be running."""
         if self._patches is not None or not dist.is_available() or not dist.is_initialized():
             return
-        self._patches = Patches()
-        _OPERATOR_CALLS.add(self._on_operator)
-        _WAITS.add(self._on_wait_tensor)
         wait, is_completed, get_future = (
             dist.Work.wait,
             dist.Work.is_completed,
@@ -122,7 +120,9 @@ class Transfers(abc.ABC):
             except RuntimeError:
                 return False  # Point-to-point work has no future.
 
-        self._is_completed = is_done
+        _OPERATOR_CALLS.add(self._on_operator)
+        _WAITS.add(self._on_wait_tensor)
+        self._is_completed, self._patches = is_done, Patches()
         self._patches.set(dist.Work, "wait", wait_and_settle)
         self._patches.set(dist.Work, "is_completed", poll_and_settle)
         self._patches.set(dist.Work, "get_future", get_future_after_ours)
@@ -165,7 +165,7 @@ class Transfers(abc.ABC):
             pending.works.append(work)
         if is_own:
             self._keep(pending, None)
-            if not _internals.is_called_through_torch_ops():
+            if not _internals.is_launched_from_python():
                 self._leave_unattended(pending)
 
     def _keep(self, pending: Pending, result: int | None) -> None:
@@ -218,8 +218,8 @@ class Transfers(abc.ABC):
 
     def _on_wait_tensor(self, _name: str, run: Callable[[], Any], arguments: dict[str, Any]) -> Any:
         result = run()
-        is_same = partial(_internals.shares_storage, arguments["tensor"])
-        self._settle_where(lambda pending: any(map(is_same, pending.written)))
+        for tensor in _tensors(list(arguments.values())):
+            self._settle_where(partial(_writes_to, tensor))
         return result
 
     def _settle_where(self, is_done: Callable[[Pending], bool]) -> None:
@@ -227,6 +227,10 @@ class Transfers(abc.ABC):
             if self._guard.guarded(is_done, pending) and pending in self._pending:
                 self._pending.remove(pending)
                 self._settle(pending, None)
+
+
+def _writes_to(tensor: Tensor, pending: Pending) -> bool:
+    return any(_internals.shares_storage(tensor, written) for written in pending.written)
 
 
 def _tensors(value: object) -> Iterator[Tensor]:

@@ -16,7 +16,7 @@ from tensorprobe._monitor.members import Members
 from tensorprobe._monitor.modules import Modules
 from tensorprobe._monitor.watch import MakeMonitor, Place, Watch
 from tensorprobe._monitor.weights import Weights
-from tensorprobe.pytorch import _internals
+from tensorprobe.pytorch import _gradient_buffers, _internals
 from tensorprobe.pytorch._bridge import make_bridge
 from tensorprobe.pytorch._capture import TorchCapture
 from tensorprobe.pytorch._host import place_in_job
@@ -35,6 +35,7 @@ _MEETINGS = itertools.count()
 
 class TorchWatch(Watch):
     def __init__(self, make_monitor: MakeMonitor) -> None:
+        _gradient_buffers.allow_hooks()
         queue = MonitorQueue()
         queue.monitor = make_monitor(make_bridge(queue))
         queue.guard = Guard(queue.monitor.note_gap, PYTORCH.hidden)
@@ -52,6 +53,11 @@ class TorchWatch(Watch):
         pipeline = self._layout.pp_group
         stage = 0 if pipeline is None else max(dist.get_rank(pipeline), 0)
         return Place(*place_in_job(), stage, torch.get_num_threads(), self.guard.guarded(_store))
+
+    def _arm(self) -> None:
+        if obstacle := _internals.obstacle():
+            raise RuntimeError(obstacle)
+        super()._arm()
 
     def _holdings_of(self, optimizers: list[Any]) -> TorchHoldings:
         return TorchHoldings(optimizers, self._layout.reads_main_grad)
