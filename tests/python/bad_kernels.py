@@ -9,22 +9,34 @@ import torch.nn.functional as F
 _library = torch.library.Library("aten", "IMPL")
 
 
+def _hook_for(name):
+    """The dispatch key to take, and what calls the true kernel."""
+    if hasattr(torch.library, "get_kernel"):
+        return "CPU", torch.library.get_kernel(f"aten::{name}", "CPU").call_boxed
+    packet, _, overload = name.partition(".")
+    operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
+    below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+    return "BackendSelect", lambda keys, *args, **kwargs: operator.redispatch(
+        keys & below, *args, **kwargs
+    )
+
+
 def replaces(name, dtype=torch.float32):
     def register(faulty):
-        kernel = torch.library.get_kernel(f"aten::{name}", "CPU")
+        key, kernel = _hook_for(name)
 
         def choose(keys, *args, **kwargs):
             if name.endswith(".Tensor"):  # Its second operand may come as a number.
                 args = args[0], torch.as_tensor(args[1])
 
             def sound(*args, **kwargs):
-                return kernel.call_boxed(keys, *args, **kwargs)
+                return kernel(keys, *args, **kwargs)
 
-            if args[0].dtype != dtype:
+            if args[0].dtype != dtype or not args[0].is_cpu:
                 return sound(*args, **kwargs)
             return faulty(sound, *args, **kwargs)
 
-        _library.impl(name, choose, "CPU", with_keyset=True)
+        _library.impl(name, choose, key, with_keyset=True)
 
     return register
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+import fsdp_on_cpu  # noqa: F401
 from tensorprobe._debugger import Start
 from tensorprobe.pytorch._capture import TorchCapture
 from warm import DYNAMO, warm_python

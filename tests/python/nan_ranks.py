@@ -166,10 +166,12 @@ def carried(rank, kind):
             dist.scatter(parts[2], [x] * RANKS if rank == 2 else None, src=2)
         elif kind == "all_to_all":
             dist.all_to_all_single(parts[2], x)
+        elif kind == "reduce_scatter" and torch.__version__ < "2.7":  # Its gloo takes no lists.
+            dist.reduce_scatter_tensor(parts[2], torch.cat([x] * RANKS))
         elif kind == "reduce_scatter":
             dist.reduce_scatter(parts[2], [x] * RANKS)
         elif kind == "all_gather_single":
-            dist.all_gather_single(parts[2], x[:2])
+            getattr(dist, kind, dist.all_gather_into_tensor)(parts[2], x[:2])
         elif rank != 1:
             parts[2] = x.clone()
             dist.all_reduce(parts[2], group=pair)

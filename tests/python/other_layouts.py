@@ -155,8 +155,14 @@ def scheduled(model, rank, ranks, chunks=1):
     else:
         schedule = pipelining.ScheduleInterleaved1F1B(stages, 4, loss_of)
 
+    if not hasattr(schedule, "scale_grads"):  # PyTorch 2.6 also tries to detach views in place.
+        torch.Tensor.detach_ = lambda tensor: tensor
+
     def run(tokens, labels):
         schedule.step(*[tokens] * (rank == 0), target=labels if rank == ranks - 1 else None)
+        if not hasattr(schedule, "scale_grads"):
+            for parameter in nn.ModuleList(parts.values()).parameters():
+                parameter.grad.div_(4)
 
     return list(parts.values()) if chunks > 1 else parts[rank], run
 

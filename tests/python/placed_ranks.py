@@ -45,10 +45,11 @@ class Llama(nn.Module):
         return self.head(self.down(self.act(self.gate(x)) * self.up(x)) * self.scales.mean())
 
 
-def split_tensors(model, mesh):
+def split_tensors(model, mesh, splits_head=True):
     plan = {name: ColwiseParallel() for name in ("q", "k", "v", "gate", "up")}
     plan |= {"o": RowwiseParallel(), "down": RowwiseParallel()}
-    plan["head"] = ColwiseParallel(output_layouts=Replicate())
+    if splits_head:
+        plan["head"] = ColwiseParallel(output_layouts=Replicate())
     parallelize_module(model, mesh, plan)
 
 
@@ -67,7 +68,8 @@ def mesh_of(*shape):
 
 
 def split_twice(model):
-    split_tensors(model, mesh_of(2, 2)["tp"])
+    # PyTorch 2.6 refuses to split an axis twice unless it divides evenly.
+    split_tensors(model, mesh_of(2, 2)["tp"], splits_head=torch.__version__ >= "2.7")
     fully_shard(model, mesh=mesh_of(2, 2)["dp"])
 
 

@@ -26,6 +26,8 @@ NOTHING_TO_CHECK = {"Its result is random.", "Its result is uninitialised."}
     ],
 )
 def test_sound_operators_pass_in_each_precision(architecture, task, tmp_path):
+    if architecture == "mixtral" and not hasattr(torch, "_grouped_mm"):
+        pytest.skip("this PyTorch has no grouped_mm, so transformers uses an operator of its own")
     with capturing(tmp_path / "dump", level="L1", task=task) as capture:
         for precision in PRECISIONS:
             job = Job(architecture, **precision)

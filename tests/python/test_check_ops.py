@@ -26,6 +26,9 @@ def replace(name, trouble):
         return kernel.call_boxed(keys, x, *args, **kwargs)
     library.impl(name, faulty, "CPU", with_keyset=True)
 """
+breaks_kernels = pytest.mark.skipif(
+    not hasattr(torch.library, "get_kernel"), reason="this PyTorch has no library.get_kernel"
+)
 TROUBLES = """
 replace("sin", lambda: 1 / 0)
 replace("cos", lambda: os.kill(os.getpid(), signal.SIGSEGV))
@@ -148,6 +151,7 @@ def test_several_processes_and_devices_give_the_same_tables(dumps, whole, tmp_pa
     assert list(answer.details.items()) == list(whole.details.items())
 
 
+@breaks_kernels
 def test_a_crash_is_a_failure_and_the_check_goes_on(dumps, tmp_path):
     (kernels := tmp_path / "kernels.py").write_text(BREAKING + TROUBLES)
     flags = "--import", kernels, "--timeout", 8, "--only", "sin,cos,erf,dropout"
@@ -159,6 +163,7 @@ def test_a_crash_is_a_failure_and_the_check_goes_on(dumps, tmp_path):
     assert checked(answer) == {"Functional.dropout.0"}
 
 
+@breaks_kernels
 def test_a_killed_check_is_resumed(dumps, whole, tmp_path):
     (tmp_path / "kernels.py").write_text(BREAKING + STALL)
     command = [COMMAND, "check-ops", dumps / "statistics", "--import", "kernels.py"]

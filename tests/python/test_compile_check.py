@@ -92,7 +92,10 @@ def test_sound_rounding_passes_in_execution_order(dtype):
     backward = [(row.module, row.call) for row in result.rows if row.check_type == "grad_input"]
     assert backward == calls[::-1]
     for diff in result.diffs:
-        assert all(row.allclose for row in diff.fwd_input + diff.fwd_output + diff.grad_output)
+        assert all(row.allclose for row in diff.fwd_input + diff.fwd_output)
+        # Those of a module with several results are not judged, so rounding may show in them.
+        may_show = diff.name == "gate" and dtype == torch.bfloat16
+        assert all(row.allclose or may_show for row in diff.grad_output)
     assert [row.tensor for row in result.diffs[0].grad_param] == ["self.weight", "self.bias"]
     assert result.loss_diff == abs(result.loss_eager - result.loss_compiled) < 0.01
 
@@ -365,6 +368,7 @@ def test_nothing_but_nan_is_no_pass():
     assert (result.verdict, "NaN" in notes(result)["0"]) == ("inconclusive", True)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript")
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script:DeprecationWarning")
 def test_a_torchscript_module_may_be_in_the_model():
     model, checker = (
@@ -400,7 +404,8 @@ def test_bad_options_are_refused(options):
 
 # These spare it several runs of the C++ compiler.
 @inductor.patch(
-    {"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False, "compile_threads": 1}
+    {"cpp.vec_isa_ok": False, "compile_threads": 1}
+    | {name: False for name in ["cpp_cache_precompile_headers"] if hasattr(inductor, name)}
 )
 def test_inductor_with_dropout_in_bfloat16():
     layer = nn.Sequential(nn.Dropout(), nn.GELU(), nn.Softmax(1), nn.Linear(16, 16)).bfloat16()

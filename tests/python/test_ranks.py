@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from programs import folders
 from recordings import compare, own, records, run, unpack
@@ -72,7 +73,9 @@ def test_a_result_is_read_before_what_is_chained_to_its_future(dump):
 def test_a_subgroup(dump):
     alone = collectives(dump, 0, 1)["all_reduce.1"]
     assert own(alone)["collective"] == {"group": [1], "reduction": "max"}
-    assert alone["input_kwargs"]["group"]["group_ranks"] == [1]
+    # Only where a mode sees torch.distributed's functions are their other arguments known.
+    if hasattr(torch.distributed.distributed_c10d, "handle_torch_function"):
+        assert alone["input_kwargs"]["group"]["group_ranks"] == [1]
 
 
 def test_ddps_own(dump):

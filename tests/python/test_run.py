@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -170,7 +169,7 @@ for _ in range(4):
         accelerator.backward(model(torch.ones(4)).sum())
         optimizer.step(), optimizer.zero_grad()
 """
-    launcher = (Path(sys.executable).with_name("accelerate"), "launch", "--cpu")
+    launcher = (sys.executable, "-m", "accelerate.commands.accelerate_cli", "launch", "--cpu")
     assert "recorded 2 steps" in recorded(source, tmp_path, "-o", "dump", launcher=launcher).stderr
     assert "Module.head.Linear.backward.1" in records(tmp_path / "dump", step=1)
 

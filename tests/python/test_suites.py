@@ -5,6 +5,9 @@ import subprocess
 import sys
 
 import pytest
+import torch
+
+CASES = 45 if hasattr(torch.jit, "script") else 43
 
 
 def lines(script, *arguments, **environment):
@@ -22,9 +25,9 @@ def test_zoo(task, root):
 @pytest.mark.parametrize(
     ("cases", "task", "level", "on_device", "count"),
     [
-        ("cases", "statistics", "mix", False, 45),
-        ("cases", "tensor", "mix", False, 45),
-        ("cases", "statistics", "L0", True, 45),
+        ("cases", "statistics", "mix", False, CASES),
+        ("cases", "tensor", "mix", False, CASES),
+        ("cases", "statistics", "L0", True, CASES),
         ("architecture_cases", "tensor", "mix", False, 11),
     ],
 )

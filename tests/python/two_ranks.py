@@ -7,6 +7,8 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import DTensor, Partial, Shard, distribute_tensor
 
+import fsdp_on_cpu  # noqa: F401
+
 dist.init_process_group("gloo")
 rank, mesh = dist.get_rank(), dist.init_device_mesh("cpu", (2,))
 second = dist.new_group([1])
