@@ -20,6 +20,12 @@ def test_the_first_help_lists_each_command_under_a_heading():
 
 
 @pytest.mark.parametrize("command", COMMANDS)
+def test_the_help_has_none_of_the_parsers_own_words(command):
+    text = run(command, "--help").stdout
+    assert re.findall(r"REQUIRED|Excludes:|Needs:|TEXT:|INT:|\.\.\. \.\.\.| x 2", text) == []
+
+
+@pytest.mark.parametrize("command", COMMANDS)
 def test_each_command_has_examples_that_its_parser_takes(command, tmp_path):
     examples = re.findall(r"^  tensorprobe (.*)", run(command, "--help").stdout, re.MULTILINE)
     assert examples
@@ -36,6 +42,7 @@ def test_each_command_has_examples_that_its_parser_takes(command, tmp_path):
         ("comapre a b", 'there is no command "comapre"; did you mean "compare"?'),
         ("compare a b --ignroe=x", 'there is no option "--ignroe"; did you mean "--ignore"?'),
         ("compare a b c", '"c" is one argument too many. See: tensorprobe compare --help'),
+        ("run -o a python train.py --bf16", '"--bf16"; put -- before the command to run'),
         ("report", "DUMP is required. See: tensorprobe report --help"),
     ],
 )

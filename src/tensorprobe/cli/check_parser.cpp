@@ -163,7 +163,8 @@ Command add_repro(CLI::App& app, const Framework& framework) {
   command->add_option("RECORD", request.record, "As in Functional.gelu.2.forward");
   command->add_option("--step", request.step, "Default: the first that has the record")
       ->type_name("N");
-  command->add_option("--rank", request.rank, "The same")->type_name("N");
+  command->add_option("--rank", request.rank, "Default: the first that has the record")
+      ->type_name("N");
   add_replay_flags(*command, request.options);
   add_path(*command, "-i,--config_input", flags->config, "The config.json of msprobe's op_generate")
       ->type_name("FILE");

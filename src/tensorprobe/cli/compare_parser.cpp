@@ -100,7 +100,10 @@ void add_msprobe_flags(CLI::App& compare, Flags& flags) {
                 "-da: also write the JSON files of the first difference")
       ->group(kMsprobe);
   compare.add_flag("--advisor", outputs.advisor, "Also write the advisor's text")->group(kMsprobe);
-  compare.add_flag("-c,--compare_only", flags.is_without_advisor, "Do not")->group(kMsprobe);
+  compare
+      .add_flag("-c,--compare_only", flags.is_without_advisor,
+                "Write no advisor's text, even with -i")
+      ->group(kMsprobe);
   // What these ask for is always done, or refused.
   for (const char* names :
        {"-f,--fuzzy_match", "-s,--stack_mode", "--highlight", "--is_print_compare_log"}) {

@@ -78,7 +78,9 @@ Command add_completion(CLI::App& app) {
   const auto shell = std::make_shared<std::string>();
   CLI::App* command =
       app.add_subcommand("completion", "Print the script that has a shell complete these commands");
-  command->add_option("SHELL", *shell)->check(CLI::IsMember({"bash", "zsh", "fish"}))->required();
+  command->add_option("SHELL", *shell, "The shell")
+      ->check(CLI::IsMember({"bash", "zsh", "fish"}))
+      ->required();
   return {command, [shell] {
             fmt::print("{}", *shell == "bash" ? kBash : *shell == "zsh" ? kZsh : kFish);
             return kNothingFound;

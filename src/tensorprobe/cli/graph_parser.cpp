@@ -36,9 +36,9 @@ int run(Flags& flags) {
 Command add_graph(CLI::App& app) {
   const auto flags = std::make_shared<Flags>();
   CompareRequest& request = flags->request;
-  CLI::App* graph =
-      app.add_subcommand("graph_visualize", "compare, or report if there is no golden run")
-          ->alias("graph");
+  CLI::App* graph = app.add_subcommand("graph_visualize",
+                                       "Do as compare does, or as report if there is no golden run")
+                        ->alias("graph");
   add_path(*graph, "--target_path", request.target, "-tp: the recording to show");
   add_path(*graph, "--golden_path", request.golden, "-gp: the run to hold it against");
   add_path(*graph, "-i,--input_path", flags->input_json, "A compare.json that names them");

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
+#include <sstream>
 
 #include "tensorprobe/base/spelling.h"
 
@@ -88,6 +89,32 @@ class Formatter : public CLI::Formatter {
     const bool has_both = !option->get_snames().empty() && !option->get_lnames().empty();
     return (has_both ? "-" + option->get_snames().front() + ", " : "") + first_spelling(*option);
   }
+
+  // The value alone: an error names the flags that do not go together.
+  std::string make_option_opts(const CLI::Option* option) const override {
+    if (option->get_items_expected_max() == 0) return {};
+    std::string type = option->get_type_name();
+    const size_t choices = type.find('{');
+    type = choices == std::string::npos ? type.substr(0, type.find(':')) : type.substr(choices);
+    if (!option->get_default_str().empty()) type += "=" + option->get_default_str();
+    if (option->get_expected_min() == 2) type += " " + type;
+    return " " + type;
+  }
+
+  std::string make_option(const CLI::Option* option, bool is_positional) const override {
+    std::string name = make_option_name(option, is_positional);
+    std::string description = option->get_description();
+    const std::string value = make_option_opts(option);
+    if (!is_positional || value.starts_with(" {")) name += value;
+    if (!is_positional && option->get_positional()) {
+      description = "In place of " + option->get_name(true, false);
+    } else if (!is_positional && option->get_required()) {
+      description += " (required)";
+    }
+    std::ostringstream out;
+    CLI::detail::format_help(out, name, description, get_column_width());
+    return out.str();
+  }
 };
 
 }  // namespace
@@ -131,6 +158,8 @@ std::string usage_error(const CLI::App& app, const CLI::ParseError& error) {
                   ? fmt::format("\"{}\" is one argument too many", extras.front())
                   : fmt::format("there is no {} \"{}\"{}", is_flag ? "option" : "command", word,
                                 did_you_mean(word, views));
+    if (used.get_name() == "run" && used.count("COMMAND") > 0)
+      message = fmt::format("there is no option \"{}\"; put -- before the command to run", word);
   }
   return fmt::format("{}{} See: tensorprobe {}--help", message, message.ends_with('?') ? "" : ".",
                      is_command ? used.get_name() + " " : "");

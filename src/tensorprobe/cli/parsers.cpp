@@ -21,7 +21,7 @@ void add_report_size(CLI::App& command, double& megabytes) {
   };
   command
       .add_option_function<double>("--report-size,--report_size", set,
-                                   "The most that the page may take; with 0, an answer has no page")
+                                   "The most that report.html may take; 0 writes none")
       ->type_name("MB")
       ->default_str(fmt::format("{}", megabytes));
 }

@@ -37,8 +37,9 @@ Command add_find_nan(CLI::App& app, const Framework& framework) {
       app.add_subcommand("find-nan", "Find where the first NaN or Inf of a recording was born");
   command->alias("nan_analyze")->alias("overflow_check");
   const CLI::Option* dump = add_path(*command, "DUMP", request->dump, kDumpHelp);
-  const CLI::Option* input = add_path(*command, "-i,--input_path", request->dump,
-                                      "The same, and also write msprobe's anomaly_analyze file");
+  const CLI::Option* input =
+      add_path(*command, "-i,--input_path", request->dump,
+               "In place of DUMP; also write msprobe's anomaly_analyze file");
   add_output(*command, request->output);
   add_report_size(*command, request->report_megabytes);
   return {command,
@@ -161,7 +162,9 @@ Command add_schema(CLI::App& app) {
   const auto flags = std::make_shared<Flags>();
   CLI::App* command =
       app.add_subcommand("schema", "Print the JSON Schema of config.json or summary.json");
-  command->add_option("FILE", flags->type)->check(CLI::IsMember({"config", "summary"}))->required();
+  command->add_option("NAME", flags->type, "Whose schema")
+      ->check(CLI::IsMember({"config", "summary"}))
+      ->required();
   return {command, [flags] {
             fmt::print("{}", embedded_text("python/tensorprobe/schemas/" + flags->type + ".json"));
             return kNothingFound;
