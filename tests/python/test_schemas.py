@@ -63,6 +63,7 @@ def test_the_configs_in_the_docs_are_valid(root):
         ({"level": "L3"}, False),
         ({"reread": "yes"}, False),
         ({"disk_budget": "much"}, False),
+        ({"statistics": {"data_mode": ["all", "input"]}}, False),
         ({"statistics": {"list": "gelu"}}, False),
         ({"statistics": {"scope": ["a", "b", "c"]}}, False),
         ({"statistics": {"overflow_nums": 0}}, False),
