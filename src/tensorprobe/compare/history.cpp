@@ -27,6 +27,8 @@ double value_or_zero(const Map& map, const std::string& key) {
   return found == map.end() ? 0 : found->second;
 }
 
+std::string gathered(std::string_view name) { return std::string(name) + " gathered"; }
+
 }  // namespace
 
 History::Typical History::median_weight(const StepPair& pair) {
@@ -89,7 +91,14 @@ void History::end_step(const StepPair& pair) {
     const Node& node = pair.target[index];
     const size_t result = first_result(node);
     if (node.record->kind == RecordKind::kUpdate && result != kNone && pair.golden_node(index)) {
-      drift_[std::string(node.subject)] = pair.cell({index, result}).measurement.error();
+      const double error = pair.cell({index, result}).measurement.error();
+      drift_[std::string(node.subject)] = error;
+      // FSDP gathers it from shards of other ranks too, where Adam may have magnified more noise.
+      const TensorInfo& shard = *node.leaves[result].tensor;
+      if (shard.placement && ambient(Phase::kBackward) > 0 && norm_of(shard) > 0) {
+        const double share = sketch_norm(node.record->update) / norm_of(shard);
+        drift_[gathered(node.subject)] = error + share / 2 / kDriftMargin;
+      }
     }
   }
   if (pair.is_between_tools()) return;  // msprobe has no records of updates.
@@ -113,6 +122,8 @@ void History::note_updates(const Graph& graph, const std::vector<size_t>& counte
 
 double History::expected_drift(const std::string& name, const TensorInfo& tensor) const {
   const double known = value_or_zero(used_, name);
+  if (!tensor.placement && drift_.contains(gathered(name)))
+    return std::max(drift_.at(gathered(name)), known);
   if (drift_.contains(name)) return std::max(drift_.at(name), known);
   if (!tensor.requires_grad.value_or(false)) {
     return has_past() || used_.contains(name) ? std::max(known, kBufferGain * forward_noise_) : 0;
