@@ -64,7 +64,9 @@ if(TENSORPROBE_TESTS)
   add_executable(tensorprobe_tests ${test_sources} tests/fuzz/parsers.cpp)
   target_compile_definitions(tensorprobe_tests PRIVATE
     TENSORPROBE_TEST_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/tests")
-  target_compile_options(tensorprobe_tests PRIVATE $<$<NOT:$<BOOL:${TENSORPROBE_SANITIZE}>>:-O1>)
+  if(NOT TENSORPROBE_SANITIZE)
+    target_compile_options(tensorprobe_tests PRIVATE -O1)
+  endif()
   target_link_libraries(tensorprobe_tests PRIVATE
     tensorprobe tensorprobe_library tensorprobe_warnings GTest::gmock GTest::gtest_main)
   gtest_discover_tests(tensorprobe_tests DISCOVERY_MODE PRE_TEST)
