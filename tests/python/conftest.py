@@ -45,6 +45,11 @@ def instruction_set(request):
     _core.use_instruction_set("")
 
 
+@pytest.fixture(params=["host", "device"])
+def host_or_device(request, monkeypatch):
+    monkeypatch.setenv("TENSORPROBE_HOST_IS_DEVICE", str(int(request.param == "device")))
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)

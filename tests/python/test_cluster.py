@@ -1,4 +1,4 @@
-"""Workers that share a command: lost ones, reruns, and check-ops. See also test_find_nan.py."""
+"""Workers that share a command: lost ones, reruns, and check-ops. See test_find_nan_ranks.py."""
 
 import os
 import signal
