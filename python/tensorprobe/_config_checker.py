@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 
 from tensorprobe import _core, _snapshots
 from tensorprobe._command import installed_packages, run_command
-from tensorprobe._msprobe_compare import StrPath
+from tensorprobe._paths import StrPath
 from tensorprobe._random_calls import RandomCallCount
 
 # For each framework, its own module and our adapter.

@@ -11,10 +11,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol
 
+from tensorprobe._paths import StrPath
 from tensorprobe._service import Config, Service
 from tensorprobe._warn_once import WarnOnce
-
-StrPath = str | os.PathLike[str]
 
 
 class Start(NamedTuple):

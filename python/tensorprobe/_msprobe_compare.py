@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tensorprobe._command import run_command
-
-StrPath = str | os.PathLike[str]
+from tensorprobe._paths import StrPath
 
 _MAPPINGS = ("data_mapping", "cell_mapping", "api_mapping", "layer_mapping")
 # Stacks and colours are always there, and calls are never paired by their counters.

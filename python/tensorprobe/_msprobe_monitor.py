@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tensorprobe._command import run_command
-
-StrPath = str | os.PathLike[str]
+from tensorprobe._paths import StrPath
 
 
 @dataclass

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensorprobe import _core
+from tensorprobe._paths import StrPath
 
-StrPath = str | os.PathLike[str]
 Row = dict[str, Any]
 
 

@@ -37,10 +37,10 @@ class SingleSave:
 
     def __new__(cls, dump_path: str | os.PathLike[str], fmk: str = "pytorch") -> SingleSave:
         if cls._instance is None:
-            if fmk != "pytorch":
-                raise ValueError(f'fmk must be "pytorch", not {fmk!r}')
+            if fmk not in ("pytorch", "mindspore"):
+                raise ValueError(f'fmk must be "pytorch" or "mindspore", not {fmk!r}')
             self = super().__new__(cls)
-            self._framework = importlib.import_module("tensorprobe.pytorch._host")
+            self._framework = importlib.import_module(f"tensorprobe.{fmk}._host")
             self._saver = _core.SingleSaver(Path(dump_path))
             cls._instance = self
         return cls._instance

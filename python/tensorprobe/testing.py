@@ -14,7 +14,8 @@ from typing import Any
 
 from tensorprobe import _core
 from tensorprobe._capture.base import RecordingCapture
-from tensorprobe._debugger import Debugger, Start, StrPath
+from tensorprobe._debugger import Debugger, Start
+from tensorprobe._paths import StrPath
 from tensorprobe._records import option_texts
 
 __all__ = ["assert_within_noise"]
@@ -84,7 +85,7 @@ def _is_another_recording() -> bool:
     """The hook on modules has room for one recorder, and the first would lose its records."""
     debuggers = filter(None, (kind._instance for kind in Debugger.__subclasses__()))
     return any(
-        isinstance(capture, RecordingCapture) and (capture._recorder.is_on or capture._stepper)
+        isinstance(capture, RecordingCapture) and capture.is_busy()
         for capture in (*_open_captures, *(debugger._capture for debugger in debuggers))
     )
 

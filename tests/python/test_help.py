@@ -42,7 +42,6 @@ def test_each_command_has_examples_that_its_parser_takes(command, tmp_path):
         ("comapre a b", 'there is no command "comapre"; did you mean "compare"?'),
         ("compare a b --ignroe=x", 'there is no option "--ignroe"; did you mean "--ignore"?'),
         ("compare a b c", '"c" is one argument too many. See: tensorprobe compare --help'),
-        ("run -o a python train.py --bf16", '"--bf16"; put -- before the command to run'),
         ("report", "DUMP is required. See: tensorprobe report --help"),
     ],
 )

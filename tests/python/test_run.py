@@ -174,6 +174,12 @@ for _ in range(4):
     assert "Module.head.Linear.backward.1" in records(tmp_path / "dump", step=1)
 
 
+@pytest.mark.parametrize("dashes", [[], ["--"]])
+def test_the_programs_flags_stay_its_own(dashes, tmp_path):
+    words = ["a", "--seed", "3", "-o", "b", "--help", "--", "c"]
+    assert run("run", "-o", tmp_path, *dashes, "echo", *words).stdout.split() == words
+
+
 def test_the_status_is_the_programs_and_its_last_step_is_kept(tmp_path):
     recorded("learn(); raise SystemExit(7)", tmp_path, "-o", "a", status=7)
     recorded("learn(); 1 / 0", tmp_path, "-o", "b", status=1)

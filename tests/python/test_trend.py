@@ -102,7 +102,7 @@ def test_what_is_no_run_is_refused(tmp_path, out):
         ([tmp_path / "absent"], "No such file"),
         ([tmp_path], "no series here"),
         ([run, run, run], "a third run"),
-        ([run, "--steps", "9-3"], "--steps must be"),
+        ([run, "--steps", "9-3"], "--step must be"),
         ([run, "--name", "nothing"], "no norms or other figures"),
     ]:
         answer = trend(out, *arguments)

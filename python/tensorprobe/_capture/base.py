@@ -85,6 +85,10 @@ class RecordingCapture(ABC):
         recorder = self._recorder
         return Config(recorder.task, recorder.level, str(recorder.dump_path))
 
+    def is_busy(self) -> bool:
+        """Whether it records now, or waits for a step that it will record."""
+        return self._recorder.is_on or self._stepper is not None
+
     def move_to(self, dump_path: Path) -> None:
         if dump_path.resolve() != self._recorder.dump_path.resolve():
             self._end_step()

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from tensorprobe import _core
-from tensorprobe._debugger import StrPath, whole_number
+from tensorprobe._debugger import whole_number
 from tensorprobe._monitor.watch import Layout, MakeMonitor, Watch
+from tensorprobe._paths import StrPath
 
 Metrics = dict[str, dict[str, Any]]
 

@@ -1,4 +1,4 @@
-"""This process's place in its job, and its numerical switches."""
+"""This process's place in its job, its numerical switches, and tensors on its host."""
 
 from __future__ import annotations
 
@@ -6,6 +6,10 @@ import os
 
 import mindspore
 from mindspore import communication
+
+from tensorprobe.mindspore import _tensors
+
+view_of = _tensors.view_of
 
 
 def place_in_job() -> tuple[int, int]:
@@ -21,6 +25,16 @@ def place_in_job() -> tuple[int, int]:
 def _first_number(variables: tuple[str, ...], otherwise: int) -> int:
     values = (os.environ.get(name, "") for name in variables)
     return next((int(value) for value in values if value.isdecimal()), otherwise)
+
+
+def on_host(tensor: object) -> object:
+    """A host tensor with the same values. It waits for the device."""
+    if not isinstance(tensor, mindspore.Tensor):
+        raise TypeError(f"it holds a {type(tensor).__name__} where a tensor should be")
+    unwrapped = _tensors.unwrap(tensor)
+    if unwrapped.values is None:
+        raise ValueError(f"the tensor has no values ({unwrapped.unread})")
+    return unwrapped.values
 
 
 def thread_count() -> int:

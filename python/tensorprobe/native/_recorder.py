@@ -11,7 +11,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from tensorprobe import _core
-from tensorprobe._debugger import StrPath, has_failed, whole_number
+from tensorprobe._debugger import has_failed, whole_number
+from tensorprobe._paths import StrPath
 from tensorprobe.native._arrays import Part, describe, on_host, parts_in
 from tensorprobe.native._staging import Staging, is_tracing
 

@@ -117,8 +117,7 @@ Command add_check(CLI::App& app, const Framework& framework) {
   options.worker_command = framework.worker_command;
   CLI::App* command = app.add_subcommand(
       "check-ops", "Find inaccurate operators in one recording, against float64");
-  add_path(*command, "DUMP,--api_info_file", flags->dump,
-           "A dump root, step or rank folder, or JSON file");
+  add_path(*command, "DUMP,--api_info_file", flags->dump, kDumpHelp);
   add_replay_flags(*command, options);
   command
       ->add_option("-n,--processes,--num_splits", options.processes,
@@ -159,7 +158,7 @@ Command add_repro(CLI::App& app, const Framework& framework) {
       app.add_subcommand("repro",
                          "Write a script that shows one call's error with its framework alone")
           ->alias("op_generate");
-  add_path(*command, "DUMP", request.dump, "A dump root, step or rank folder, or JSON file");
+  add_path(*command, "DUMP", request.dump, kDumpHelp);
   command->add_option("RECORD", request.record, "As in Functional.gelu.2.forward");
   command->add_option("--step", request.step, "Default: the first that has the record")
       ->type_name("N");

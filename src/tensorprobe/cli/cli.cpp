@@ -33,7 +33,6 @@ int parse_and_run(const std::vector<std::string>& arguments, const Framework& fr
   app.require_subcommand(0, 1);
 
   bool is_strict = false;
-  constexpr size_t kJudgingCommands = 8;  // They come first.
   std::vector<Command> commands{add_compare(app, framework),
                                 add_find_nan(app, framework),
                                 add_check(app, framework),
@@ -41,13 +40,10 @@ int parse_and_run(const std::vector<std::string>& arguments, const Framework& fr
                                 add_graph(app),
                                 add_trend(app),
                                 add_check_config(app, framework),
-                                add_compare_checkpoints(app),
-                                add_repro(app, framework),
-                                add_report(app),
-                                add_show(app),
-                                add_convert(app),
-                                add_code_mapping(app),
-                                add_merge(app)};
+                                add_compare_checkpoints(app)};
+  for (Command& judge : commands) judge.is_judging = true;
+  commands.insert(commands.end(), {add_repro(app, framework), add_report(app), add_show(app),
+                                   add_convert(app), add_code_mapping(app), add_merge(app)});
   for (const Command& converter : add_series_converters(app)) commands.push_back(converter);
   for (const Command& reader : commands) {
     reader.app->add_flag("--strict-paths,--strict_paths", is_strict,
@@ -75,8 +71,8 @@ int parse_and_run(const std::vector<std::string>& arguments, const Framework& fr
     if (!command.app->parsed()) continue;
     if (is_left_to_another(command, framework)) return kNothingFound;
     const int status = command.run();
-    const bool is_judging = &command < &commands[kJudgingCommands];
-    return framework.is_msprobe && is_judging && status == kSomethingFound ? kNothingFound : status;
+    const bool hides_finding = framework.is_msprobe && command.is_judging;
+    return hides_finding && status == kSomethingFound ? kNothingFound : status;
   }
   fmt::print(stderr, "{}", app.help());
   return kCouldNotJudge;

@@ -39,7 +39,7 @@ std::vector<Path> give_answer(const NanSearch& search, const NextStep& next, con
 ExitStatus close_answer(const NanSearch& search, const NextStep& next,
                         const std::vector<Path>& written, const std::string& left_out) {
   fmt::print("{}{}", describe_files(written, left_out),
-             describe_next_step(next.purpose, next.command));
+             search.coverage.ranks == 0 ? "" : describe_next_step(next.purpose, next.command));
   if (search.verdict == NanVerdict::kInconclusive) return kCouldNotJudge;
   return search.verdict == NanVerdict::kFound ? kSomethingFound : kNothingFound;
 }

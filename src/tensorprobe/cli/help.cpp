@@ -35,7 +35,7 @@ constexpr auto kEntries = std::to_array<Entry>({
     {"", "find-nan", "target\ntarget/step12 -o nan_report", kVerdicts},
     {"", "check-ops", "target\ntarget --only conv2d,softmax --device cuda:0 --save", kVerdicts},
     {"", "repro", "target Functional.gelu.2.forward"},
-    {"", "trend", "monitor_output\nnew_run old_run --steps 100-200", kVerdicts},
+    {"", "trend", "monitor_output\nnew_run old_run --step 100-200", kVerdicts},
     {"", "check-config", "new.sh old.sh\n-d train.sh -o snapshot.zip", kVerdicts},
     {"", "compare-checkpoints", "new/ old/\nmodel.safetensors model.pt --mapping names.yaml",
      kVerdicts},
@@ -158,8 +158,6 @@ std::string usage_error(const CLI::App& app, const CLI::ParseError& error) {
                   ? fmt::format("\"{}\" is one argument too many", extras.front())
                   : fmt::format("there is no {} \"{}\"{}", is_flag ? "option" : "command", word,
                                 did_you_mean(word, views));
-    if (used.get_name() == "run" && used.count("COMMAND") > 0)
-      message = fmt::format("there is no option \"{}\"; put -- before the command to run", word);
   }
   return fmt::format("{}{} See: tensorprobe {}--help", message, message.ends_with('?') ? "" : ".",
                      is_command ? used.get_name() + " " : "");

@@ -14,7 +14,11 @@ struct Command {
   std::function<int()> run;
   // Under torchrun, the others run on worker 0 alone. See crew_command.h.
   bool is_for_every_worker = false;
+  // It ends with status 1 if it finds something, except under the name msprobe.
+  bool is_judging = false;
 };
+
+inline constexpr const char* kDumpHelp = "A dump root, step or rank folder, or JSON file";
 
 Command add_compare(CLI::App& app, const Framework& framework);
 

@@ -66,7 +66,7 @@ CLI::App* add_flags(CLI::App& app, RunRequest& request) {
   run->add_flag("--deterministic", request.is_deterministic, "Allow only deterministic kernels")
       ->needs(seed);
   run->add_option("COMMAND", request.command, "After --: python, torchrun, accelerate launch, ...");
-  return run;
+  return run->positionals_at_end();  // So that the program's --seed is not taken for ours.
 }
 
 }  // namespace
@@ -74,6 +74,7 @@ CLI::App* add_flags(CLI::App& app, RunRequest& request) {
 Command add_run(CLI::App& app, std::vector<std::string> rest, const Framework& framework) {
   const auto request = std::make_shared<RunRequest>();
   return {add_flags(app, *request), [request, rest = std::move(rest), &framework] {
+            if (!request->command.empty() && !rest.empty()) request->command.emplace_back("--");
             request->command.insert(request->command.end(), rest.begin(), rest.end());
             return run_recorded(std::move(*request), framework);
           }};

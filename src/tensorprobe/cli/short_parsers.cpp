@@ -27,8 +27,6 @@ struct Flags {
   bool forces = false;
 };
 
-constexpr const char* kDumpHelp = "A dump root, step or rank folder, or JSON file";
-
 }  // namespace
 
 Command add_find_nan(CLI::App& app, const Framework& framework) {

@@ -43,7 +43,7 @@ void read_steps(std::string_view text, trend::Request& request) {
   request.first_step = from.empty() ? 0 : parse_index(from).value_or(INT64_MAX);
   request.last_step = to.empty() ? INT64_MAX : parse_index(to).value_or(-1);
   if (request.first_step > request.last_step || request.first_step == INT64_MAX)
-    fail("--steps must be a step or a range, such as 100-200 or 100-, not '{}'", text);
+    fail("--step must be a step or a range, such as 100-200 or 100-, not '{}'", text);
 }
 
 trend::Request request_of(const Flags& flags) {
@@ -104,7 +104,7 @@ Command add_trend(CLI::App& app) {
   add_path(*command, "--config", flags->config,
            "A monitor's config, whose rules are to be applied");
   add_path(*command, "--mapping", flags->mapping, "A JSON object of replacements in names");
-  command->add_option("--steps,--step", flags->steps, "Only these steps")->type_name("A-B");
+  command->add_option("--step,--steps", flags->steps, "Only these steps")->type_name("A-B");
   command->add_option("--name", flags->name,
                       "Only series with this in their name; * is a wildcard");
   command->add_option("--tolerance", flags->tolerance,

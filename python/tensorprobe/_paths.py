@@ -1,0 +1,5 @@
+"""What the public functions take for a path."""
+
+import os
+
+StrPath = str | os.PathLike[str]
