@@ -11,6 +11,7 @@ COMMA := ,
 DENO := cd web && DENO_NO_UPDATE_CHECK=1 ../$(BIN)/deno
 # Lets one compiler cache serve every checkout.
 export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_NOHASHDIR := 1
 
 # $(call build,ON) builds the C++ tests too.
 build = @echo "Building in $(BUILD)" && \
