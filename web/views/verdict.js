@@ -36,7 +36,9 @@ export function verdictHeading(report, finding) {
     return h("h1", "", statusIcon(status), h("span", "", sentence));
   }
   const place = h("code", "", dotted(finding.module || finding.name));
-  const rank = report.head.ranks.length > 1 || report.head.isMerged ? ` on rank ${finding.rank}` : "";
+  const rank = report.head.ranks.length > 1 || report.head.isMerged
+    ? ` on rank ${finding.rank}`
+    : "";
   return h(
     "h1",
     "",
