@@ -3,8 +3,8 @@
 Usage: wheels.py FOLDER [PYTHON ...] [-CSETTING ...]
 """
 
-import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -22,12 +22,17 @@ def run(*command: str | Path, **variables: str) -> None:
     subprocess.run(command, check=True, env=os.environ | {"PATH": path} | variables)
 
 
+def package_of(bundled: Path) -> str:
+    """The Debian package of a library, into whose name auditwheel has put a hash."""
+    name = re.sub(r"-[0-9a-f]{8}\.", ".", bundled.name, count=1)
+    return subprocess.check_output(["dpkg-query", "--search", f"*/{name}"], text=True).split(":")[0]
+
+
 def add_licences(wheel: Path, target: Path) -> None:
-    """The bundled libraries' terms ask for that. auditwheel has listed their packages."""
+    """The bundled libraries' terms ask for that."""
     with InWheel(wheel, target) as folder:
         (metadata,) = folder.glob("*.dist-info")
-        listed = json.loads((metadata / "sboms/auditwheel.cdx.json").read_text())["components"]
-        packages = {entry["name"] for entry in listed} - {"tensorprobe"}
+        packages = set(map(package_of, folder.glob("tensorprobe.libs/*")))
         (metadata / "licenses").mkdir(exist_ok=True)
         for package in sorted(packages.union(HEADER_PACKAGES)):
             terms = Path("/usr/share/doc", package, "copyright")
@@ -37,16 +42,17 @@ def add_licences(wheel: Path, target: Path) -> None:
 
 
 def make_wheel(sdist: Path, python: str, settings: list[str], output: Path) -> None:
-    with tempfile.TemporaryDirectory() as name:
+    (ROOT / "build").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=ROOT / "build") as name:
         scratch = Path(name)
         if python == sys.executable:
             options = ["wheel", "--no-build-isolation"]
         else:
             options = ["--python", python, "wheel", "--build-constraint", f"{ROOT}/constraints.txt"]
         options += ["--quiet", "--no-deps", "--no-cache-dir", "--wheel-dir", name, *settings]
-        # With the same paths as in a checkout, the compiler's cache serves all Pythons.
+        # With the same paths as in a checkout, the compiler's cache serves all Pythons and clones.
         options.append("-Cbuild-dir=build/release")
-        run(sys.executable, "-m", "pip", *options, sdist, TMPDIR=name, CCACHE_BASEDIR=name)
+        run(sys.executable, "-m", "pip", *options, sdist, TMPDIR=name, CCACHE_BASEDIR=str(ROOT))
         (bare,) = scratch.glob("*.whl")
         run(sys.executable, "-m", "auditwheel", "repair", "--strip", "-w", scratch / "whole", bare)
         (whole,) = scratch.glob("whole/*.whl")

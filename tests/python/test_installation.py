@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import venv
 from pathlib import Path
 
@@ -51,9 +52,10 @@ def test_wheel_from_a_git_url_works_without_the_checkout_or_a_framework(demo, ro
     wheels = ["--no-deps", "--wheel-dir", tmp_path, f"git+{root.as_uri()}"]
     # With the same paths and flags in every run, the compiler's cache can do the work.
     wheels += ["--no-build-isolation", "--check-build-dependencies", "-Cbuild-dir=build/release"]
-    environment = os.environ | {"TMPDIR": str(tmp_path), "CCACHE_BASEDIR": str(tmp_path)}
     command = [sys.executable, "-m", "pip", "wheel", "--quiet", *wheels, STRICT]
-    subprocess.run(command, check=True, env=environment)
+    with tempfile.TemporaryDirectory(dir=root / "build") as scratch:
+        environment = os.environ | {"TMPDIR": scratch, "CCACHE_BASEDIR": str(root)}
+        subprocess.run(command, check=True, env=environment)
     installed = install(*tmp_path.glob("tensorprobe-*.whl"), tmp_path)
     shutil.copytree(demo.folder / "demo", tmp_path / "demo")
     compared = installed("compare", "demo/target", "demo/golden")
@@ -92,4 +94,5 @@ def test_the_stub_says_what_the_extension_has(root):
         members = [one.name for one in node.body if isinstance(one, ast.FunctionDef)]
         assert [one for one in members if not hasattr(getattr(_core, name), one)] == []
     offered = {name for name, one in vars(_core).items() if callable(one) and name[0] != "_"}
+    offered -= {"NodeHook", "ParameterHook"}  # Only the frameworks get hold of these.
     assert offered == {name for name in stubs if hasattr(_core, name)}
