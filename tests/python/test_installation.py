@@ -77,11 +77,12 @@ def test_released_wheel_is_made_from_the_sdist_and_brings_its_libraries(root, tm
     outside = re.findall(r"^\s*([\w+-]+)\S* => (?!\S*tensorprobe\.libs)", linked, re.MULTILINE)
     assert set(outside) <= set("libc libm libgcc_s libstdc++ libz libexpat".split())
 
-    # A path of this kind brings PyTorch, but not the checkout's editable installation.
-    (packages / "frameworks.pth").write_text(str(Path(torch.__file__).parents[1]))
+    # This brings PyTorch, from a folder of another name, but not the editable installation.
+    (tmp_path / "sources").symlink_to(Path(torch.__file__).parents[1])
+    (packages / "frameworks.pth").write_text(str(tmp_path / "sources"))
     shown = installed("demo")
     assert (shown.returncode, shown.stderr) == (0, "")
-    assert "diverged in module blocks.2.attention" in shown.stdout
+    assert "diverged in module blocks.2.attention" in shown.stdout and "F.softmax(" in shown.stdout
     assert str(packages) in (tmp_path / "output/summary.json").read_text()
 
 

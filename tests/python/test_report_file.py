@@ -56,8 +56,12 @@ def test_a_job_too_large_keeps_the_finding_and_says_what_it_lacks(long_job, open
     assert banner in " ".join(answer.out.split())
     report.press("2")
     assert report.rows("Outputs", "tr.golden")
-    report.choose("Step", 0)
-    assert "no room for the records of step 0, rank 0" in report.page.inner_text("main")
+    lacking = []
+    for step in range(STEPS):
+        report.choose("Step", step)
+        if f"no room for the records of step {step}, rank 0" in report.page.inner_text("main"):
+            lacking.append(step)
+    assert f"lacks the records of {len(lacking)} of" in banner and BAD_STEP not in lacking
     report.press("3")
     assert report.page.locator(".cells .pass").get_attribute("d").count("M") == STEPS - 1
 
@@ -160,7 +164,7 @@ def test_msprobes_graph_commands_write_the_report(open_report, tmp_path):
         assert (done.returncode, done.stderr) == (status, "")
         assert open_report(tmp_path / "out").heading().startswith(heading)
     done = run("graph_visualize", "-tp", target, "--tp", 2, "-o", tmp_path / "out")
-    assert (done.returncode, "--tp is not supported" in done.stderr) == (2, True)
+    assert (done.returncode, "--tp and --pp do not divide" in done.stderr) == (2, True)
 
 
 @pytest.mark.parametrize("pair", PAIRS)

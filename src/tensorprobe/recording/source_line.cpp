@@ -8,9 +8,13 @@
 namespace tensorprobe {
 
 bool is_framework(std::string_view frame) {
-  constexpr std::array<std::string_view, 7> kFolders{
-      "-packages/torch/",   "-packages/torch_npu/", "-packages/mindspore/", "-packages/msprobe/",
-      "/torch/nn/modules/", "/torch/autograd/",     "/torch/optim/"};
+  // Outside the installed packages, as in a build from source, a folder "torch" may be the user's.
+  constexpr auto kFolders = std::to_array<std::string_view>(
+      {"-packages/torch/", "-packages/torch_npu/", "-packages/mindspore/", "-packages/msprobe/",
+       "/torch/_", "/torch/overrides.py", "/torch/functional.py", "/torch/nn/", "/torch/autograd/",
+       "/torch/optim/", "/torch/amp/", "/torch/distributed/", "/torch/utils/_",
+       "/torch/utils/checkpoint.py", "/torch/utils/data/", "/mindspore/common/", "/mindspore/ops/",
+       "/mindspore/mint/", "/mindspore/nn/"});
   const std::string_view place = frame.substr(0, frame.find('\n'));
   return std::ranges::any_of(
       kFolders, [&](std::string_view folder) { return place.find(folder) != std::string::npos; });
