@@ -89,7 +89,8 @@ def test_scaled_masked_softmax(is_causal):
     )
 
 
-@pytest.mark.parametrize(("amsgrad", "maximize"), itertools.product([False, True], repeat=2))
+@pytest.mark.parametrize("amsgrad", [False, True])
+@pytest.mark.parametrize("maximize", [False, True])
 def test_adam_w_follows_pytorchs(amsgrad, maximize):
     parameter = values(30)
     state = (parameter.detach().clone(), *torch.zeros(2, 30, dtype=torch.float64))
