@@ -13,6 +13,7 @@
 #include "tensorprobe/compare/scope_matching.h"
 #include "tensorprobe/compare/sequence_diff.h"
 #include "tensorprobe/compare/synonyms.h"
+#include "tensorprobe/recording/names.h"
 
 namespace tensorprobe {
 namespace {
@@ -175,11 +176,6 @@ bool marks_optimizer(const Graph& graph) {
          });
 }
 
-std::string parent_of(const std::string& path) {
-  const size_t dot = path.rfind('.');
-  return path.substr(0, dot == std::string::npos ? 0 : dot);
-}
-
 // Records that can be each other's counterparts.
 class Groups {
  public:
@@ -240,13 +236,13 @@ class Groups {
       for (const std::string_view module : (side == 0 ? target : golden).modules()) {
         for (std::string path = hosts_[side].emplace_back(paths_[side](module));
              !path.empty() && known[side].insert(path).second;) {
-          path = parent_of(path);
+          path = without_last_part(path);
         }
       }
     }
     for (size_t side = 0; side < 2; ++side) {
       for (std::string& host : hosts_[side]) {
-        while (!host.empty() && !known[1 - side].contains(host)) host = parent_of(host);
+        while (!host.empty() && !known[1 - side].contains(host)) host = without_last_part(host);
       }
     }
   }

@@ -16,11 +16,6 @@ std::string_view prefix_of(RecordKind kind) {
 
 std::string_view last_part(std::string_view name) { return name.substr(name.rfind('.') + 1); }
 
-std::string_view without_last_part(std::string_view name) {
-  const size_t dot = name.rfind('.');
-  return name.substr(0, dot == std::string_view::npos ? 0 : dot);
-}
-
 std::string_view without_counter(std::string_view name) {
   const bool ends_in_digit = !name.empty() && name.back() >= '0' && name.back() <= '9';
   return ends_in_digit && parse_index(last_part(name)) ? without_last_part(name) : name;
@@ -37,6 +32,11 @@ std::string joined(std::initializer_list<std::string_view> parts) {
 }
 
 }  // namespace
+
+std::string_view without_last_part(std::string_view name) {
+  const size_t dot = name.rfind('.');
+  return name.substr(0, dot == std::string_view::npos ? 0 : dot);
+}
 
 bool has_side_files(const Json& top) {
   return top["level"].text() != "debug" && top[kOwnKey]["extra_info"] != Json(false);

@@ -25,6 +25,9 @@ inline constexpr std::string_view kOwnKey = "tensorprobe";
 // Whether stack.json and construct.json are written beside a dump that has this top level.
 bool has_side_files(const Json& top);
 
+// "blocks.2" of "blocks.2.mlp", and nothing of a name without a dot.
+std::string_view without_last_part(std::string_view name);
+
 // A name without its counter and direction: "Functional.gelu", "Module.blocks.2.mlp.MLP".
 // `subject` is the operator, class or parameter, and `path` a module's.
 std::string name_stem(RecordKind kind, std::string_view subject, std::string_view path = {});

@@ -6,6 +6,7 @@
 
 #include "tensorprobe/compare/merge/merged_step.h"
 #include "tensorprobe/noise/vocabulary.h"
+#include "tensorprobe/recording/names.h"
 
 namespace tensorprobe::merge {
 namespace {
@@ -31,10 +32,6 @@ bool is_activation(const Node& node) {
          node.record->parameters.empty();
 }
 
-std::string_view parent_of(std::string_view path) {
-  return path.substr(0, path.rfind('.') == kNone ? 0 : path.rfind('.'));
-}
-
 // The modules that route tokens, and those whose calls differ between shares.
 struct Modules {
   std::set<std::string_view> routing;
@@ -49,7 +46,7 @@ struct Modules {
       if (is_uneven) uneven.insert(node.record->module);
       // At level L0, a loop over experts shows only in how often their activation is called.
       if (is_uneven && merged.stages == 1 && graph.trace().level == "L0" && is_activation(node))
-        routing_unevenly.insert(parent_of(node.record->module));
+        routing_unevenly.insert(without_last_part(node.record->module));
       if (!finds_positions(node) || node.is_outside_modules()) continue;
       routing.insert(node.record->module);
       if (is_uneven) routing_unevenly.insert(node.record->module);

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "tensorprobe/compare/renaming.h"
+#include "tensorprobe/recording/names.h"
 
 namespace tensorprobe::merge {
 namespace {
@@ -14,10 +15,6 @@ std::string joined(std::string_view outer, std::string_view inner) {
 
 std::string_view below(std::string_view path, std::string_view module) {
   return path.substr(std::min(path.size(), module.size() + (module.empty() ? 0 : 1)));
-}
-
-std::string_view parent_of(std::string_view path) {
-  return path.substr(0, path.rfind('.') == kNone ? 0 : path.rfind('.'));
 }
 
 bool feeds(const Visit& before, const Visit& after) {
@@ -81,7 +78,7 @@ Numbers layer_numbers(const RankStep& step, const Segment& segment, bool with_id
     for (size_t begin = 0; begin < path.size();) {
       const size_t end = std::min(path.find('.', begin), path.size());
       if (const std::optional<int64_t> number = parse_index(path.substr(begin, end - begin))) {
-        numbers[std::string(parent_of(path.substr(0, end)))].insert(*number);
+        numbers[std::string(without_last_part(path.substr(0, end)))].insert(*number);
         break;
       }
       begin = end + 1;
@@ -170,7 +167,7 @@ bool is_identity(const Node& node) {
 
 std::string Segment::renamed(std::string_view path) const {
   if (moves.empty()) return std::string(path);
-  for (std::string_view module = path;; module = parent_of(module)) {
+  for (std::string_view module = path;; module = without_last_part(module)) {
     if (const auto move = moves.find(module); move != moves.end())
       return joined(move->second, below(path, module));
     if (module.empty()) return std::string(path);
@@ -231,9 +228,9 @@ void adopt_paths(std::vector<Segment>& pipeline, const std::vector<Segment>& oth
       std::string_view to = *next++;
       segment.moves[path] = to;
       while (from != segment.chunk && !to.empty() &&
-             below(from, parent_of(from)) == below(to, parent_of(to))) {
-        from = parent_of(from);
-        to = parent_of(to);
+             below(from, without_last_part(from)) == below(to, without_last_part(to))) {
+        from = without_last_part(from);
+        to = without_last_part(to);
         around[std::string(from)].emplace(to);
       }
     }
