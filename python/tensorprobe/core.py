@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
@@ -16,6 +15,7 @@ from tensorprobe._msprobe_monitor import (
     csv2db,
     csv2tensorboard_by_step,
 )
+from tensorprobe._paths import StrPath
 
 __all__ = [
     "CSV2DBConfig",
@@ -35,7 +35,7 @@ class SingleSave:
     _saver: _core.SingleSaver
     _framework: Any
 
-    def __new__(cls, dump_path: str | os.PathLike[str], fmk: str = "pytorch") -> SingleSave:
+    def __new__(cls, dump_path: StrPath, fmk: str = "pytorch") -> SingleSave:
         if cls._instance is None:
             if fmk not in ("pytorch", "mindspore"):
                 raise ValueError(f'fmk must be "pytorch" or "mindspore", not {fmk!r}')
@@ -94,9 +94,9 @@ class SingleComparator:
     @classmethod
     def compare(
         cls,
-        dir1: str | os.PathLike[str],
-        dir2: str | os.PathLike[str],
-        output_path: str | os.PathLike[str] = "./msprobe_compare_output",
+        dir1: StrPath,
+        dir2: StrPath,
+        output_path: StrPath = "./msprobe_compare_output",
         num_processes: int = 8,
     ) -> None:
         """Write `<tag>.xlsx` for each tag that SingleSave saved in either folder.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -12,6 +11,7 @@ import mindspore
 from mindspore import mint, nn, ops
 
 from tensorprobe._capture.chain import ModuleCall
+from tensorprobe._paths import StrPath
 from tensorprobe._random_calls import (
     Functions,
     RandomFunctions,
@@ -103,6 +103,6 @@ def _of_layer(args: tuple[Any, ...], _kwargs: dict[str, Any]) -> str | None:
 random_functions = _MindSporeFunctions()
 
 
-def random_save(output_path: str | os.PathLike[str] = "./output") -> None:
+def random_save(output_path: StrPath = "./output") -> None:
     """From now on, write each call of a random function, with its stack, to a CSV file there."""
     random_functions.save(Path(output_path).absolute(), *_host.place_in_job())

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from tensorprobe import _core
+from tensorprobe._paths import StrPath
 from tensorprobe._refusal import Refusal, Side, Unchecked, first_line
 from tensorprobe.pytorch import _internals, _references
 from tensorprobe.pytorch._host import place_in_job, view_of
@@ -90,7 +91,7 @@ class PtdbgDispatch(_internals.DispatchMode):
         dump_mode: str = "OFF",
         api_list: Sequence[str] | None = None,
         debug: bool = False,
-        dump_path: str | os.PathLike[str] | None = None,
+        dump_path: StrPath | None = None,
         tag: str | None = None,
         process_num: int = 0,
     ) -> None:

@@ -5,7 +5,6 @@ The functions are replaced. A mode would see fewer of them, and turn off attenti
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 
 import torch
@@ -13,6 +12,7 @@ import torch.nn.functional as F
 
 from tensorprobe import _core
 from tensorprobe._patches import Patches
+from tensorprobe._paths import StrPath
 from tensorprobe._random_calls import (
     Functions,
     RandomFunctions,
@@ -58,7 +58,7 @@ class _TorchFunctions(RandomFunctions):
 random_functions = _TorchFunctions(torch.__file__)
 
 
-def random_save(output_path: str | os.PathLike[str] = "./output") -> None:
+def random_save(output_path: StrPath = "./output") -> None:
     """From now on, write each call of a random function, with its stack, to a CSV file there."""
     random_functions.save(Path(output_path).absolute(), *_host.place_in_job())
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import math
-import os
 from collections.abc import Callable, Iterable
 from numbers import Real
 from pathlib import Path
@@ -14,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from tensorprobe import _core
+from tensorprobe._paths import StrPath
 from tensorprobe._refusal import Unchecked, first_line
 from tensorprobe.pytorch._compile_check.backend import Backend
 from tensorprobe.pytorch._compile_check.calls import Settings
@@ -35,7 +35,6 @@ from tensorprobe.pytorch._host import on_host, place_in_job
 from tensorprobe.pytorch._replay.live import device_of
 
 _Module = TypeVar("_Module", bound=nn.Module)
-_Path = str | os.PathLike[str]
 _Types = type[nn.Module] | Iterable[type[nn.Module]]
 
 
@@ -95,7 +94,7 @@ class PrecisionChecker:
         backend: str | Callable[..., Any] = "inductor",
         threshold: float | None = None,
         dump_graphs: bool = False,
-        graph_dir: _Path = "./graph_dump",
+        graph_dir: StrPath = "./graph_dump",
         cast_dtype: torch.dtype | None = None,
         capture_input: bool = True,
         single_pass: bool = True,
@@ -207,9 +206,9 @@ class PrecisionChecker:
     def report(
         self,
         result: CompareResult,
-        csv_path: _Path | None = None,
+        csv_path: StrPath | None = None,
         *,
-        summary_path: _Path | None = None,
+        summary_path: StrPath | None = None,
     ) -> None:
         """Print a result, and write its table and its summary.json where there is a path."""
         table, summary = (Path(path) if path else None for path in (csv_path, summary_path))
